@@ -1,0 +1,23 @@
+"""The array types and units that every package shares.
+
+Feature matrices are laid out (features, events), so that kernels run along events.
+Times are microseconds since 1970.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Hashes = NDArray[np.uint64]
+Mask = NDArray[np.bool_]
+
+# Stored state: dictionaries, lists, numbers, text and arrays, never one of our classes.
+State = dict[str, Any]
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR

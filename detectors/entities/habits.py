@@ -1,0 +1,210 @@
+"""What one entity usually does, and how far an event departs from it.
+
+Each signal yields a reading: a departure in rough standard deviations, and the observed and
+usual values behind it. An event is compared first and learned from afterwards.
+"""
+
+import math
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from detectors.arrays import DAY, MINUTE, SECOND, Floats
+
+
+class Signal(IntEnum):
+    """The ways in which an event can be unusual for its entity."""
+
+    AMOUNT = 0
+    BURST = 1
+    DAILY_COUNT = 2
+    DAILY_SPEND = 3
+    SILENCE = 4
+    NEW_COUNTERPARTS = 5
+    TIME_OF_DAY = 6
+
+
+DEPARTURE, VALUE, USUAL = range(3)
+Readings = NDArray[np.float32]  # (events, signals, 3), or one event's (signals, 3)
+Record = Any  # one element of a structured array
+
+BURST_SPAN = 10 * MINUTE
+DAY_PARTS = 6
+
+PROFILE = np.dtype(
+    [
+        ("key", "u8"),
+        ("last_seen", "i8"),
+        ("burst_start", "i8"),
+        ("day_start", "i8"),
+        ("counterparts", "u8", 4),  # a 256-bit Bloom filter
+        ("events", "f4"),
+        ("amounts", "f4"),
+        ("usual_amount", "f4"),
+        ("amount_spread", "f4"),
+        ("burst_count", "f4"),
+        ("usual_burst", "f4"),
+        ("day_count", "f4"),
+        ("usual_day_count", "f4"),
+        ("day_spend", "f4"),
+        ("usual_gap", "f4"),
+        ("new_run", "f4"),
+        ("new_share", "f4"),
+        ("counterpart_bits", "u2"),
+        ("day_parts", "u2", DAY_PARTS),
+    ],
+    align=True,
+)
+# What a shard knows of all its entities together; a new entity is compared with this.
+POPULATION = np.dtype([("events", "f8"), ("burst", "f8"), ("day_parts", "f8", DAY_PARTS)])
+
+_LEAST_HISTORY = 3  # events, before an entity has habits
+_MEMORY = 32  # events that a usual value mostly rests on
+_SPAN_MEMORY = 8  # the same, in bursts or days
+_POPULATION_MEMORY = 4096
+_MOST_PULL = 4  # one event counts as at most this many times the usual value
+_PRIOR_SPREAD, _LEAST_SPREAD = 0.6, 0.1
+_FULL_FILTER = 96  # bits
+
+
+@njit(cache=True, inline="always")
+def _note(readings: Readings, signal: Signal, departure: float, value: float, usual: float) -> None:
+    readings[signal.value, DEPARTURE] = departure
+    readings[signal.value, VALUE] = value
+    readings[signal.value, USUAL] = usual
+
+
+@njit(cache=True, inline="always", error_model="numpy")
+def _blend(usual: float, value: float, weight: float) -> float:
+    """Move `usual` towards `value` by 1 / `weight`; an attack can drag it only so fast."""
+    if usual == 0:
+        return value
+    return usual + (min(value, _MOST_PULL * usual) - usual) / weight
+
+
+@njit(cache=True, inline="always", error_model="numpy")
+def _surplus(count: float, usual: float) -> float:
+    """Poisson noise, plus 30% for the rhythm that busy entities have. Fewer is not suspicious."""
+    return max(count - usual, 0.0) / math.sqrt(usual + (0.3 * usual) ** 2)
+
+
+@njit(cache=True, error_model="numpy")
+def compare_amount(profile: Record, size: float, readings: Readings) -> None:
+    """The size of the amount against the entity's own, and the day's spending so far."""
+    usual, seen = profile.usual_amount, profile.amounts
+    profile.day_spend += size
+    spend = usual * profile.usual_day_count
+    if seen >= _LEAST_HISTORY and spend > 0:
+        surplus = _surplus(profile.day_spend / usual, profile.usual_day_count)
+        departure = surplus / (1 + profile.amount_spread)
+        _note(readings, Signal.DAILY_SPEND, departure, profile.day_spend, spend)
+    readings[Signal.AMOUNT.value, DEPARTURE] = np.nan
+    if size == 0:
+        return
+    if seen == 0:
+        profile.amount_spread = _PRIOR_SPREAD
+    else:
+        # Bounded below, because a tiny amount is no more suspicious than a small one.
+        change = math.log(size / usual) if size > usual else size / usual - 1
+        spread = max(profile.amount_spread, _LEAST_SPREAD)
+        if seen >= _LEAST_HISTORY:
+            _note(readings, Signal.AMOUNT, change / (1.25 * spread), size, usual)
+        profile.amount_spread = _blend(spread, abs(change), min(seen + _LEAST_HISTORY, _MEMORY))
+    profile.amounts = min(seen + 1, _MEMORY)
+    if seen < _LEAST_HISTORY:
+        profile.usual_amount = usual + (size - usual) / profile.amounts
+    else:
+        profile.usual_amount = _blend(usual, size, profile.amounts)
+
+
+@njit(cache=True, error_model="numpy")
+def compare_pace(
+    profile: Record, population: Record, time: int, now: int, readings: Readings
+) -> None:
+    """Counts within ten minutes and within a day, and the time since the last event.
+
+    A span opens with the first event after the last span ended. The event's own `time` decides
+    whether it falls in a span, but only `now`, which is never ahead of the clock, is stored.
+    """
+    if profile.events == 0:
+        profile.last_seen = profile.burst_start = profile.day_start = now
+    if time - profile.burst_start >= BURST_SPAN and profile.burst_count:
+        profile.usual_burst = _blend(profile.usual_burst, profile.burst_count, _SPAN_MEMORY)
+        profile.burst_start, profile.burst_count = now, 0
+    if time - profile.day_start >= DAY and profile.day_count:
+        profile.usual_day_count = _blend(profile.usual_day_count, profile.day_count, _SPAN_MEMORY)
+        profile.day_start, profile.day_count, profile.day_spend = now, 0, 0
+
+    if time > profile.burst_start - BURST_SPAN:
+        profile.burst_count += 1
+        count, usual = profile.burst_count, profile.usual_burst or max(population.burst, 1.0)
+        _note(readings, Signal.BURST, _surplus(count, usual), count, usual)
+        population.burst += (count - population.burst) / population.events
+    if time > profile.day_start - DAY:
+        profile.day_count += 1
+        count, usual = profile.day_count, profile.usual_day_count
+        if usual:
+            # One day is little to go by, and most spans hold more than the quietest.
+            _note(readings, Signal.DAILY_COUNT, _surplus(count, usual + 1), count, usual)
+
+    if profile.events and time > profile.last_seen:
+        gap, usual = (time - profile.last_seen) / SECOND, profile.usual_gap
+        if profile.events >= _LEAST_HISTORY and usual and gap > usual:
+            # Against at least some hours, so that a night is not a silence.
+            _note(readings, Signal.SILENCE, math.log1p((gap - usual) / (usual + 21600)), gap, usual)
+        profile.usual_gap += (gap - usual) / min(profile.events, _MEMORY)
+    profile.last_seen = max(profile.last_seen, now)
+
+
+@njit(cache=True, error_model="numpy")
+def compare_time_of_day(profile: Record, population: Record, time: int, readings: Readings) -> None:
+    """How much rarer this part of the day is for the entity than for everyone.
+
+    Not how rare it is outright: then every night would look like an attack.
+    """
+    part = time % DAY * DAY_PARTS // DAY
+    own: Floats = profile.day_parts
+    everyone: Floats = population.day_parts
+    total = 0.0
+    for other in range(DAY_PARTS):
+        total += own[other]
+    expected = total * everyone[part]
+    if own[part] < expected:
+        departure = (expected - own[part]) / (expected + 2) * 2
+        _note(readings, Signal.TIME_OF_DAY, departure, own[part] / total, everyone[part])
+    for other in range(DAY_PARTS):
+        everyone[other] += ((other == part) - everyone[other]) / population.events
+        if total >= _POPULATION_MEMORY:
+            own[other] //= 2
+    own[part] += 1
+
+
+@njit(cache=True, error_model="numpy")
+def compare_counterpart(profile: Record, counterpart: np.uint64, readings: Readings) -> None:
+    """How unlikely the current run of never-seen counterparts is for this entity."""
+    word, bit = np.int64(counterpart >> np.uint64(6)) & 3, counterpart & np.uint64(63)
+    new = not (profile.counterparts[word] >> bit) & np.uint64(1)
+    if profile.events == 0:
+        profile.new_share = 1
+    share = max(profile.new_share, 0.05)
+    profile.new_run = profile.new_run + 1 if new else 0
+    if new:
+        departure = -math.log(share) * min(profile.new_run, _MEMORY) / 1.5
+        _note(readings, Signal.NEW_COUNTERPARTS, departure, profile.new_run, share / (1.05 - share))
+        if profile.counterpart_bits >= _FULL_FILTER:
+            # Starting afresh makes everything new for a while, so that must be expected.
+            for other in range(4):
+                profile.counterparts[other] = 0
+            profile.counterpart_bits, profile.new_share = 0, 1
+        profile.counterparts[word] |= np.uint64(1) << bit
+        profile.counterpart_bits += 1
+    profile.new_share += (new - profile.new_share) / min(profile.events + 2, _MEMORY)
+
+
+@njit(cache=True, inline="always")
+def count_in(population: Record) -> None:
+    """Let the next event weigh in the population's running means."""
+    population.events = min(population.events + 1, _POPULATION_MEMORY)

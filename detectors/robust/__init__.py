@@ -1,0 +1,1 @@
+"""Robust statistics of one sample: scale, location, scatter, distance and cutoff."""

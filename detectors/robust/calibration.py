@@ -1,0 +1,49 @@
+"""Maps raw distances to ones that are chi-square for as long as traffic stays as it was."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri
+
+from detectors.arrays import Floats
+
+_KNOTS = 48
+_ANCHOR_RANK = 10  # rarer distances are too few to count on, and may be the anomalies
+_SLOPE_SPAN = 8  # the tail's slope is read between the anchor and a rank this many times larger
+_TAIL_SHAPE = 0.1  # generalised Pareto: a little heavier than chi-square's exponential tail
+_LEAST_TAIL_SCALE = 0.5
+_EXCESSES = np.geomspace(0.25, 1e12, 64)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A rising, piecewise linear map from `raw` to `calibrated` squared distances."""
+
+    raw: Floats
+    calibrated: Floats
+
+    @classmethod
+    def fit(cls, distances: Floats, p: int) -> "Calibration":
+        """Send each distance to the chi-square quantile of its rank among `distances`.
+
+        >>> heavy = np.random.default_rng(0).pareto(2, size=20_000) * 10
+        >>> calibrate = Calibration.fit(heavy, 2)
+        >>> round(float(calibrate(np.quantile(heavy, 0.99))), 1)  # chi-square's 99% point
+        9.2
+        """
+        ordered, n = np.sort(distances), len(distances)
+        anchor = min(_ANCHOR_RANK, max(1, n // _SLOPE_SPAN))
+        body = np.linspace(0.95 * n, n / 4, _KNOTS // 3)
+        ranks = np.append(body, np.geomspace(n / 4, anchor, _KNOTS)).astype(int)
+        raw = np.unique(np.append(0, ordered[-ranks].clip(0)))
+        # Tied distances share the larger probability, so a common value is never flagged.
+        surprise = np.log((n + 1) / (n + 1 - np.searchsorted(ordered, raw)))
+
+        slope = (raw[-1] - ordered[-anchor * _SLOPE_SPAN]) / np.log(_SLOPE_SPAN)
+        raw = np.append(raw, raw[-1] + max(slope, _LEAST_TAIL_SCALE) * _EXCESSES)
+        tail = np.log1p(_TAIL_SHAPE * _EXCESSES) / _TAIL_SHAPE
+        surprise = np.append(surprise, surprise[-1] + tail)
+        return cls(raw, chdtri(p, np.exp(-surprise)))
+
+    def __call__(self, distances: Floats) -> Floats:
+        return np.interp(distances, self.raw, self.calibrated)

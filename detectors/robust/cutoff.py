@@ -1,0 +1,58 @@
+"""Chi-square cutoffs: fixed, and adaptive (Filzmoser, Garrett and Reimann 2005)."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import chdtr, chdtri
+
+from detectors.arrays import Floats
+
+TAIL = 0.025  # the share of a chi-square distribution in which outliers are sought
+
+
+def fixed_cutoff(rate: float, p: int) -> float:
+    """The squared distance that a share `rate` of Gaussian rows in `p` dimensions exceeds."""
+    return float(chdtri(p, rate))
+
+
+def published_critical(n: int, p: int) -> float:
+    """The excess that one clean table of `n` rows rarely reaches."""
+    return (0.24 - 0.003 * p if p <= 10 else 0.252 - 0.0018 * p) / math.sqrt(n)
+
+
+def tail_excess(tail: Floats, n: int, p: int) -> float:
+    """The largest share of `n` rows by which their sorted `tail` outnumbers chi-square's."""
+    observed = (np.arange(n - len(tail), n) + 0.5) / n
+    return float(np.max(chdtr(p, tail) - observed, initial=0))
+
+
+def cutoff_for_excess(tail: Floats, n: int, p: int, excess: float) -> float:
+    """The distance beyond which that `excess` lies, and at least where the tail begins."""
+    beyond = math.ceil(n * excess)
+    return float(tail[-beyond - 1]) if beyond < len(tail) else fixed_cutoff(TAIL, p)
+
+
+def adaptive_cutoff(squared_distances: ArrayLike, p: int) -> float:
+    """The cutoff that separates outliers from the extremes a clean sample has anyway.
+
+    It is infinite when the tail of `squared_distances` is no heavier than that of a chi-square
+    distribution on `p` degrees of freedom.
+
+    >>> clean = np.random.default_rng(0).chisquare(3, size=1000)
+    >>> adaptive_cutoff(clean, 3)
+    inf
+    >>> round(adaptive_cutoff(np.append(clean, np.full(50, 40.0)), 3))
+    14
+    """
+    distances = np.asarray(squared_distances, dtype=np.float64).ravel()
+    if np.isnan(distances).any():
+        raise ValueError("squared_distances holds NaN")
+    if p < 1:
+        raise ValueError(f"p must be the number of features, at least 1, not {p}")
+    n = len(distances)
+    tail = np.sort(distances[distances >= fixed_cutoff(TAIL, p)])
+    excess = tail_excess(tail, n, p)
+    if excess == 0 or excess < published_critical(n, p):
+        return math.inf
+    return cutoff_for_excess(tail, n, p, excess)

@@ -1,0 +1,1 @@
+"""Keeps a robust model current on a stream, and judges events and windows by it."""

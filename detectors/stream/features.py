@@ -1,0 +1,38 @@
+"""What the model is told about each feature, and how categories become numbers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detectors.arrays import Floats
+
+LARGEST_NUMBER = 1e30  # sums of a day of these still fit single precision
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One row of the feature matrix."""
+
+    name: str
+    categorical: bool = False  # its values are codes, and their rarity is what counts
+    resolution: float = 0  # smaller differences mean nothing
+    relative_resolution: float = 0  # the same, as a share of the median
+
+
+@dataclass(frozen=True)
+class Frequencies:
+    """How often each code of one categorical feature occurred in a sample."""
+
+    codes: Floats  # sorted, and ending in infinity so that every search lands on one
+    counts: Floats
+
+    @classmethod
+    def fit(cls, codes: Floats) -> "Frequencies":
+        distinct, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
+        return cls(np.append(distinct, np.inf), np.append(counts, 0.0))
+
+    def share(self, codes: Floats, *, in_sample: bool = False) -> Floats:
+        """Each code's share of the sample, never zero. A row in it does not count itself."""
+        places = np.searchsorted(self.codes[:-1], codes)
+        counts = np.where(self.codes[places] == codes, self.counts[places] - in_sample, 0)
+        return np.where(np.isnan(codes), np.nan, (counts + 0.5) / (self.counts.sum() + 1))

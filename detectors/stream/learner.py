@@ -1,0 +1,122 @@
+"""A rolling sample of the stream, and the model last fitted to it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from detectors.arrays import Floats, Hashes, State
+from detectors.stream.features import Feature
+from detectors.stream.model import Model, fit_model
+
+_CAPACITY = 20_000  # twenty rows beyond a 0.1% cutoff
+_LEAST_KEPT = 2000
+_LEAST_HORIZON = 50_000
+_LONGEST_REFIT_GAP = 50_000
+_MOST_CHUNKS = 256
+
+
+def warm_up_events(p: int) -> int:
+    """How many events the first model needs.
+
+    >>> warm_up_events(3), warm_up_events(40)
+    (200, 480)
+    """
+    return max(200, 12 * p)
+
+
+@dataclass
+class Sample:
+    """Rows drawn from some stretch of the stream, oldest first."""
+
+    chunks: list[Floats] = field(default_factory=list)  # each (p, some)
+    events: int = 0  # how many events they were drawn from
+
+    def add(self, other: "Sample") -> None:
+        self.chunks += other.chunks
+        self.events += other.events
+        if len(self.chunks) > _MOST_CHUNKS:
+            self.keep_newest(_CAPACITY)
+
+    def keep_newest(self, count: int) -> Floats:
+        """Forget all but the newest `count` rows, and return those."""
+        self.chunks = [np.concatenate(self.chunks, axis=1)[:, -count:]]
+        return self.chunks[0]
+
+
+class Learner:
+    """Fits often at first, then less, to a sample that follows the recent past."""
+
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        *,
+        support_fraction: float = 0.75,
+        calibrate: bool = True,
+    ) -> None:
+        self.features = tuple(features)
+        self.model: Model | None = None
+        self.sample = Sample()
+        self.fitted_on = 0  # events
+        self._drawn_share = 1.0
+        self._support_fraction, self._calibrate = support_fraction, calibrate
+
+    @property
+    def next_fit(self) -> int:
+        """The count of learned events at which a new fit is worth its cost."""
+        if self.model is None:
+            return warm_up_events(len(self.features))
+        return self.fitted_on + min(self.fitted_on // 4, _LONGEST_REFIT_GAP)
+
+    def draw(self, features: Floats, keys: Hashes) -> Sample:
+        """Sample events by the hash of their id, so that batching cannot change the choice."""
+        drawn = keys.astype(np.uint32) < self._drawn_share * 2**32
+        return Sample([features.compress(drawn, axis=1)], len(keys))
+
+    def fit(self, *, horizon: int = 0, provisional: Sample | None = None) -> None:
+        """Fit to the sample, and draw in future so that it spans about `horizon` events.
+
+        `provisional` rows take part in this fit alone.
+        """
+        extra = provisional or Sample()
+        self.fitted_on = self.sample.events + extra.events
+        # A young stream forgets its first half, in which every entity was new.
+        span = min(max(self.fitted_on // 2, _LEAST_KEPT), max(horizon, _LEAST_HORIZON))
+        size = max(min(span, _CAPACITY), warm_up_events(len(self.features)))
+        rows = np.concatenate([self.sample.keep_newest(size), *extra.chunks], axis=1)[:, -size:]
+        self._drawn_share = min(1.0, size / span)
+        self.model = fit_model(
+            rows,
+            self.features,
+            self.model,
+            support_fraction=self._support_fraction,
+            calibrate=self._calibrate,
+        )
+
+    def start_over(self, recent: Sample) -> None:
+        """Take `recent` as the new normal. Some of the old stays, in case it comes back."""
+        count = recent.keep_newest(_CAPACITY).shape[1]
+        self.sample.keep_newest(max(count // 2, warm_up_events(len(self.features))))
+        self.sample = Sample(self.sample.chunks + recent.chunks, recent.events)
+        self.fit()
+
+    def add_features(self, features: Sequence[Feature]) -> None:
+        """Add features that earlier events lacked. Call `fit` before scoring again."""
+        self.features += tuple(features)
+        self.sample.chunks = [
+            np.pad(chunk, [(0, len(features)), (0, 0)], constant_values=np.nan)
+            for chunk in self.sample.chunks
+        ]
+
+    def snapshot(self) -> State:
+        return {
+            "model": self.model and self.model.snapshot(),
+            "sample": asdict(self.sample),
+            "fitted_on": self.fitted_on,
+            "drawn_share": self._drawn_share,
+        }
+
+    def restore(self, state: State) -> None:
+        self.model = state["model"] and Model.restore(state["model"])
+        self.sample = Sample(**state["sample"])
+        self.fitted_on, self._drawn_share = state["fitted_on"], state["drawn_share"]

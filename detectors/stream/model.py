@@ -1,0 +1,143 @@
+"""One fitted model: everything needed to score and explain an event."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from detectors.arrays import Floats, Mask, State
+from detectors.robust.calibration import Calibration
+from detectors.robust.distance import Ellipsoid
+from detectors.robust.mcd import fit_standardised
+from detectors.robust.standardise import Standardiser
+from detectors.stream.features import Feature, Frequencies
+
+_FIT_ROWS = 4000  # location and scatter need far fewer rows than a 0.1% quantile does
+_FIT_ROWS_PER_FEATURE = 100
+_LEAST_VARIANCE = 1e-3  # collinear features may part by 3% of a standard deviation
+_LEAST_OBSERVED = 30  # a feature with fewer values is not judged yet
+
+
+@dataclass(frozen=True)
+class Model:
+    """Categories → rarity → standard units → robust distance → calibrated distance."""
+
+    version: int
+    sample_size: int
+    frequencies: dict[int, Frequencies]  # by feature
+    standardiser: Standardiser
+    ellipsoid: Ellipsoid
+    calibration: Calibration | None
+
+    def distances(self, features: Floats) -> Floats:
+        """Squared distances of `features` (p, n), on the chi-square scale."""
+        raw = self.ellipsoid.distances(self._standard(features))
+        return self.calibration(raw) if self.calibration else raw
+
+    def shares(self, features: Floats) -> Floats:
+        """The fraction (p, n) of each event's distance that each feature accounts for."""
+        shares = self.ellipsoid.shares(self._standard(features))
+        fractions: Floats = shares / np.maximum(shares.sum(axis=0), np.finfo(float).tiny)
+        return fractions
+
+    def typical(self, features: Floats) -> Floats:
+        """What to compare `features` (p, n) with: the median, or a category's share of events."""
+        typical = np.repeat(self.standardiser.centre[:, None], features.shape[1], axis=1)
+        for row, table in self.frequencies.items():
+            typical[row] = table.share(features[row])
+        return typical
+
+    def _standard(self, features: Floats) -> Floats:
+        return self.standardiser(_with_rarity(features, self.frequencies))
+
+    def snapshot(self) -> State:
+        return asdict(self)
+
+    @classmethod
+    def restore(cls, state: State) -> "Model":
+        return cls(
+            state["version"],
+            state["sample_size"],
+            {row: Frequencies(**table) for row, table in state["frequencies"].items()},
+            Standardiser(**state["standardiser"]),
+            Ellipsoid(**state["ellipsoid"]),
+            Calibration(**state["calibration"]) if state["calibration"] else None,
+        )
+
+
+def fit_model(
+    sample: Floats,
+    features: Sequence[Feature],
+    previous: Model | None,
+    *,
+    support_fraction: float,
+    calibrate: bool,
+) -> Model:
+    """Fit a model to `sample` (p, n). Without `calibrate` it is the textbook robust distance."""
+    p, n = sample.shape
+    frequencies = {
+        row: Frequencies.fit(sample[row]) for row in range(p) if features[row].categorical
+    }
+    sample = _with_rarity(sample, frequencies, in_sample=True)
+    fit_rows = max(_FIT_ROWS, _FIT_ROWS_PER_FEATURE * p)
+    chosen = np.sort(np.random.default_rng(0).choice(n, min(n, fit_rows), replace=False))
+    training = sample.take(chosen, axis=1)
+    training[(~np.isnan(training)).sum(axis=1) < min(_LEAST_OBSERVED, n)] = np.nan
+    standardiser = Standardiser.fit(
+        training,
+        resolution=np.array([feature.resolution for feature in features]),
+        relative_resolution=np.array([feature.relative_resolution for feature in features]),
+        soften=calibrate,
+    )
+
+    complete, used = _without_gaps(standardiser(training))
+    last = previous.ellipsoid if previous and len(previous.ellipsoid.location) == p else None
+    fit = fit_standardised(
+        np.ascontiguousarray(complete.T),
+        support_fraction,
+        noise=standardiser.noise,
+        least_variance=_LEAST_VARIANCE,
+        previous=(last.location, last.scatter) if last else None,
+    )
+    ellipsoid = Ellipsoid(fit.location, fit.scatter)
+
+    calibration = None
+    if calibrate:
+        # Distances under different fits are not comparable, so the whole sample is scored again.
+        distances = ellipsoid.distances(standardiser(sample))
+        fitted = chosen[used][fit.inliers]
+        distances[fitted] = _as_if_left_out(distances[fitted])
+        calibration = Calibration.fit(distances, p)
+    version = previous.version + 1 if previous else 1
+    return Model(version, n, frequencies, standardiser, ellipsoid, calibration)
+
+
+def _with_rarity(
+    features: Floats, frequencies: dict[int, Frequencies], *, in_sample: bool = False
+) -> Floats:
+    if frequencies:
+        features = features.copy()
+    for row, table in frequencies.items():
+        features[row] = -np.log(table.share(features[row], in_sample=in_sample))
+    return features
+
+
+def _without_gaps(standard: Floats) -> tuple[Floats, Mask]:
+    """Return events with no NaN to fit on, and which events they are."""
+    missing = np.isnan(standard)
+    unobserved = missing.all(axis=1)
+    standard[unobserved], missing[unobserved] = 0, False
+    complete = ~missing.any(axis=0)
+    if complete.mean() >= 0.75:
+        return standard[:, complete], complete
+    # Values borrowed from other events keep a feature's spread, where its median would not.
+    generator = np.random.default_rng(0)
+    for values, gaps in zip(standard, missing, strict=True):
+        values[gaps] = generator.choice(values[~gaps], gaps.sum())
+    return standard, np.ones_like(complete)
+
+
+def _as_if_left_out(distances: Floats) -> Floats:
+    """Rows look closer to a fit they took part in; Sherman–Morrison says by how much."""
+    n = len(distances)
+    return distances * n / np.maximum(n - 1 - distances, 1)

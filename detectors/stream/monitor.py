@@ -1,0 +1,190 @@
+"""Scores each event on arrival and judges each window as it closes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+import numpy as np
+
+from detectors.arrays import Floats, Hashes, Ints, State
+from detectors.robust.cutoff import TAIL, fixed_cutoff, published_critical
+from detectors.stream.features import Feature
+from detectors.stream.learner import Learner, Sample
+from detectors.stream.model import Model
+from detectors.stream.quarantine import Quarantine
+from detectors.stream.windows import Schedule, Tally, Verdict, judge, stream_critical
+
+_HORIZON_WINDOWS = 30
+
+Method = Literal["calibrated", "adaptive", "fixed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How a monitor decides."""
+
+    method: Method = "calibrated"
+    support_fraction: float = 0.75
+    timed: bool = True  # if not, windows are counted in events
+    window: int | None = None
+    hold: int = 50_000
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Consecutive events of one window, scored by one model."""
+
+    rows: slice
+    distances: Floats
+    model: Model
+
+
+@dataclass(frozen=True)
+class Closed:
+    """A finished window."""
+
+    number: int
+    start: int
+    end: int
+    count: int
+    verdict: Verdict
+    model_version: int
+    new_normal: bool  # a lasting change was accepted
+
+
+class Monitor:
+    """The robust Mahalanobis detector over a stream.
+
+    Every fit and every window's end falls on an event that the data alone selects, so the
+    findings are the same however the stream is cut into batches.
+    """
+
+    def __init__(self, features: Sequence[Feature], options: Options) -> None:
+        self._options, self._p = options, len(features)
+        self._calibrated = options.method == "calibrated"
+        self._tail_start = fixed_cutoff(TAIL, self._p)
+        self._median = fixed_cutoff(0.5, self._p)
+        self._learner = Learner(
+            features, support_fraction=options.support_fraction, calibrate=self._calibrated
+        )
+        self._quarantine = Quarantine()
+        self._tally, self._drawn = Tally(0), Sample()  # of the open window
+        self._first_clocks = np.empty(0, dtype=np.int64)
+        self._schedule: Schedule | None = None
+        self._clock = self._windowed = 0
+
+    @property
+    def warm_up_left(self) -> int:
+        """How many more events go unscored."""
+        learner = self._learner
+        return 0 if learner.model else learner.next_fit - learner.sample.events
+
+    @property
+    def model_version(self) -> int:
+        return self._learner.model.version if self._learner.model else 0
+
+    def observe(self, features: Floats, keys: Hashes, clock: Ints) -> Iterator[Scored | Closed]:
+        """Take the next events: `features` (p, n), the hashes of their ids, and the clock."""
+        start, learner = 0, self._learner
+        if learner.model is None and len(keys):
+            start = min(len(keys), self.warm_up_left)
+            self._warm_up(features[:, :start], keys[:start], clock[:start])
+        if learner.model is None or start == len(keys):
+            return
+        if self._schedule is None:
+            first_clocks = self._first_clocks if self._options.timed else None
+            self._schedule = Schedule.choose(self._options.window, first_clocks)
+        schedule = self._schedule
+        boundaries = start + schedule.boundaries(clock[start:], self._clock)
+        while start < len(keys):
+            count = self._tally.count
+            later = boundaries[boundaries.searchsorted(start + max(0, schedule.fewest - count)) :]
+            end = min(start + max(0, schedule.most - count), later[0] if len(later) else math.inf)
+            if end == start:
+                yield from self.close()
+                continue
+            early_fit = start + self._events_before_early_fit()
+            rows = slice(start, int(min(end, early_fit, len(keys))))
+            yield self._score(rows, features[:, rows], keys[rows], clock[rows], learner.model)
+            if rows.stop == early_fit:
+                learner.fit(provisional=self._drawn)
+            start = rows.stop
+
+    def close(self) -> Iterator[Closed]:
+        """End the open window, if it has events, and learn what may be learned from it."""
+        tally, learner, quarantine = self._tally, self._learner, self._quarantine
+        model = learner.model
+        if model is None or tally.count == 0:
+            return
+        verdict = judge(tally, self._p, self._critical(model), calibrated=self._calibrated)
+        self._windowed += tally.count
+        usual_count = self._windowed // (tally.number + 1)
+        # Raw distances show an excess in most real windows, so it says nothing about attacks.
+        if not self._calibrated or quarantine.admit(self._drawn, verdict.condition):
+            learner.sample.add(self._drawn)
+        new_normal = quarantine.has_lasted(self._options.hold, usual_count)
+        if new_normal:
+            learner.start_over(quarantine.held)
+            self._quarantine = Quarantine()
+        elif learner.sample.events >= learner.next_fit:
+            learner.fit(horizon=_HORIZON_WINDOWS * usual_count)
+        self._tally, self._drawn = Tally(tally.number + 1), Sample()
+        yield Closed(
+            tally.number, tally.start, self._clock, tally.count, verdict, model.version, new_normal
+        )
+
+    def _warm_up(self, features: Floats, keys: Hashes, clock: Ints) -> None:
+        self._learner.sample.add(self._learner.draw(features, keys))
+        self._first_clocks, self._clock = np.append(self._first_clocks, clock), int(clock[-1])
+        if self.warm_up_left == 0:
+            self._learner.fit()
+
+    def _score(
+        self, rows: slice, features: Floats, keys: Hashes, clock: Ints, model: Model
+    ) -> Scored:
+        distances, tally = model.distances(features), self._tally
+        if tally.count == 0:
+            tally.start = int(clock[0])
+        tally.count += len(distances)
+        tally.central += int(np.count_nonzero(distances < self._median))
+        if len(tail := distances[distances >= self._tail_start]):
+            tally.tail.append(tail)
+        self._drawn.add(self._learner.draw(features, keys))
+        self._clock = int(clock[-1])
+        return Scored(rows, distances, model)
+
+    def _events_before_early_fit(self) -> float:
+        """A young model does not wait out a window that is longer than all it has learned."""
+        learner = self._learner
+        if self._quarantine.active:
+            return math.inf
+        known = learner.sample.events
+        return max(1, max(2 * known, learner.next_fit) - known - self._drawn.events)
+
+    def _critical(self, model: Model) -> float:
+        if self._options.method == "fixed":
+            return math.inf
+        if self._options.method == "adaptive":
+            return published_critical(self._tally.count, self._p)
+        critical = stream_critical(self._tally.count, model.sample_size)
+        # An attack under way must not slip into the model through one quieter window.
+        return critical * 0.6 if self._quarantine.active else critical
+
+    def snapshot(self) -> State:
+        return {
+            "learner": self._learner.snapshot(),
+            "quarantine": self._quarantine.snapshot(),
+            "tally": asdict(self._tally),
+            "drawn": asdict(self._drawn),
+            "first_clocks": self._first_clocks,
+            "clock": self._clock,
+            "windowed": self._windowed,
+        }
+
+    def restore(self, state: State) -> None:
+        self._learner.restore(state["learner"])
+        self._quarantine = Quarantine.restore(state["quarantine"])
+        self._tally, self._drawn = Tally(**state["tally"]), Sample(**state["drawn"])
+        self._first_clocks, self._clock = state["first_clocks"], state["clock"]
+        self._windowed = state["windowed"]

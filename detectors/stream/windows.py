@@ -1,0 +1,99 @@
+"""Where windows end, and what a window's distances say about it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from detectors.arrays import DAY, HOUR, MINUTE, SECOND, Floats, Ints
+from detectors.robust.cutoff import cutoff_for_excess, tail_excess
+
+_AIMED_EVENTS = 2000
+_FEWEST_EVENTS = 50
+_MOST_EVENTS = 50_000  # bounds the events that wait for a window's verdict
+_ROUND_LENGTHS = [
+    *(seconds * SECOND for seconds in (1, 2, 5, 10, 30)),
+    *(minutes * MINUTE for minutes in (1, 2, 5, 10, 30)),
+    *(hours * HOUR for hours in (1, 2, 6, 12)),
+    DAY,
+]
+_LEAST_CRITICAL = 0.02  # real traffic wobbles by this much, however large the window
+_BODY_SLACK = 0.06
+
+Condition = Literal["clean", "contaminated", "shifted"]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A window ends at a multiple of `length` once it has `fewest` events, or at `most`."""
+
+    length: int | None
+    fewest: int
+    most: int
+
+    @classmethod
+    def choose(cls, length: int | None, first_clocks: Ints | None) -> "Schedule":
+        """Follow the user's `length`, or else pick a round one from the first events' pace.
+
+        >>> Schedule.choose(None, np.arange(200) * SECOND).length // MINUTE
+        30
+        """
+        if first_clocks is not None:
+            if length is not None:
+                return cls(length, 1, _MOST_EVENTS)
+            settled = first_clocks[len(first_clocks) // 10 :]  # the clock needs a few to start
+            aim = (settled[-1] - settled[0]) / len(settled) * _AIMED_EVENTS
+            if aim > 0:
+                nearest = min(_ROUND_LENGTHS, key=lambda option: abs(math.log(option / aim)))
+                return cls(nearest, _FEWEST_EVENTS, _MOST_EVENTS)
+        return cls(None, _AIMED_EVENTS, _AIMED_EVENTS)
+
+    def boundaries(self, clock: Ints, previous: int) -> Ints:
+        """The places of events that fall in another period than the event before."""
+        if self.length is None:
+            return np.empty(0, dtype=np.int64)
+        periods = np.append(previous, clock) // self.length
+        return np.flatnonzero(periods[1:] != periods[:-1])
+
+
+@dataclass
+class Tally:
+    """The summary of a window so far."""
+
+    number: int
+    start: int = 0  # the clock at its first event
+    count: int = 0
+    central: int = 0  # events closer than the chi-square median
+    tail: list[Floats] = field(default_factory=list)  # distances beyond its 97.5% point
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a whole window looks like."""
+
+    condition: Condition
+    excess: float  # the share of its events beyond what chi-square expects in the tail
+    cutoff: float  # infinite unless contaminated
+
+
+def stream_critical(count: int, calibrated_on: int) -> float:
+    """The excess that clean windows stay under, thousands of times in a row.
+
+    The published value is meant for one table. This one also allows for the sampling error of
+    the calibration.
+    """
+    return max(0.63 * math.sqrt(1 / count + 1 / calibrated_on), _LEAST_CRITICAL)
+
+
+def judge(tally: Tally, p: int, critical: float, *, calibrated: bool) -> Verdict:
+    """Tell an attack, which leaves the other events as they were, from a shift of them all."""
+    tail = np.sort(np.concatenate(tally.tail)) if tally.tail else np.empty(0)
+    excess = tail_excess(tail, tally.count, p)
+    if excess == 0 or excess < critical:
+        return Verdict("clean", excess, math.inf)
+    central_shortfall = (1 - excess) / 2 - tally.central / tally.count
+    body_moved = central_shortfall > _BODY_SLACK + 1.5 / math.sqrt(tally.count)
+    if calibrated and (excess > 0.5 or body_moved):
+        return Verdict("shifted", excess, math.inf)
+    return Verdict("contaminated", excess, cutoff_for_excess(tail, tally.count, p, excess))
