@@ -1,0 +1,1 @@
+"""The Bytewax flow with its settings, sources and sinks. Start reading at `flow.py`."""

@@ -1,0 +1,1 @@
+"""What an alert says, how severe it is, and when it is folded into an earlier one."""

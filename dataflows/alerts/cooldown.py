@@ -1,0 +1,92 @@
+"""Folds an entity's repeated alerts into one, and counts them."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from dataflows.alerts.records import SEVERITIES, Subject, new_alert
+from dataflows.batches import Alert
+from detectors.arrays import State
+
+_MOST_QUIET_PERIODS = 100_000
+_MOST_LISTED = 1000
+
+
+@dataclass
+class _Quiet:
+    """The period after an alert."""
+
+    until: int
+    subjects: list[Subject]
+    alert_id: str
+    severity: str
+    entities: dict[str, str]
+    folded: int = 0
+    event_ids: list[str] = field(default_factory=list)
+    latest: Alert | None = None
+
+
+class Cooldown:
+    """After an alert, its entities raise no other for `length`, unless a more severe one.
+
+    When the period ends, one "repeats" alert reports what was folded.
+    """
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+        self._periods: deque[_Quiet] = deque()
+        self._by_subject: dict[Subject, _Quiet] = {}
+        self.folded = 0  # since this process started
+
+    def offer(self, alert: Alert, subjects: list[Subject], now: int) -> Iterator[Alert]:
+        """Yield what is due by `now`, and then `alert` unless it is folded."""
+        yield from self.expire(now)
+        rank = SEVERITIES.index
+        for quiet in filter(None, map(self._by_subject.get, subjects)):
+            if rank(alert["severity"]) <= rank(quiet.severity):
+                self.folded += 1
+                quiet.folded, quiet.latest = quiet.folded + 1, alert
+                if len(quiet.event_ids) < _MOST_LISTED:
+                    quiet.event_ids.append(alert["event_id"])
+                return
+        if subjects and self._length:
+            about = alert["alert_id"], alert["severity"], dict(subjects)
+            self._begin(_Quiet(now + self._length, subjects, *about))
+        yield alert
+
+    def expire(self, now: float) -> Iterator[Alert]:
+        """End the periods that are over."""
+        periods = self._periods
+        while periods and (periods[0].until <= now or len(periods) > _MOST_QUIET_PERIODS):
+            quiet = periods.popleft()
+            for subject in quiet.subjects:
+                if self._by_subject.get(subject) is quiet:
+                    del self._by_subject[subject]
+            if quiet.latest is not None:
+                yield _repeats(quiet, quiet.latest)
+
+    def _begin(self, quiet: _Quiet) -> None:
+        self._periods.append(quiet)
+        self._by_subject |= dict.fromkeys(quiet.subjects, quiet)
+
+    def snapshot(self) -> State:
+        return {"periods": [vars(q) | {"event_ids": list(q.event_ids)} for q in self._periods]}
+
+    def restore(self, state: State) -> None:
+        for quiet in state["periods"]:
+            self._begin(_Quiet(**quiet))
+
+
+def _repeats(quiet: _Quiet, latest: Alert) -> Alert:
+    more = "1 more flagged event" if quiet.folded == 1 else f"{quiet.folded:,} more flagged events"
+    return new_alert(
+        "repeats",
+        quiet.alert_id,
+        entities=quiet.entities,
+        severity=quiet.severity,
+        message=f"{more} since the alert; the latest: {latest['message']}",
+        **{key: latest[key] for key in ("time", "reasons", "model_version", "position")},
+        first_alert_id=quiet.alert_id,
+        folded=quiet.folded,
+        event_ids=quiet.event_ids,
+    )

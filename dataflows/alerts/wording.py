@@ -1,0 +1,92 @@
+"""Says in plain words why a feature stands out."""
+
+import json
+import re
+from typing import Any
+
+from dataflows.layout import Origin
+from dataflows.settings import Fields
+from detectors.entities.habits import Signal
+
+ID_WORDS = {"id", "uuid", "key", "no", "num", "number", "hash", "token", "ref"}
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
+_LONGEST_QUOTE = 40
+
+
+def words_of(name: str) -> list[str]:
+    """The words in a field's name.
+
+    >>> words_of("payer.cardID"), words_of("TX_AMOUNT")
+    (['payer', 'card', 'id'], ['tx', 'amount'])
+    """
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
+
+
+def noun(field: str) -> str:
+    """What to call the entity in a field: "CUSTOMER_ID" holds a customer."""
+    return " ".join(word for word in words_of(field) if word not in ID_WORDS) or "entity"
+
+
+def figure(value: float) -> str:
+    """Four significant digits, or a whole number.
+
+    >>> figure(0.012344), figure(1234567.8)
+    ('0.01234', '1,234,568')
+    """
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def money(value: float) -> str:
+    return f"{value:,.2f}" if 0.01 <= abs(value) < 1e15 else figure(value)
+
+
+def duration(seconds: float) -> str:
+    """
+    >>> duration(90), duration(3600), duration(259200)
+    ('90 seconds', '60 minutes', '3 days')
+    """
+    unit, length = next((u for u in _UNITS if seconds >= 2 * u[1]), _UNITS[-1])
+    return f"{seconds / length:.0f} {unit}s" if seconds >= 2 else f"{seconds:.2g} seconds"
+
+
+def _against(value: float, typical: float) -> str:
+    if typical > 0 and value >= 1.5 * typical:
+        ratio = value / typical
+        return f"{ratio:.1f}×" if ratio < 10 else f"{figure(round(ratio))}×"
+    return "above" if value > typical else "below"
+
+
+def phrase(origin: Origin, fields: Fields, value: Any, typical: float) -> str:
+    """One reason, as part of an alert's message."""
+    match origin.kind:
+        case "amount":
+            return f"amount {money(value)} is {_against(abs(value), typical)} the usual {money(typical)}"
+        case "number":
+            side = "above" if value > typical else "below"
+            return f"{origin.field} {figure(value)} is {side} the usual {figure(typical)}"
+        case "category":
+            quoted = json.dumps(value[:_LONGEST_QUOTE], ensure_ascii=not value.isprintable())
+            return f"{origin.field} {quoted} is rare ({typical:.2%} of recent events)"
+    return _habit(origin, fields, value, typical)
+
+
+def _habit(origin: Origin, fields: Fields, value: float, typical: float) -> str:
+    this, first = f"this {noun(origin.field)}", origin.field == fields.entities[0]
+    events, whose = "payments" if fields.amount else "events", "" if first else f" for {this}"
+    match origin.signal:
+        case Signal.AMOUNT:
+            comparison = _against(abs(value), typical)
+            return f"amount {money(value)} is {comparison} {this}'s usual {money(typical)}"
+        case Signal.BURST:
+            return f"{value:.0f} {events} in 10 minutes{whose}"
+        case Signal.DAILY_COUNT:
+            return f"{value:.0f} {events} in a day against {this}'s usual {typical:.0f}"
+        case Signal.DAILY_SPEND:
+            return f"{money(value)} in a day against {this}'s usual {money(typical)}"
+        case Signal.SILENCE:
+            return f"first event of {this} in {duration(value)}"
+        case Signal.NEW_COUNTERPARTS:
+            other = noun(fields.entities[1 if first else 0])
+            run = f"{value:.0f} new {other}s in a row" if value > 1 else f"a new {other}"
+            return f"{run} for {this}"
+    return f"an unusual time of day for {this}"

@@ -1,0 +1,56 @@
+"""Stopping a flow on request, and learning why one failed."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dataflows.errors import OddwatchError
+
+_STDERR = 2
+
+
+class Control:
+    """Shared by a flow's source, its sinks and whoever runs it."""
+
+    def __init__(self) -> None:
+        self.stopping = False  # once set, the source ends, so that state is saved
+        self._failure: Exception | None = None
+        self._real_stderr: int | None = None
+
+    def stop(self, *_: object) -> None:
+        self.stopping = True
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Wrap code in the flow that can fail through no fault of ours."""
+        try:
+            yield
+        except (OddwatchError, OSError) as error:
+            # It has to pass through Bytewax, so that no snapshot is taken. Bytewax turns it
+            # into a Rust panic, whose backtrace would bury the one line that matters.
+            if self._failure is None:
+                sys.stderr.flush()
+                self._failure, self._real_stderr = error, os.dup(_STDERR)
+                with open(os.devnull, "wb") as nowhere:
+                    os.dup2(nowhere.fileno(), _STDERR)
+            raise
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Wrap the whole run: signals stop it gently, and a failure comes out as itself."""
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        handled = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+        before = {number: signal.signal(number, self.stop) for number in handled}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+            if self._real_stderr is not None:
+                os.dup2(self._real_stderr, _STDERR)
+                os.close(self._real_stderr)
+            if self._failure is not None:
+                raise self._failure from None

@@ -1,0 +1,1 @@
+"""Turns messages and table columns into valid events and explained rejections."""

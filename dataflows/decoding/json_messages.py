@@ -1,0 +1,160 @@
+"""Parses many JSON messages at once, with the result that parsing each alone would give."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.json
+
+from dataflows.decoding.records import RawTable, flat_columns
+from dataflows.decoding.values import InvalidValueError
+from dataflows.settings import Fields
+from detectors.arrays import Ints
+
+Record = dict[str, Any]
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_PROBED = 8  # messages searched for the type of a field
+
+
+@dataclass(frozen=True)
+class Messages:
+    """Messages `data[start:end]`, with nothing but white space between them."""
+
+    data: bytes
+    starts: Ints
+    ends: Ints
+
+    @classmethod
+    def of(cls, payloads: Sequence[bytes]) -> "Messages":
+        lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
+        ends = (lengths + 1).cumsum() - 1
+        return cls(b"\n".join(payloads), ends - lengths, ends)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, index: int) -> bytes:
+        return self.data[self.starts[index] : self.ends[index]]
+
+    def __iter__(self) -> Iterator[bytes]:
+        spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
+        return (self.data[start:end] for start, end in spans)
+
+
+def parse_one(payload: bytes, *, exact: bool = False) -> Record:
+    """One JSON object. Unless `exact`, integers beyond 64 bits come back as floats."""
+    record = None
+    if not exact:
+        with suppress(orjson.JSONDecodeError):
+            record = orjson.loads(payload)
+    if record is None:
+        if not payload.strip():
+            raise InvalidValueError("empty message")
+        try:
+            # Unlike orjson, this reads the NaN and Infinity that Python producers write.
+            record = json.loads(payload.decode("utf-8-sig"))
+        except UnicodeDecodeError:
+            raise InvalidValueError("not valid UTF-8") from None
+        except json.JSONDecodeError as error:
+            raise InvalidValueError(f"not valid JSON: {error.msg.lower()}") from None
+        except (RecursionError, ValueError):
+            raise InvalidValueError("nested too deeply, or a number too long") from None
+    if not isinstance(record, dict):
+        raise InvalidValueError("not a JSON object")
+    return record
+
+
+def readable(payloads: Iterable[bytes], count: int) -> list[Record]:
+    """Those of the first `count` payloads that are JSON objects."""
+    records = []
+    for payload in itertools.islice(payloads, count):
+        with suppress(InvalidValueError):
+            records.append(parse_one(payload))
+    return records
+
+
+def lookup(record: Record, name: str) -> Any:
+    """A field's value, or None. "a.b" is that key, or else `b` inside `a`."""
+    value = record.get(name)
+    if value is not None or "." not in name:
+        return value
+    value = record
+    for key in name.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def parse(messages: Messages, fields: Fields) -> RawTable:
+    """The named fields of every message."""
+    if len(messages) and _look_like_objects(messages):
+        with suppress(pa.ArrowException, InvalidValueError):
+            table = _parse_together(messages, fields)
+            if len(table) == len(messages):
+                return RawTable(flat_columns(table))
+    return parse_apart(messages, fields)
+
+
+def _look_like_objects(messages: Messages) -> bool:
+    """Whether each starts with { and ends with }.
+
+    As "}{" is never valid inside a value, each then starts a row of its own, and equal counts of
+    rows and messages prove that no message has shifted the others.
+    """
+    if (messages.ends - messages.starts < 2).any():
+        return False
+    data = np.frombuffer(messages.data, np.uint8)
+    last = messages.ends - 1
+    last -= data[last] <= ord(" ")
+    return bool((data[messages.starts] == ord("{")).all() and (data[last] == ord("}")).all())
+
+
+def _parse_together(messages: Messages, fields: Fields) -> pa.Table:
+    probes = [parse_one(messages[index]) for index in range(min(len(messages), _PROBED))]
+    tree: Record = {}
+    for name in fields.names:
+        found = (type(value) for probe in probes if (value := lookup(probe, name)) is not None)
+        measured = name in fields.numeric or name == fields.time
+        kind = next(found, float if measured else str)
+        tree[name] = _ARROW_TYPES.get(float if measured and kind is int else kind, pa.string())
+        if kind is float and not measured:
+            raise InvalidValueError("a float would round a long id")
+    for name in fields.names:
+        *parents, leaf = name.split(".")
+        branch = tree
+        for parent in parents:
+            if not isinstance(branch := branch.setdefault(parent, {}), dict):
+                raise InvalidValueError("one field lies inside another")
+        branch[leaf] = tree[name]
+    return pyarrow.json.read_json(
+        pa.BufferReader(messages.data),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(messages.data) + 1),
+        pyarrow.json.ParseOptions(pa.schema(_struct(tree)), unexpected_field_behavior="ignore"),
+    )
+
+
+def _struct(tree: Record) -> pa.StructType:
+    return pa.struct({k: _struct(v) if isinstance(v, dict) else v for k, v in tree.items()})
+
+
+def parse_apart(messages: Messages, fields: Fields) -> RawTable:
+    """The slow way, which defines the right result."""
+    records, unreadable = [], {}
+    for row, payload in enumerate(messages):
+        try:
+            records.append(parse_one(payload))
+        except InvalidValueError as error:
+            records.append({})
+            unreadable[row] = str(error)
+    columns = {name: [lookup(record, name) for record in records] for name in fields.names}
+    for name in filter(None, (fields.id, *fields.textual)):
+        for row, value in enumerate(columns[name]):
+            if type(value) is float and abs(value) >= 2**63:
+                with suppress(InvalidValueError):
+                    columns[name][row] = lookup(parse_one(messages[row], exact=True), name)
+    return RawTable(columns, unreadable)

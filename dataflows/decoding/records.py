@@ -1,0 +1,65 @@
+"""Splits raw columns into valid events and rejections."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataflows.decoding import columns
+from dataflows.decoding.columns import Column, Problems
+from dataflows.events import Events, Records, Rejection
+from dataflows.settings import Fields
+from detectors.arrays import SECOND, Ints
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """Records as their source spelled them."""
+
+    columns: Mapping[str, Column]
+    unreadable: Problems = field(default_factory=dict)  # rows whose values are placeholders
+
+
+def flat_columns(table: pa.Table) -> dict[str, pa.Array]:
+    """A table's columns, with nested ones under names like "a.b"."""
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    flat: dict[str, pa.Array] = {}
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+        flat[name] = pc.coalesce(flat[name], column) if name in flat else column
+    return flat
+
+
+def validate(
+    raw: RawTable, fields: Fields, partition: Ints, offset: Ints, source_time: Ints | None = None
+) -> Records:
+    """Every row becomes an event, or a rejection that names its first bad field.
+
+    Without a time field, `source_time` stands in, or else one second a row.
+    """
+    faults: dict[int, tuple[str | None, str]] = {
+        row: (None, reason) for row, reason in raw.unreadable.items()
+    }
+    converted = {}
+    for name in fields.names:
+        if name == fields.time:
+            converted[name], problems = columns.times(raw.columns[name])
+        elif name in fields.numeric:
+            is_amount = name == fields.amount
+            converted[name], problems = columns.numbers(raw.columns[name], is_amount=is_amount)
+        else:
+            converted[name], problems = columns.texts(raw.columns[name])
+        for row, reason in problems.items():
+            faults.setdefault(row, (name, reason))
+    if fields.time:
+        source_time = converted.pop(fields.time)
+    time = offset * SECOND if source_time is None else source_time
+    events = Events.of(fields, partition, offset, time, converted)
+    if not faults:
+        return Records(events, [])
+    rows = sorted(faults)
+    rejections = [Rejection(int(partition[row]), int(offset[row]), *faults[row]) for row in rows]
+    return Records(events[np.delete(np.arange(len(events)), rows)], rejections)

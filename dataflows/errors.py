@@ -1,0 +1,19 @@
+"""The error that a user can act on."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OddwatchError(Exception):
+    """Names a cause and, where there is one, the remedy. It never quotes a payload or secret."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a sentence that offers the nearest known name, if any is near.
+
+    >>> suggestion("ammount", ["time", "Amount"])
+    "; did you mean 'Amount'?"
+    """
+    by_lower_case = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

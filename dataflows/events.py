@@ -1,0 +1,132 @@
+"""Valid events in columns, and the records that were not valid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataflows.settings import Fields
+from detectors.arrays import Floats, Hashes, Ints
+from detectors.entities.hashing import ABSENT, hash_numbers, hash_texts
+
+FILE = -1  # the partition of an event that came from a file; its offset is then its row
+
+Position = dict[str, int]
+
+
+def position(partition: int, offset: int) -> Position:
+    """Where a record is in its source, as outputs show it."""
+    return {"row": offset} if partition == FILE else {"partition": partition, "offset": offset}
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A record that could not become an event."""
+
+    partition: int
+    offset: int
+    field: str | None
+    reason: str
+    line: int | None = None
+    payload: bytes | None = None  # for the dead-letter topic alone
+
+    def as_json(self) -> dict[str, Any]:
+        where = position(self.partition, self.offset) | ({"line": self.line} if self.line else {})
+        return {"position": where, "field": self.field, "reason": self.reason}
+
+
+@dataclass(frozen=True)
+class Events:
+    """Events in order. The table's columns are named by part, since users' names could clash."""
+
+    fields: Fields
+    table: pa.RecordBatch
+
+    @classmethod
+    def of(
+        cls, fields: Fields, partition: Ints, offset: Ints, time: Ints, values: dict[str, pa.Array]
+    ) -> "Events":
+        columns = {"partition": partition, "offset": offset, "time": time}
+        return cls(fields, pa.record_batch(columns | {f".{k}": v for k, v in values.items()}))
+
+    @classmethod
+    def join(cls, parts: Sequence["Events"]) -> "Events":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(parts[0].fields, pa.concat_batches([part.table for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, rows: slice | Ints) -> "Events":
+        table = self.table[rows] if isinstance(rows, slice) else self.table.take(rows)
+        return Events(self.fields, table)
+
+    def _integers(self, column: str) -> Ints:
+        values: Ints = self.table[column].to_numpy()
+        return values
+
+    @property
+    def partition(self) -> Ints:
+        return self._integers("partition")
+
+    @property
+    def offset(self) -> Ints:
+        return self._integers("offset")
+
+    @property
+    def time(self) -> Ints:
+        return self._integers("time")
+
+    def column(self, field: str) -> pa.Array:
+        return self.table[f".{field}"]
+
+    def number(self, field: str) -> Floats:
+        """A numeric field, NaN where it is missing."""
+        values: Floats = self.column(field).to_numpy()
+        return values
+
+    def hashes(self, field: str) -> Hashes:
+        """The keys of a text field, `ABSENT` where it is missing."""
+        texts = self.column(field)
+        _, offsets, data = texts.buffers()
+        return hash_texts(
+            np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8),
+            np.frombuffer(
+                memoryview(offsets).toreadonly(), np.int32, len(texts) + 1, 4 * texts.offset
+            ),
+        )
+
+    @cached_property
+    def keys(self) -> Hashes:
+        """The hash of each id, or of the position where there is none."""
+        by_id = self.hashes(self.fields.id) if self.fields.id else np.zeros(len(self), np.uint64)
+        if by_id.all():
+            return by_id
+        by_position = hash_numbers(self.offset + ((self.partition - FILE) << 44))
+        return np.where(by_id == ABSENT, by_position, by_id)
+
+    def ids(self) -> pa.Array:
+        """Each id as text. A missing one is made of the position, as "17" or "partition:17"."""
+        given = self.column(self.fields.id) if self.fields.id else None
+        if given is not None and pc.all(pc.not_equal(given, "")).as_py():
+            return given
+        made = self.table["offset"].cast(pa.string())
+        if len(self) and self.partition[0] != FILE:
+            made = pc.binary_join_element_wise(self.table["partition"].cast(pa.string()), made, ":")
+        if given is None:
+            return made
+        # The mark keeps it apart from a real id with the same digits.
+        return pc.if_else(pc.equal(given, ""), pc.binary_join_element_wise("@", made, ""), given)
+
+
+@dataclass(frozen=True)
+class Records:
+    """What a stretch of the source held."""
+
+    events: Events
+    rejections: list[Rejection]

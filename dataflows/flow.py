@@ -1,0 +1,55 @@
+"""The one dataflow. `run`, `replay` and `demo` differ only in their source and sinks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import bytewax.operators as op
+from bytewax.dataflow import Dataflow
+
+from dataflows.control import Control
+from dataflows.layout import Layout
+from dataflows.settings import Settings
+from dataflows.sinks.writer import OpenWriter, WriterSink
+from dataflows.sources.reader import OpenReader, ReaderSource
+from dataflows.steps import deduplicate, profile
+from dataflows.steps.clock import Clock
+from dataflows.steps.decide import Decide
+from dataflows.steps.operators import Operators
+from dataflows.steps.score import Score
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to read and where to write. Helper workers get the names of the sinks alone."""
+
+    settings: Settings
+    layout: Layout
+    source: OpenReader | None
+    sinks: Mapping[str, OpenWriter | None]
+    control: Control = field(default_factory=Control)
+
+
+def build_flow(job: Job, *, durable: bool) -> Dataflow:
+    """read → deduplicate → clock → profile → score → decide → write
+
+    The names of the steps are keys of the stored state.
+    """
+    settings, layout = job.settings, job.layout
+    flow, steps = Dataflow("oddwatch"), Operators(durable)
+    id_shard = partial(deduplicate.Shard, settings.flow.duplicate_horizon)
+    entity_shard = partial(profile.Shard, settings.profiles)
+
+    read = op.input("read", flow, ReaderSource(job.source, settings.flow.batch_size, job.control))
+    checked = steps.sharded("deduplicate", read, deduplicate.ask, id_shard)
+    unique = op.map("drop_repeats", checked, deduplicate.drop_repeats)
+    timed = steps.stateful("clock", unique, Clock)
+    compared = steps.sharded("profile", timed, profile.ask, entity_shard)
+    profiled = op.map("assemble", compared, partial(profile.assemble, layout))
+    judged = steps.stateful("score", profiled, partial(Score, settings, layout))
+    outcomes = steps.stateful("decide", judged, partial(Decide, settings, layout))
+
+    keyed = op.key_on("write", outcomes, lambda _: "all")
+    for name, open_writer in job.sinks.items():
+        op.output(name, keyed, WriterSink(open_writer, job.control))
+    return flow

@@ -1,0 +1,72 @@
+"""Runs a job: to its end on one or more workers, or live with recovery."""
+
+import gc
+import multiprocessing
+import signal
+import socket
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import timedelta
+
+from bytewax.testing import cluster_main, run_main
+
+from dataflows.control import Control
+from dataflows.flow import Job, build_flow
+from dataflows.state import open_state
+
+# Bytewax holds a source back only at the end of an epoch, so this bounds the queues.
+_CLUSTER_EPOCH = timedelta(milliseconds=100)
+
+
+def run_live(job: Job) -> None:
+    """Run until stopped, going on from the saved state."""
+    interval = timedelta(microseconds=job.settings.state.snapshot_interval)
+    with open_state(job.settings) as recovery, job.control.running():
+        _calm_collector()
+        run_main(build_flow(job, durable=True), epoch_interval=interval, recovery_config=recovery)
+
+
+def run_to_end(job: Job, workers: int = 1) -> None:
+    """Run until the source ends, keeping no state. This process reads and writes."""
+    with job.control.running():
+        _calm_collector()
+        if workers == 1:
+            run_main(build_flow(job, durable=False))
+            return
+        addresses = _free_addresses(workers)
+        shared = replace(job, source=None, sinks=dict.fromkeys(job.sinks), control=Control())
+        spawn = multiprocessing.get_context("spawn")
+        helpers = [
+            spawn.Process(target=_help, args=(shared, addresses, index), daemon=True)
+            for index in range(1, workers)
+        ]
+        try:
+            for helper in helpers:
+                helper.start()
+            _work(job, addresses, 0)
+        finally:
+            for helper in helpers:
+                helper.kill()
+
+
+def _calm_collector() -> None:
+    """Each Kafka message is an object, and by default every 700 would start a collection."""
+    gc.set_threshold(200_000)
+
+
+def _free_addresses(count: int) -> list[str]:
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
+
+
+def _help(job: Job, addresses: list[str], index: int) -> None:
+    # Ctrl-C reaches every process, but only the reader can end the flow cleanly.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _work(job, addresses, index)
+
+
+def _work(job: Job, addresses: list[str], index: int) -> None:
+    cluster_main(build_flow(job, durable=False), addresses, index, epoch_interval=_CLUSTER_EPOCH)

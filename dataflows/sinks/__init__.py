@@ -1,0 +1,1 @@
+"""Where outcomes go: Kafka, files and metrics."""

@@ -1,0 +1,60 @@
+"""Writes alerts, windows and rejections as JSON Lines."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from dataflows.batches import Outcome
+from dataflows.sinks.writer import Writer
+from detectors.arrays import State
+
+
+def json_lines(records: Iterable[Any]) -> bytes:
+    return b"".join(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in records)
+
+
+class LinesWriter(Writer):
+    """A new file of whatever `select` picks from each outcome."""
+
+    def __init__(self, path: Path, select: Callable[[Outcome], Iterable[Any]]) -> None:
+        self._file, self._select = path.open("xb"), select
+
+    def write(self, outcome: Outcome) -> None:
+        self._file.write(json_lines(self._select(outcome)))
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class AlertLog(Writer):
+    """A file that holds each alert once, across restarts, and never takes one back."""
+
+    def __init__(self, path: Path, state: State | None) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = path.open("a+b")
+        self._file.seek(min(state["size"] if state else 0, path.stat().st_size))
+        # Alerts written since the last snapshot will be raised again.
+        self._ahead = set(state["ahead"] if state else ())
+        line = b"\n"
+        for line in self._file:
+            with suppress(orjson.JSONDecodeError, LookupError, TypeError):
+                self._ahead.add(orjson.loads(line)["alert_id"])
+        if not line.endswith(b"\n"):
+            self._file.write(b"\n")  # a crash cut the last line short
+
+    def write(self, outcome: Outcome) -> None:
+        self._file.write(json_lines(a for a in outcome.alerts if a["alert_id"] not in self._ahead))
+        self._file.flush()
+        self._ahead.difference_update(alert["alert_id"] for alert in outcome.alerts)
+
+    def snapshot(self) -> State:
+        size = self._file.seek(0, os.SEEK_END)
+        os.fsync(self._file.fileno())
+        return {"size": size, "ahead": sorted(self._ahead)}
+
+    def close(self) -> None:
+        self._file.close()

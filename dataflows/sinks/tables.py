@@ -1,0 +1,85 @@
+"""Writes tables as JSON Lines, CSV or Parquet, and alerts as such a table."""
+
+from pathlib import Path
+from typing import Any
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from dataflows.batches import Alert, Outcome
+from dataflows.sinks.json_lines import json_lines
+from dataflows.sinks.writer import Writer
+from dataflows.sources.files import format_of
+
+_ALERT_TEXTS = ("alert_id", "kind", "event_id", "time", "severity", "message", "first_alert_id")
+_ALERT_NUMBERS = ("distance", "p_value", "model_version", "window", "folded")
+_ALERT_NESTED = ("reasons", "position", "event_ids")
+_ROW_GROUP = 10_000
+
+
+class TableFile:
+    """A file in the format that its name asks for."""
+
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self._format = format_of(path)
+        self._file: Any
+        match self._format:
+            case "jsonl":
+                self._file = path.open("wb")
+            case "csv":
+                self._file = pyarrow.csv.CSVWriter(path, schema)
+            case "parquet":
+                self._file = pyarrow.parquet.ParquetWriter(path, schema)
+
+    def write(self, table: pa.Table) -> None:
+        match self._format:
+            case "jsonl":
+                self._file.write(json_lines(table.to_pylist()))
+            case "csv":
+                self._file.write(pa.table(list(map(_inert, table.columns)), schema=table.schema))
+            case "parquet":
+                self._file.write(table)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if column.type != pa.string():
+        return column
+    return pc.replace_substring_regex(column, r"^([-+=@\t\r])", r"'\1")
+
+
+class AlertTable(Writer):
+    """An alert to a row, with a column for each entity field and nested values as JSON."""
+
+    def __init__(self, path: Path, entities: tuple[str, ...]) -> None:
+        self._schema = pa.schema(
+            dict.fromkeys(_ALERT_TEXTS, pa.string())
+            | {f"entities.{name}": pa.string() for name in entities}
+            | dict.fromkeys(_ALERT_NUMBERS[:2], pa.float64())
+            | dict.fromkeys(_ALERT_NUMBERS[2:], pa.int64())
+            | dict.fromkeys(_ALERT_NESTED, pa.string())
+        )
+        self._file = TableFile(path, self._schema)
+        self._rows: list[Alert] = []
+
+    def write(self, outcome: Outcome) -> None:
+        for alert in outcome.alerts:
+            nested = {key: orjson.dumps(alert[key]) for key in _ALERT_NESTED if alert.get(key)}
+            entities = {f"entities.{name}": value for name, value in alert["entities"].items()}
+            self._rows.append(alert | dict.fromkeys(_ALERT_NESTED) | nested | entities)
+        if len(self._rows) >= _ROW_GROUP:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._file.write(pa.Table.from_pylist(self._rows, self._schema))
+        self._rows = []
+
+    def close(self) -> None:
+        self._flush()
+        self._file.close()

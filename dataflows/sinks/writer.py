@@ -1,0 +1,71 @@
+"""What the flow asks of a sink, and the Bytewax output built on that."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from bytewax.outputs import FixedPartitionedSink, StatefulSinkPartition
+
+from dataflows.batches import Outcome
+from dataflows.control import Control
+from detectors.arrays import State
+
+
+class Writer(ABC):
+    """Receives every outcome, in order."""
+
+    @abstractmethod
+    def write(self, outcome: Outcome) -> None: ...
+
+    def snapshot(self) -> State:
+        """Make all that was written safe, or raise: the source's position is saved with this."""
+        return {}
+
+    def close(self) -> None:
+        self.snapshot()
+
+
+OpenWriter = Callable[[State | None], Writer]
+
+
+def ready(writers: Mapping[str, Writer]) -> dict[str, OpenWriter]:
+    """Writers that are open already, and need no saved state."""
+
+    def opener(writer: Writer) -> OpenWriter:
+        return lambda _: writer
+
+    return {name: opener(writer) for name, writer in writers.items()}
+
+
+@dataclass(frozen=True)
+class WriterSink(FixedPartitionedSink[Outcome, State]):
+    """One writer, on the worker that was given `open_writer`."""
+
+    open_writer: OpenWriter | None
+    control: Control
+
+    def list_parts(self) -> list[str]:
+        return ["all"] if self.open_writer else []
+
+    def build_part(self, step_id: str, for_part: str, resume_state: State | None) -> "_Writing":
+        assert self.open_writer is not None
+        with self.control.watching():
+            return _Writing(self.open_writer(resume_state), self.control)
+
+
+class _Writing(StatefulSinkPartition[Outcome, State]):
+    def __init__(self, writer: Writer, control: Control) -> None:
+        self._writer, self._control = writer, control
+
+    def write_batch(self, values: list[Outcome]) -> None:
+        with self._control.watching():
+            for outcome in values:
+                self._writer.write(outcome)
+
+    def snapshot(self) -> State:
+        with self._control.watching():
+            return self._writer.snapshot()
+
+    def close(self) -> None:
+        with self._control.watching():
+            self._writer.close()

@@ -1,0 +1,1 @@
+"""Reads files and Kafka topics as one ordered stream of batches."""

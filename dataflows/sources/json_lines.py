@@ -1,0 +1,62 @@
+"""Cuts a JSON Lines file into messages."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from dataflows.decoding.json_messages import Messages
+from dataflows.errors import OddwatchError
+from detectors.arrays import Ints
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_LONGEST_RECORD = 16 << 20
+
+
+def read_messages(file: BinaryIO, chunk_bytes: int) -> Iterator[tuple[Messages, Ints]]:
+    """Yield messages and the line on which each starts. Blank lines are not records."""
+    rest = file.read(len(_BYTE_ORDER_MARK)).removeprefix(_BYTE_ORDER_MARK)
+    first_line = 1
+    while True:
+        more = file.read(max(chunk_bytes, len(rest)))
+        data = rest + more
+        # Cut before an opening brace if possible, so that a pretty-printed object stays whole.
+        cut = data.rfind(b"\n{") + 1 if more else len(data)
+        if cut == 0 and len(data) > _LONGEST_RECORD:
+            cut = data.rfind(b"\n") + 1
+            if cut == 0:
+                raise OddwatchError(
+                    f"line {first_line} is over 16 MB long; JSON Lines has one object on each line"
+                )
+        data, rest = data[:cut], data[cut:]
+        breaks = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        starts, ends = np.append(0, breaks + 1), np.append(breaks, len(data))
+        lines, ends = _records(data, starts, ends)
+        if len(lines):
+            yield Messages(data, starts[lines], ends), first_line + lines
+        first_line += len(breaks)
+        if not more:
+            return
+
+
+def _records(data: bytes, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+    """The lines on which records start, and where in `data` they end."""
+    lines = np.flatnonzero(ends > starts)
+    ends = ends[lines]
+    first_bytes = np.frombuffer(data, np.uint8)[starts[lines]]
+    if (first_bytes == ord("{")).all():
+        return lines, ends
+    kept: list[int] = []
+    kept_ends: list[int] = []
+    inside_object = False
+    for line, start, end in zip(lines.tolist(), starts[lines].tolist(), ends.tolist(), strict=True):
+        text = data[start:end].rstrip()
+        if not text:
+            continue
+        if inside_object and not text.startswith(b"{"):
+            kept_ends[-1], inside_object = end, text != b"}"
+        else:
+            kept.append(line)
+            kept_ends.append(end)
+            inside_object = text == b"{"
+    return np.array(kept, dtype=np.int64), np.array(kept_ends, dtype=np.int64)

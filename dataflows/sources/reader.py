@@ -1,0 +1,107 @@
+"""What the flow asks of a source, and the Bytewax input built on that."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Protocol
+
+import numpy as np
+from bytewax.inputs import FixedPartitionedSource, StatefulSourcePartition
+
+from dataflows.batches import Batch, Progress
+from dataflows.control import Control
+from dataflows.decoding.records import RawTable, validate
+from dataflows.events import Events, Records
+from dataflows.settings import Fields
+from detectors.arrays import State
+
+_IDLE_WAIT = timedelta(milliseconds=3)
+_HEARTBEAT = timedelta(seconds=1)  # an empty batch keeps the lag in the metrics current
+
+
+class Reader(Protocol):
+    """Yields a source's records in their final order."""
+
+    finished: bool
+
+    def read(self) -> Records:
+        """Whatever is ready, without waiting."""
+
+    def progress(self) -> Progress:
+        """How far the reading has come."""
+
+    def snapshot(self) -> State:
+        """Where to resume, so that all not yet returned is read again."""
+
+    def close(self) -> None:
+        """Let go of the source."""
+
+
+OpenReader = Callable[[State | None], Reader]
+
+
+def no_events(fields: Fields) -> Events:
+    """An empty table of events with the right columns."""
+    nothing = np.empty(0, dtype=np.int64)
+    return validate(RawTable({name: [] for name in fields.names}), fields, nothing, nothing).events
+
+
+@dataclass(frozen=True)
+class ReaderSource(FixedPartitionedSource[Batch, State]):
+    """One ordered stream, read by the worker that was given `open_reader`."""
+
+    open_reader: OpenReader | None
+    batch_size: int
+    control: Control
+
+    def list_parts(self) -> list[str]:
+        return ["merged"] if self.open_reader else []
+
+    def build_part(self, step_id: str, for_part: str, resume_state: State | None) -> "_Reading":
+        assert self.open_reader is not None
+        with self.control.watching():
+            return _Reading(self.open_reader(resume_state), self.batch_size, self.control)
+
+
+class _Reading(StatefulSourcePartition[Batch, State]):
+    def __init__(self, reader: Reader, batch_size: int, control: Control) -> None:
+        self._reader, self._batch_size, self._control = reader, batch_size, control
+        self._numbers = itertools.count()
+        self._awake: datetime | None = None
+        self._last_sent = datetime.min.replace(tzinfo=UTC)
+
+    def next_batch(self) -> list[Batch]:
+        reader = self._reader
+        if reader.finished or self._control.stopping:
+            raise StopIteration
+        with self._control.watching():
+            records = reader.read()
+        events, now = records.events, datetime.now(UTC)
+        idle = not (len(events) or records.rejections or reader.finished)
+        self._awake = now + _IDLE_WAIT if idle and reader.progress().waiting else None
+        if idle and now - self._last_sent < _HEARTBEAT:
+            return []
+        self._last_sent, progress = now, reader.progress()
+        pieces = max(1, -(-len(events) // self._batch_size))
+        edges = [len(events) * piece // pieces for piece in range(pieces + 1)]
+        return [
+            Batch(
+                number=next(self._numbers),
+                events=events[start:stop],
+                rejections=records.rejections if start == 0 else [],
+                progress=progress,
+                last=reader.finished and stop == len(events),
+            )
+            for start, stop in itertools.pairwise(edges)
+        ]
+
+    def next_awake(self) -> datetime | None:
+        return self._awake
+
+    def snapshot(self) -> State:
+        with self._control.watching():
+            return self._reader.snapshot()
+
+    def close(self) -> None:
+        self._reader.close()

@@ -1,0 +1,211 @@
+"""Reads a Kafka topic in batches, merging its partitions by event time."""
+
+import time
+from collections import deque
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from dataclasses import replace
+
+import numpy as np
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from dataflows import kafka
+from dataflows.batches import Progress
+from dataflows.decoding import json_messages
+from dataflows.decoding.json_messages import Messages
+from dataflows.decoding.records import validate
+from dataflows.errors import OddwatchError
+from dataflows.events import Records
+from dataflows.settings import KafkaSettings, Settings
+from dataflows.sources.merge import FOREVER, NEVER, Merger
+from dataflows.sources.offsets import Bound, Offsets, offsets_at, resumed, stored_range
+from dataflows.sources.reader import no_events
+from dataflows.state import first_start
+from detectors.arrays import State
+
+_GRACE = 0.02  # seconds that an event at the live edge waits for earlier ones elsewhere
+_PAUSE_ABOVE = 100_000  # events of one partition that wait for the others to catch up
+_PARTITION_CHECK = 10  # seconds
+_GIVE_UP_AFTER = 60  # seconds without a message, in a replay
+
+
+class TopicReader:
+    """A `Reader` from `start` up to `end`, or for ever if there is none."""
+
+    def __init__(self, settings: Settings, start: Offsets, end: Offsets | None = None) -> None:
+        self.finished = False
+        self._settings, self._start, self._end = settings, dict(start), end
+        self._next = dict(start)
+        self._merger = Merger(start, no_events(settings.events))
+        self._at_end = {p for p in start if end is not None and start[p] >= end[p]}
+        self._paused: set[int] = set()
+        self._arrivals: deque[tuple[float, int]] = deque()  # wall clock, latest event time
+        self._checked = self._heard = time.monotonic()
+        self._waiting = False
+        self._consumer = kafka.consumer(settings.kafka)
+        self._consumer.assign(self._places(start.keys() - self._at_end))
+
+    @classmethod
+    def live(cls, settings: Settings, state: State | None) -> "TopicReader":
+        """Go on from the saved `state`, or start where the settings say."""
+        with closing(kafka.consumer(settings.kafka)) as client:
+            first, end = stored_range(client, settings.kafka)
+        if state is not None:
+            return cls(settings, resumed(state["offsets"], first, end))
+        if settings.kafka.start == "latest":
+            return cls(settings, resumed(first_start(settings, end), first, end))
+        return cls(settings, first)
+
+    @classmethod
+    def between(cls, settings: Settings, since: Bound, until: Bound | None) -> "TopicReader":
+        """Read a range of what the topic holds now."""
+        topic = settings.kafka.topic
+        with closing(kafka.consumer(settings.kafka)) as client:
+            first, end = stored_range(client, settings.kafka)
+            start = offsets_at(client, topic, since, first, end)
+            return cls(
+                settings, start, offsets_at(client, topic, until, first, end) if until else end
+            )
+
+    def read(self) -> Records:
+        now = time.monotonic()
+        with kafka.kafka_errors(f"read {self._settings.kafka.topic!r}"):
+            messages = self._consumer.consume(max(self._settings.flow.batch_size, 1000), 0)
+            self._waiting = not messages
+            if messages:
+                self._heard = now
+                self._take(messages)
+            if self._end is None:
+                self._follow_new_partitions(now)
+                promises = dict.fromkeys(self._at_end, self._settled_time(now))
+            else:
+                promises = dict.fromkeys(self._at_end, FOREVER)
+                self.finished = len(self._at_end) == len(self._next)
+                if now - self._heard > _GIVE_UP_AFTER:
+                    raise OddwatchError(f"Kafka has sent nothing for {_GIVE_UP_AFTER} s")
+            records = self._merger.release(promises)
+            self._balance()
+        return records
+
+    def _take(self, messages: list[Message]) -> None:
+        notices = [m for m in messages if m.error()] if any(map(Message.error, messages)) else []
+        if notices:
+            messages = [message for message in messages if not message.error()]
+        if messages:
+            self._decode(messages)
+        for notice in notices:
+            error, partition = notice.error(), notice.partition()
+            if error.code() != KafkaError._PARTITION_EOF:
+                raise OddwatchError(f"could not read partition {partition}: {error.str()}")
+            # Transaction markers take up offsets, so the last message need not be at the end.
+            if notice.offset() >= self._next[partition]:
+                self._next[partition] = notice.offset()
+                self._at_end.add(partition)
+
+    def _decode(self, messages: list[Message]) -> None:
+        fields, count = self._settings.events, len(messages)
+        partition = np.fromiter(map(Message.partition, messages), np.int64, count)
+        offset = np.fromiter(map(Message.offset, messages), np.int64, count)
+        payloads = [message.value() or b"" for message in messages]
+        stamps = None if fields.time else np.array([m.timestamp()[1] for m in messages]) * 1000
+        raw = json_messages.parse(Messages.of(payloads), fields)
+        records = validate(raw, fields, partition, offset, stamps)
+        events = records.events
+        if (events.partition[1:] < events.partition[:-1]).any():
+            events = events[events.partition.argsort(kind="stable")]
+
+        for number in np.flatnonzero(np.bincount(partition)).tolist():
+            rows = np.flatnonzero(partition == number)
+            end = FOREVER if self._end is None else self._end[number]
+            own = events[slice(*events.partition.searchsorted([number, number + 1]))]
+            rejections = [
+                replace(
+                    rejection, payload=payloads[rows[offset[rows].searchsorted(rejection.offset)]]
+                )
+                for rejection in records.rejections
+                if rejection.partition == number and rejection.offset < end
+            ]
+            self._merger.add(number, Records(own[: own.offset.searchsorted(end)], rejections))
+            self._next[number] = int(offset[rows[-1]]) + 1
+            if self._next[number] >= (self._high_water(number) if self._end is None else end):
+                self._at_end.add(number)
+            else:
+                self._at_end.discard(number)
+
+    def _high_water(self, partition: int) -> int:
+        """The end of a partition as of the last fetch."""
+        (place,) = self._places([partition])
+        return int(self._consumer.get_watermark_offsets(place, cached=True)[1])
+
+    def _settled_time(self, now: float) -> int:
+        """The event time before which partitions at the live edge are not waited for."""
+        if len(self._next) == 1:
+            return FOREVER
+        if not self._waiting:
+            self._arrivals.append((now, self._merger.latest_time()))
+        settled = NEVER
+        while self._arrivals and now - self._arrivals[0][0] >= _GRACE:
+            settled = self._arrivals.popleft()[1] + 1
+        return settled if self._arrivals else FOREVER
+
+    def _balance(self) -> None:
+        """Stop fetching partitions that are done, or far ahead of the slowest."""
+        backlogs = {partition: self._merger.backlog(partition) for partition in self._next}
+        ahead = {p for p, backlog in backlogs.items() if backlog > _PAUSE_ABOVE}
+        ahead |= {p for p in self._paused if backlogs[p] > _PAUSE_ABOVE // 4}
+        # Whichever partition holds the others back must go on.
+        paused = ahead - {self._merger.slowest}
+        if self._end is not None:
+            paused |= {p for p in self._at_end if self._start[p] < self._end[p]}
+        if paused != self._paused:
+            self._consumer.pause(self._places(paused - self._paused))
+            self._consumer.resume(self._places(self._paused - paused))
+            self._paused = paused
+
+    def _follow_new_partitions(self, now: float) -> None:
+        if now - self._checked < _PARTITION_CHECK:
+            return
+        self._checked = now
+        with suppress(OddwatchError):  # the client reconnects by itself
+            known = kafka.partitions_of(self._consumer, self._settings.kafka, timeout=0.5)
+            for partition in set(known) - self._next.keys():
+                self._next[partition] = 0
+                self._merger.add_partition(partition)
+                self._consumer.incremental_assign(self._places([partition]))
+
+    def _places(self, partitions: Iterable[int]) -> list[TopicPartition]:
+        return [TopicPartition(self._settings.kafka.topic, p, self._next[p]) for p in partitions]
+
+    def progress(self) -> Progress:
+        if self._end is None:
+            ends = {partition: self._high_water(partition) for partition in self._next}
+            lag = sum(max(0, ends[partition] - at) for partition, at in self._next.items())
+            return Progress(lag=lag if min(ends.values()) >= 0 else None, waiting=self._waiting)
+        total = sum(max(0, end - self._start[p]) for p, end in self._end.items())
+        left = sum(max(0, end - self._next[p]) for p, end in self._end.items())
+        return Progress(share=1 - left / max(total, 1), waiting=self._waiting)
+
+    def snapshot(self) -> State:
+        held = {partition: self._merger.first_offset(partition) for partition in self._next}
+        return {"offsets": {p: self._next[p] if at is None else at for p, at in held.items()}}
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+def first_records(settings: KafkaSettings, count: int) -> list[json_messages.Record]:
+    """Up to `count` readable records from the start of a topic's partitions."""
+    payloads: list[bytes] = []
+    with closing(kafka.consumer(settings)) as client, kafka.kafka_errors("read the topic"):
+        first, end = stored_range(client, settings)
+        filled = [partition for partition in first if first[partition] < end[partition]]
+        # An equal share of each, so that the choice does not depend on which answers first.
+        share = -(-count // max(1, len(filled)))
+        for partition in filled:
+            client.assign([TopicPartition(settings.topic, partition, first[partition])])
+            for _ in range(min(share, end[partition] - first[partition])):
+                message = client.poll(kafka.TIMEOUT)
+                if message is None or message.error():
+                    break
+                payloads.append(message.value() or b"")
+    return json_messages.readable(payloads, count)

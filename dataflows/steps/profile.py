@@ -1,0 +1,44 @@
+"""Compares each event with the habits of its entities."""
+
+import numpy as np
+
+from dataflows.batches import Profiled, Timed
+from dataflows.layout import Layout
+from dataflows.settings import ProfileSettings
+from dataflows.steps.operators import Answers, Columns, Query
+from detectors.entities.habits import Readings
+from detectors.entities.hashing import SHARDS
+from detectors.entities.profiles import Profiles, Visits
+
+
+def ask(timed: Timed) -> list[Query]:
+    """One query per entity field. The first two are each other's counterpart, and the first is
+    the counterpart of the rest."""
+    events = timed.batch.events
+    fields = events.fields
+    if not len(events):
+        return []
+    keys = [events.hashes(name) for name in fields.entities]
+    size = np.abs(events.number(fields.amount)) if fields.amount else np.zeros(len(events))
+    second = keys[1] if len(keys) > 1 else np.zeros(len(events), dtype=np.uint64)
+    return [
+        Query(name, own, (keys[0] if index else second, events.time, timed.clock, size))
+        for index, (name, own) in enumerate(zip(fields.entities, keys, strict=True))
+    ]
+
+
+class Shard(Profiles):
+    """The profiles of one shard of one entity field."""
+
+    def __init__(self, settings: ProfileSettings) -> None:
+        super().__init__(settings.capacity // SHARDS, settings.expiry)
+
+    def __call__(self, columns: Columns) -> Readings:
+        return self.read(Visits(*columns))
+
+
+def assemble(layout: Layout, answered: tuple[Timed, Answers]) -> Profiled:
+    timed, readings = answered
+    events = timed.batch.events
+    features = layout.matrix(events, readings) if len(events) else np.empty((0, 0))
+    return Profiled(timed.batch, timed.clock, readings, features)
