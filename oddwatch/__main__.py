@@ -1,0 +1,26 @@
+"""The `oddwatch` command."""
+
+import os
+import sys
+
+from dataflows.errors import OddwatchError
+from oddwatch.cli import app
+from oddwatch.terminal import say
+
+
+def main() -> None:
+    # The matrices are small: more threads only take cores from other workers.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="oddwatch")
+    except OddwatchError as error:
+        say(f"error: {error}", style="red")
+        sys.exit(1)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        say(f"error: {place}{error.strerror or error}", style="red")
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+"""The commands and their options. Each loads its own module, so that `--help` is quick."""
+
+from enum import StrEnum
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_PLACES = "A .jsonl, .csv or .parquet file, or kafka://HOST:PORT/TOPIC."
+_BOUND = "an offset, or an ISO 8601 time by the broker's timestamps"
+Source = Annotated[str, Argument(help=_PLACES, metavar="SOURCE")]
+Config = Annotated[Path | None, Option(help="A TOML configuration, as `init` prints one.")]
+
+
+class TableFormat(StrEnum):
+    csv = "csv"
+    parquet = "parquet"
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"oddwatch {version('oddwatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Find fraud and other anomalies in a stream of transactions."""
+
+
+@app.command()
+def demo(
+    seconds: Annotated[float, Option(min=1, max=3600, help="How long the traffic lasts.")] = 20,
+    seed: Annotated[int, Option(min=0, help="Another seed gives other traffic.")] = 0,
+) -> None:
+    """Watch simulated traffic pass through an embedded broker."""
+    from oddwatch.commands.demo import demo
+
+    demo(seconds, seed)
+
+
+@app.command()
+def init(source: Source, config: Config = None) -> None:
+    """Look at a file or topic and print a commented configuration."""
+    from oddwatch.commands.init import configuration
+
+    typer.echo(configuration(source, config), nl=False)
+
+
+@app.command()
+def run(config: Config = None) -> None:
+    """Monitor a Kafka topic until stopped."""
+    from oddwatch.commands.run import run
+
+    run(config)
+
+
+@app.command()
+def replay(
+    source: Source,
+    out: Annotated[Path, Option(help="The folder for alerts, windows, rejects and the report.")],
+    config: Config = None,
+    scores: Annotated[bool, Option("--scores", help="Write every event's score too.")] = False,
+    alerts_as: Annotated[
+        TableFormat | None, Option(help="Write the alerts as a table too.")
+    ] = None,
+    since: Annotated[str | None, Option("--from", help=f"Start of a topic: {_BOUND}.")] = None,
+    until: Annotated[str | None, Option(help=f"End of a topic, not included: {_BOUND}.")] = None,
+    workers: Annotated[int, Option(min=1, max=64, help="Processes to run on.")] = 1,
+) -> None:
+    """Score a file, or a range of a topic, at full speed."""
+    from oddwatch.commands.replay import Request, replay
+
+    replay(Request(source, out, config, scores, alerts_as, since, until, workers))
+
+
+@app.command()
+def simulate(
+    target: Annotated[str, Argument(help=_PLACES, metavar="TARGET")],
+    events: Annotated[int, Option(min=1, help="How many payments.")] = 100_000,
+    cards: Annotated[int, Option(min=10, max=2_000_000, help="Each pays thrice a day.")] = 1000,
+    merchants: Annotated[int, Option(min=20, max=1_000_000, help="How many merchants.")] = 300,
+    seed: Annotated[int, Option(min=0, help="The same seed gives the same traffic.")] = 0,
+    fraud: Annotated[bool, Option(help="Add card testing, takeovers, bad merchants.")] = True,
+    drift: Annotated[bool, Option(help="Let prices rise by 30% over the run.")] = True,
+    rate: Annotated[int | None, Option(min=1, help="Events a second, to a topic.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
+    config: Config = None,
+) -> None:
+    """Write seeded, labelled card traffic to a file or topic."""
+    from oddwatch.commands.simulate import simulate
+    from oddwatch.simulator.traffic import Scenario
+
+    scenario = Scenario(events, cards, merchants, seed, fraud, drift)
+    simulate(scenario, target, config, rate=rate, overwrite=overwrite)

@@ -1,0 +1,171 @@
+"""`oddwatch replay`: a file or a range of a topic, from a fresh model, into a folder."""
+
+import itertools
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+from rich import progress
+
+from dataflows.batches import Outcome
+from dataflows.decoding.values import InvalidValueError, time_of
+from dataflows.errors import OddwatchError
+from dataflows.flow import Job
+from dataflows.layout import Layout
+from dataflows.runner import run_to_end
+from dataflows.settings import Settings
+from dataflows.sinks.json_lines import LinesWriter
+from dataflows.sinks.scores import ScoresWriter
+from dataflows.sinks.tables import AlertTable
+from dataflows.sinks.writer import Writer, ready
+from dataflows.sources.files import FileReader
+from dataflows.sources.offsets import Bound
+from dataflows.sources.reader import Reader
+from dataflows.sources.topic import TopicReader
+from oddwatch.fields import settle_fields
+from oddwatch.places import Place
+from oddwatch.report.digest import Digest
+from oddwatch.report.page import render
+from oddwatch.terminal import console, say
+from oddwatch.totals import Totals
+
+_OUTPUTS = (
+    *("alerts.jsonl", "windows.jsonl", "rejected.jsonl", "summary.json", "report.html"),
+    *("scores.parquet", "alerts.csv", "alerts.parquet"),
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command line."""
+
+    source: str
+    out: Path
+    config: Path | None = None
+    scores: bool = False
+    alerts_as: str | None = None
+    since: str | None = None
+    until: str | None = None
+    workers: int = 1
+
+
+def replay(request: Request) -> None:
+    place = Place.named(request.source, request.config)
+    settings = settle_fields(place)
+    layout = Layout(settings, timed=bool(settings.events.time) or place.file is None)
+    started = time.perf_counter()
+    reader = _open(place.file, settings, request)
+
+    _make_way(request.out)
+    totals, digest = Totals(), Digest(layout)
+    with _progress_bar() as bar:
+        writers = _files(request, layout) | {
+            "totals": totals,
+            "digest": digest,
+            "progress": _ProgressWriter(bar, totals),
+        }
+        run_to_end(Job(settings, layout, lambda _: reader, ready(writers)), request.workers)
+    seconds = time.perf_counter() - started
+
+    summary = {
+        **totals.counts,
+        "complete": totals.complete,
+        "seconds": round(seconds, 3),
+        "events_per_second": round(totals.counts["read"] / seconds),
+        "fields": settings.events.model_dump(),
+        "features": [feature.name for feature in layout.features],
+    }
+    options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
+    (request.out / "summary.json").write_bytes(orjson.dumps(summary, option=options))
+    page = render(str(place), settings, totals, digest)
+    (request.out / "report.html").write_text(page, encoding="utf-8")
+    _conclude(totals, request.out)
+
+
+def _open(file: Path | None, settings: Settings, request: Request) -> Reader:
+    if file is None:
+        until = _bound(request.until) if request.until else None
+        return TopicReader.between(settings, _bound(request.since or "0"), until)
+    if request.since or request.until:
+        raise OddwatchError("--from and --until select a range of a topic, not of a file")
+    return FileReader(file, settings.events, settings.flow.batch_size)
+
+
+def _bound(text: str) -> Bound:
+    if text.isdecimal():
+        return Bound(offset=int(text))
+    try:
+        if text[4:5] == "-":
+            return Bound(time=time_of(text))
+    except InvalidValueError:
+        pass
+    raise OddwatchError(f"{text!r} is neither an offset nor a time such as 2024-05-01T12:00Z")
+
+
+def _make_way(out: Path) -> None:
+    """Earlier results are neither lost nor mixed with the new."""
+    out.mkdir(parents=True, exist_ok=True)
+    earlier = [out / name for name in _OUTPUTS if (out / name).exists()]
+    if earlier:
+        aside = next(p for n in itertools.count(1) if not (p := out / f"earlier-{n}").exists())
+        aside.mkdir()
+        for path in earlier:
+            path.rename(aside / path.name)
+        say(f"Moved earlier results to {aside}")
+
+
+def _files(request: Request, layout: Layout) -> dict[str, Writer]:
+    out = request.out
+    writers: dict[str, Writer] = {
+        "alerts": LinesWriter(out / "alerts.jsonl", lambda outcome: outcome.alerts),
+        "windows": LinesWriter(out / "windows.jsonl", lambda outcome: outcome.windows),
+        "rejected": LinesWriter(
+            out / "rejected.jsonl", lambda outcome: (r.as_json() for r in outcome.batch.rejections)
+        ),
+    }
+    if request.scores:
+        writers["scores"] = ScoresWriter(out / "scores.parquet", layout)
+    if request.alerts_as:
+        writers["table"] = AlertTable(out / f"alerts.{request.alerts_as}", layout.fields.entities)
+    return writers
+
+
+def _progress_bar() -> progress.Progress:
+    return progress.Progress(
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}"),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+
+
+class _ProgressWriter(Writer):
+    def __init__(self, bar: progress.Progress, totals: Totals) -> None:
+        self._bar, self._task, self._totals = bar, bar.add_task("starting", total=1), totals
+
+    def write(self, outcome: Outcome) -> None:
+        counts = self._totals.counts
+        state = f"{counts['alerts']:,} alerts" if counts["scored"] else "warming up"
+        text = f"{counts['read']:,} read, {state}"
+        self._bar.update(self._task, completed=outcome.batch.progress.share, description=text)
+
+
+def _conclude(totals: Totals, out: Path) -> None:
+    counts = totals.counts
+    say(str(totals))
+    if counts["warming_up"] and not counts["scored"]:
+        needed = counts["warming_up"] + totals.warm_up_left
+        say(f"Still warming up: scoring starts after {needed} events.", style="yellow")
+    if counts["rejected"]:
+        (field, reason), count = totals.rejections.most_common(1)[0]
+        cause = f"{field!r} is {reason}" if field else reason
+        if counts["rejected"] == counts["read"]:
+            raise OddwatchError(f"every record was rejected, {count:,} of them because: {cause}")
+        say(f"The commonest rejection ({count:,}): {cause}. See rejected.jsonl.", style="yellow")
+    say(f"Report: {out / 'report.html'}")
+    if not totals.complete:
+        raise OddwatchError("interrupted; the results cover only what was read")

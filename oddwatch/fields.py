@@ -1,0 +1,53 @@
+"""Settles which fields a command uses, and tells the user."""
+
+from collections import defaultdict
+
+from dataflows.errors import OddwatchError, suggestion
+from dataflows.settings import Fields, Settings
+from dataflows.sources.files import format_of
+from oddwatch.inference import Guess, field_names, infer_fields
+from oddwatch.places import Place
+from oddwatch.terminal import say
+
+
+def guess_fields(place: Place) -> Guess:
+    """Infer the fields from the first records."""
+    records, settings = place.sample(), place.settings
+    if not records:
+        raise OddwatchError(
+            f"{place} has no readable records to infer the fields from; "
+            "JSON must have one object in each message or on each line"
+        )
+    given = Fields(id=settings.events.id, time=settings.events.time)
+    return infer_fields(records, given, settings.labels.column)
+
+
+def settle_fields(place: Place) -> Settings:
+    """The place's settings, with the fields inferred unless it names something to measure."""
+    settings = place.settings
+    if settings.labels.delay is not None or settings.costs.model_fields_set:
+        say("Note: this version does not learn from labels; labels.delay and [costs] are unused.")
+    if settings.events.numeric or settings.events.textual:
+        if place.file is None or format_of(place.file) == "jsonl":  # tables check their header
+            _check_present(settings.events, place)
+        return settings
+    guess = guess_fields(place)
+    say(f"Fields inferred from {place} (`oddwatch init` prints them to edit):")
+    for part, names in guess.fields:
+        if names:
+            say(f"  {part:<11} {names if isinstance(names, str) else ', '.join(names)}")
+    by_reason = defaultdict(list)
+    for name, reason in guess.left_out.items():
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        say(f"  {'left out':<11} {', '.join(names)} ({reason})", style="dim")
+    return settings.model_copy(update={"events": guess.fields})
+
+
+def _check_present(fields: Fields, place: Place) -> None:
+    """A misspelt field would otherwise pass for one that is always missing."""
+    present = field_names(place.sample())
+    for name in fields.names:
+        if present and name not in present:
+            hint = suggestion(name, present - set(fields.names))
+            say(f"Warning: the first records have no field {name!r}{hint}", style="yellow")

@@ -1,0 +1,47 @@
+"""A file or topic named on the command line."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from dataflows.decoding.json_messages import Record
+from dataflows.errors import OddwatchError
+from dataflows.settings import KafkaSettings, Settings, load_settings
+from dataflows.sources import files, topic
+
+_SCHEME = "kafka://"
+_SAMPLE = 5000
+
+
+@dataclass(frozen=True)
+class Place:
+    """A file or, if there is none, the topic in the settings."""
+
+    settings: Settings
+    file: Path | None
+
+    @classmethod
+    def named(cls, name: str, config: Path | None) -> "Place":
+        settings = load_settings(config)
+        if not name.startswith(_SCHEME):
+            return cls(settings, Path(name))
+        brokers, _, topic_name = name.removeprefix(_SCHEME).rpartition("/")
+        try:
+            given = {"brokers": brokers or settings.kafka.brokers, "topic": topic_name}
+            if "@" in brokers:
+                raise OddwatchError("credentials belong under [kafka.options], not in an address")
+            kafka = KafkaSettings(**dict(settings.kafka) | given)
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"]
+            raise OddwatchError(f"name a topic as kafka://HOST:PORT/TOPIC ({problem})") from None
+        return cls(settings.model_copy(update={"kafka": kafka}), None)
+
+    def __str__(self) -> str:
+        return self.file.name if self.file else f"the topic {self.settings.kafka.topic}"
+
+    def sample(self) -> list[Record]:
+        """Some of the first records."""
+        if self.file:
+            return files.first_records(self.file, _SAMPLE)
+        return topic.first_records(self.settings.kafka, _SAMPLE)

@@ -1,0 +1,57 @@
+"""Keeps as much of a replay as one page can show, however long it runs."""
+
+import heapq
+from collections import Counter
+
+import numpy as np
+
+from dataflows.batches import Alert, Outcome, Window
+from dataflows.layout import Layout
+from dataflows.sinks.writer import Writer
+from detectors.arrays import Floats
+
+_TOP_ALERTS = 25
+_MOST_POINTS = 3000
+_MOST_WINDOWS = 500
+
+
+class Thinned:
+    """Every k-th of many (time, distance) points, with k doubling to stay within bounds."""
+
+    def __init__(self) -> None:
+        self.points: Floats = np.empty((0, 2))
+        self.stride, self._seen = 1, 0
+
+    def add(self, time: Floats, distances: Floats) -> None:
+        chosen = slice(-self._seen % self.stride, None, self.stride)
+        self._seen += len(time)
+        self.points = np.concatenate([self.points, np.stack([time[chosen], distances[chosen]], 1)])
+        while len(self.points) > _MOST_POINTS:
+            self.points, self.stride = self.points[::2], 2 * self.stride
+
+
+class Digest(Writer):
+    """A sample of distances, the windows that stood out, and the strongest alerts."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.ordinary, self.flagged = Thinned(), Thinned()
+        self.windows: list[Window] = []  # those with an excess
+        self.top: list[Alert] = []
+        self.notices: list[Alert] = []
+        self.leading: Counter[str] = Counter()
+
+    def write(self, outcome: Outcome) -> None:
+        scored = slice(outcome.counts["warming_up"], None)
+        clock, distances = outcome.clock[scored].astype(float), outcome.distances[scored]
+        self.ordinary.add(clock, distances)
+        beyond = np.flatnonzero(distances > self.layout.cutoff)
+        self.flagged.add(clock[beyond], distances[beyond])
+
+        self.windows += (window for window in outcome.windows if window["condition"] != "clean")
+        self.windows = heapq.nlargest(_MOST_WINDOWS, self.windows, key=lambda w: w["excess"])
+        events = [alert for alert in outcome.alerts if alert["kind"] == "event"]
+        self.leading.update(alert["reasons"][0]["feature"] for alert in events if alert["reasons"])
+        self.top = heapq.nlargest(_TOP_ALERTS, self.top + events, key=lambda a: a["distance"])
+        self.notices += (alert for alert in outcome.alerts if "window" in alert)
+        del self.notices[_MOST_WINDOWS:]

@@ -1,0 +1,1 @@
+"""Seeded card traffic with labelled fraud."""

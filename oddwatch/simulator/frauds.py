@@ -1,0 +1,44 @@
+"""Episodes of fraud. Each function makes the payments of one, from its start."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import Generator
+
+from detectors.arrays import HOUR, MINUTE, SECOND
+from oddwatch.simulator.population import Payments, Population, payments
+
+
+def card_testing(people: Population, start: int, random: Generator) -> Payments:
+    """A stolen card is tried with small payments, seconds apart, at a few merchants."""
+    n = random.integers(6, 16)
+    time = start + random.exponential(30 * SECOND, n).cumsum().astype(np.int64)
+    merchant = random.choice(random.integers(people.merchants, size=3), n)
+    amount = people.ordinary_amounts[0] * random.uniform(1, 2, n)
+    return payments(time, int(random.integers(people.cards)), merchant, amount)
+
+
+def takeover(people: Population, start: int, random: Generator) -> Payments:
+    """Someone else spends on an account for an hour or two: more, and in other places."""
+    n, card = random.integers(4, 9), int(random.integers(people.cards))
+    time = start + random.exponential(15 * MINUTE, n).cumsum().astype(np.int64)
+    amount = people.usual_amount[card] * random.uniform(3, 8, n)
+    amount = np.minimum(amount, people.ordinary_amounts[1] * random.uniform(0.7, 1, n))
+    return payments(time, card, random.integers(people.merchants, size=n), amount)
+
+
+def compromised_merchant(people: Population, start: int, random: Generator) -> Payments:
+    """A merchant's terminal charges cards that never shop there, over some hours."""
+    n = random.integers(20, 50)
+    time = start + random.integers(4 * HOUR, size=n)
+    amount = people.ordinary_amounts[1] * random.uniform(0.3, 0.9, n)
+    merchant = int(random.integers(people.merchants))
+    return payments(time, random.integers(people.cards, size=n), merchant, amount)
+
+
+# Episodes for every 100,000 genuine payments.
+FRAUDS: dict[Callable[[Population, int, Generator], Payments], float] = {
+    card_testing: 8,
+    takeover: 12,
+    compromised_merchant: 1.5,
+}
