@@ -14,6 +14,17 @@ from detectors.entities.hashing import ABSENT
 from detectors.robust.cutoff import TAIL, fixed_cutoff
 from detectors.stream.features import Feature
 
+# A coarser resolution gives a signal less weight. A busy day has many innocent causes, and a
+# long silence or an odd hour only adds to other evidence.
+_RESOLUTION = {
+    Signal.AMOUNT: 0.5,
+    Signal.BURST: 0.5,
+    Signal.NEW_COUNTERPARTS: 0.5,
+    Signal.DAILY_COUNT: 0.65,
+    Signal.DAILY_SPEND: 0.65,
+    Signal.SILENCE: 1.0,
+    Signal.TIME_OF_DAY: 1.0,
+}
 _CODE_SHIFT = np.uint64(11)  # a float holds 53 bits of a hash exactly
 
 
@@ -29,12 +40,12 @@ class Origin:
     def feature(self) -> Feature:
         match self.kind:
             case "amount":
-                return Feature(self.field, relative_resolution=0.01)
+                return Feature(self.field, relative_resolution=0.005)
             case "number":
                 return Feature(self.field)
             case "category":
                 return Feature(self.field, categorical=True, resolution=1)
-        return Feature(f"{self.field}.{self.signal.name.lower()}", resolution=0.5)
+        return Feature(f"{self.field}.{self.signal.name.lower()}", resolution=_RESOLUTION[self.signal])
 
 
 class Layout:
@@ -73,7 +84,10 @@ class Layout:
         for row, origin in zip(matrix, self.origins, strict=True):
             match origin.kind:
                 case "amount":  # a refund is as ordinary as a payment of its size
-                    np.abs(events.number(origin.field), out=row)
+                    # The cube root tames the skew of money but, unlike a logarithm, does not
+                    # make outliers of tiny amounts. Zero has no size to judge.
+                    np.cbrt(np.abs(events.number(origin.field)), out=row)
+                    row[row == 0] = np.nan
                 case "number":
                     row[:] = events.number(origin.field)
                 case "category":

@@ -65,6 +65,7 @@ def reasons(
                     value = _short(value)
             else:
                 value, usual = values[origin.field][event], typical[event][index]
+                usual = usual**3 if origin.kind == "amount" else usual  # as the layout took a root
             usual = usual if origin.kind == "number" else _short(usual)
             found.append(Reason(origin, layout.features[index].name, value, usual, own[index]))
         yield found

@@ -1,7 +1,8 @@
 """What one entity usually does, and how far an event departs from it.
 
 Each signal yields a reading: a departure in rough standard deviations, and the observed and
-usual values behind it. An event is compared first and learned from afterwards.
+usual values behind it. An event is compared first and learned from afterwards. The departure is
+NaN while the entity has too little history to tell.
 """
 
 import math
@@ -97,9 +98,10 @@ def compare_amount(profile: Record, size: float, readings: Readings) -> None:
     usual, seen = profile.usual_amount, profile.amounts
     profile.day_spend += size
     spend = usual * profile.usual_day_count
-    if seen >= _LEAST_HISTORY and spend > 0:
-        surplus = _surplus(profile.day_spend / usual, profile.usual_day_count)
-        departure = surplus / (1 + profile.amount_spread)
+    if seen < _LEAST_HISTORY or spend == 0:
+        _note(readings, Signal.DAILY_SPEND, np.nan, profile.day_spend, 0)
+    elif profile.day_count > 1 and profile.day_spend > spend:  # one payment is just its amount
+        departure = math.log(profile.day_spend / spend) / math.sqrt(2 / profile.usual_day_count + 0.1)
         _note(readings, Signal.DAILY_SPEND, departure, profile.day_spend, spend)
     readings[Signal.AMOUNT.value, DEPARTURE] = np.nan
     if size == 0:
@@ -108,7 +110,7 @@ def compare_amount(profile: Record, size: float, readings: Readings) -> None:
         profile.amount_spread = _PRIOR_SPREAD
     else:
         # Bounded below, because a tiny amount is no more suspicious than a small one.
-        change = math.log(size / usual) if size > usual else size / usual - 1
+        change = 2 * (math.sqrt(size / usual) - 1) if size > usual else size / usual - 1
         spread = max(profile.amount_spread, _LEAST_SPREAD)
         if seen >= _LEAST_HISTORY:
             _note(readings, Signal.AMOUNT, change / (1.25 * spread), size, usual)
@@ -146,9 +148,9 @@ def compare_pace(
     if time > profile.day_start - DAY:
         profile.day_count += 1
         count, usual = profile.day_count, profile.usual_day_count
-        if usual:
-            # One day is little to go by, and most spans hold more than the quietest.
-            _note(readings, Signal.DAILY_COUNT, _surplus(count, usual + 1), count, usual)
+        # Days differ more than chance would have them, and few are known.
+        departure = _surplus(count, usual + 1) / 1.4 if usual else np.nan
+        _note(readings, Signal.DAILY_COUNT, departure, count, usual)
 
     if profile.events and time > profile.last_seen:
         gap, usual = (time - profile.last_seen) / SECOND, profile.usual_gap

@@ -12,6 +12,7 @@ _ANCHOR_RANK = 10  # rarer distances are too few to count on, and may be the ano
 _SLOPE_SPAN = 8  # the tail's slope is read between the anchor and a rank this many times larger
 _TAIL_SHAPE = 0.1  # generalised Pareto: a little heavier than chi-square's exponential tail
 _LEAST_TAIL_SCALE = 0.5
+_MOST_DISCOUNT = 2
 _EXCESSES = np.geomspace(0.25, 1e12, 64)
 
 
@@ -38,6 +39,7 @@ class Calibration:
         raw = np.unique(np.append(0, ordered[-ranks].clip(0)))
         # Tied distances share the larger probability, so a common value is never flagged.
         surprise = np.log((n + 1) / (n + 1 - np.searchsorted(ordered, raw)))
+        surprise += _discount(ordered, raw, surprise)
 
         slope = (raw[-1] - ordered[-anchor * _SLOPE_SPAN]) / np.log(_SLOPE_SPAN)
         raw = np.append(raw, raw[-1] + max(slope, _LEAST_TAIL_SCALE) * _EXCESSES)
@@ -47,3 +49,18 @@ class Calibration:
 
     def __call__(self, distances: Floats) -> Floats:
         return np.interp(distances, self.raw, self.calibrated)
+
+
+def _discount(ordered: Floats, raw: Floats, surprise: Floats) -> Floats:
+    """How much rarer each knot is among normal events than in a sample that holds fraud too.
+
+    Between a sample's 90% and 99% points, the root of the distance rises by some step. Softened
+    tails rarely rise by more for each further tenfold in rarity, so what lies beyond that line
+    is put down to anomalies. It could be a small normal cluster, hence the bound.
+    """
+    upper, far = np.sqrt(ordered[[int(0.9 * len(ordered)), int(0.99 * len(ordered))]].clip(0))
+    if far == upper:
+        return np.zeros(len(raw))
+    expected = np.log(10) * (2 + (np.sqrt(raw) - far) / (far - upper))
+    discount = np.where(raw > far**2, expected - surprise, 0)
+    return np.maximum.accumulate(discount.clip(0, np.log(_MOST_DISCOUNT)))

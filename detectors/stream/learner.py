@@ -38,6 +38,12 @@ class Sample:
         if len(self.chunks) > _MOST_CHUNKS:
             self.keep_newest(_CAPACITY)
 
+    def knows_more_than(self, model: Model) -> bool:
+        """Whether some feature is present clearly more often here than it was for `model`."""
+        missing = np.isnan(np.concatenate(self.chunks, axis=1))
+        rows = missing.shape[1]
+        return rows > 0 and bool((model.missing - missing.mean(axis=1)).max() > 0.1 + rows**-0.5)
+
     def keep_newest(self, count: int) -> Floats:
         """Forget all but the newest `count` rows, and return those."""
         self.chunks = [np.concatenate(self.chunks, axis=1)[:, -count:]]

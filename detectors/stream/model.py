@@ -15,6 +15,7 @@ from detectors.stream.features import Feature, Frequencies
 _FIT_ROWS = 4000  # location and scatter need far fewer rows than a 0.1% quantile does
 _FIT_ROWS_PER_FEATURE = 100
 _LEAST_VARIANCE = 1e-3  # collinear features may part by 3% of a standard deviation
+_THIN = 0.1  # a variance in standard units
 _LEAST_OBSERVED = 30  # a feature with fewer values is not judged yet
 
 
@@ -24,6 +25,7 @@ class Model:
 
     version: int
     sample_size: int
+    missing: Floats  # each feature's share of NaN in the sample
     frequencies: dict[int, Frequencies]  # by feature
     standardiser: Standardiser
     ellipsoid: Ellipsoid
@@ -58,6 +60,7 @@ class Model:
         return cls(
             state["version"],
             state["sample_size"],
+            state["missing"],
             {row: Frequencies(**table) for row, table in state["frequencies"].items()},
             Standardiser(**state["standardiser"]),
             Ellipsoid(**state["ellipsoid"]),
@@ -83,6 +86,7 @@ def fit_model(
     chosen = np.sort(np.random.default_rng(0).choice(n, min(n, fit_rows), replace=False))
     training = sample.take(chosen, axis=1)
     training[(~np.isnan(training)).sum(axis=1) < min(_LEAST_OBSERVED, n)] = np.nan
+    missing = np.isnan(training).mean(axis=1)
     standardiser = Standardiser.fit(
         training,
         resolution=np.array([feature.resolution for feature in features]),
@@ -99,7 +103,8 @@ def fit_model(
         least_variance=_LEAST_VARIANCE,
         previous=(last.location, last.scatter) if last else None,
     )
-    ellipsoid = Ellipsoid(fit.location, fit.scatter)
+    scatter = _widened(fit.scatter, complete - fit.location[:, None]) if calibrate else fit.scatter
+    ellipsoid = Ellipsoid(fit.location, scatter)
 
     calibration = None
     if calibrate:
@@ -109,7 +114,7 @@ def fit_model(
         distances[fitted] = _as_if_left_out(distances[fitted])
         calibration = Calibration.fit(distances, p)
     version = previous.version + 1 if previous else 1
-    return Model(version, n, frequencies, standardiser, ellipsoid, calibration)
+    return Model(version, n, missing, frequencies, standardiser, ellipsoid, calibration)
 
 
 def _with_rarity(
@@ -135,6 +140,18 @@ def _without_gaps(standard: Floats) -> tuple[Floats, Mask]:
     for values, gaps in zip(standard, missing, strict=True):
         values[gaps] = generator.choice(values[~gaps], gaps.sum())
     return standard, np.ones_like(complete)
+
+
+def _widened(scatter: Floats, deviations: Floats) -> Floats:
+    """Give the thin directions of `scatter` more room, unless nearly all events are that thin.
+
+    On real data the MCD often finds a flat core, and ordinary events just off it would outrank
+    every true outlier. A relation that all events obey stays sharp.
+    """
+    variances, axes = np.linalg.eigh(scatter)
+    reach = np.sort((axes.T @ deviations) ** 2)[:, int(0.99 * deviations.shape[1])]
+    widened: Floats = (axes * np.maximum(variances, np.minimum(reach, _THIN))) @ axes.T
+    return widened
 
 
 def _as_if_left_out(distances: Floats) -> Floats:

@@ -3,21 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Literal
 
 import numpy as np
 
 from detectors.arrays import Floats, Hashes, Ints, State
-from detectors.robust.cutoff import TAIL, fixed_cutoff, published_critical
+from detectors.robust.cutoff import TAIL, fixed_cutoff
 from detectors.stream.features import Feature
 from detectors.stream.learner import Learner, Sample
 from detectors.stream.model import Model
 from detectors.stream.quarantine import Quarantine
-from detectors.stream.windows import Schedule, Tally, Verdict, judge, stream_critical
+from detectors.stream.verdict import Judge, Method, Verdict
+from detectors.stream.windows import Schedule, Tally
 
 _HORIZON_WINDOWS = 30
 
-Method = Literal["calibrated", "adaptive", "fixed"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +70,7 @@ class Monitor:
         self._quarantine = Quarantine()
         self._tally, self._drawn = Tally(0), Sample()  # of the open window
         self._first_clocks = np.empty(0, dtype=np.int64)
+        self._judge = Judge(self._p, options.method)
         self._schedule: Schedule | None = None
         self._clock = self._windowed = 0
 
@@ -117,7 +117,9 @@ class Monitor:
         model = learner.model
         if model is None or tally.count == 0:
             return
-        verdict = judge(tally, self._p, self._critical(model), calibrated=self._calibrated)
+        # While profiles fill up, distances grow for no other reason than that more is known.
+        outgrown = self._drawn.knows_more_than(model)
+        verdict = self._judge(tally, model, comparable=not outgrown, under_way=quarantine.active)
         self._windowed += tally.count
         usual_count = self._windowed // (tally.number + 1)
         # Raw distances show an excess in most real windows, so it says nothing about attacks.
@@ -127,7 +129,7 @@ class Monitor:
         if new_normal:
             learner.start_over(quarantine.held)
             self._quarantine = Quarantine()
-        elif learner.sample.events >= learner.next_fit:
+        elif outgrown or learner.sample.events >= learner.next_fit:
             learner.fit(horizon=_HORIZON_WINDOWS * usual_count)
         self._tally, self._drawn = Tally(tally.number + 1), Sample()
         yield Closed(
@@ -162,15 +164,6 @@ class Monitor:
         known = learner.sample.events
         return max(1, max(2 * known, learner.next_fit) - known - self._drawn.events)
 
-    def _critical(self, model: Model) -> float:
-        if self._options.method == "fixed":
-            return math.inf
-        if self._options.method == "adaptive":
-            return published_critical(self._tally.count, self._p)
-        critical = stream_critical(self._tally.count, model.sample_size)
-        # An attack under way must not slip into the model through one quieter window.
-        return critical * 0.6 if self._quarantine.active else critical
-
     def snapshot(self) -> State:
         return {
             "learner": self._learner.snapshot(),
@@ -178,6 +171,7 @@ class Monitor:
             "tally": asdict(self._tally),
             "drawn": asdict(self._drawn),
             "first_clocks": self._first_clocks,
+            "judge": self._judge.snapshot(),
             "clock": self._clock,
             "windowed": self._windowed,
         }
@@ -188,3 +182,4 @@ class Monitor:
         self._tally, self._drawn = Tally(**state["tally"]), Sample(**state["drawn"])
         self._first_clocks, self._clock = state["first_clocks"], state["clock"]
         self._windowed = state["windowed"]
+        self._judge.restore(state["judge"])

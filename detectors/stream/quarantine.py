@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 
 from detectors.arrays import State
 from detectors.stream.learner import Sample
-from detectors.stream.windows import Condition
+from detectors.stream.verdict import Condition
 
 _SHIFTED_WINDOWS = 2
 _FEWEST_HELD_WINDOWS = 20

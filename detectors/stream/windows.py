@@ -1,16 +1,14 @@
-"""Where windows end, and what a window's distances say about it."""
+"""Where windows end, and what is counted in them."""
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 
 from detectors.arrays import DAY, HOUR, MINUTE, SECOND, Floats, Ints
-from detectors.robust.cutoff import cutoff_for_excess, tail_excess
 
 _AIMED_EVENTS = 2000
-_FEWEST_EVENTS = 50
+_FEWEST_EVENTS = 200
 _MOST_EVENTS = 50_000  # bounds the events that wait for a window's verdict
 _ROUND_LENGTHS = [
     *(seconds * SECOND for seconds in (1, 2, 5, 10, 30)),
@@ -18,10 +16,6 @@ _ROUND_LENGTHS = [
     *(hours * HOUR for hours in (1, 2, 6, 12)),
     DAY,
 ]
-_LEAST_CRITICAL = 0.02  # real traffic wobbles by this much, however large the window
-_BODY_SLACK = 0.06
-
-Condition = Literal["clean", "contaminated", "shifted"]
 
 
 @dataclass(frozen=True)
@@ -66,34 +60,3 @@ class Tally:
     count: int = 0
     central: int = 0  # events closer than the chi-square median
     tail: list[Floats] = field(default_factory=list)  # distances beyond its 97.5% point
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """What a whole window looks like."""
-
-    condition: Condition
-    excess: float  # the share of its events beyond what chi-square expects in the tail
-    cutoff: float  # infinite unless contaminated
-
-
-def stream_critical(count: int, calibrated_on: int) -> float:
-    """The excess that clean windows stay under, thousands of times in a row.
-
-    The published value is meant for one table. This one also allows for the sampling error of
-    the calibration.
-    """
-    return max(0.63 * math.sqrt(1 / count + 1 / calibrated_on), _LEAST_CRITICAL)
-
-
-def judge(tally: Tally, p: int, critical: float, *, calibrated: bool) -> Verdict:
-    """Tell an attack, which leaves the other events as they were, from a shift of them all."""
-    tail = np.sort(np.concatenate(tally.tail)) if tally.tail else np.empty(0)
-    excess = tail_excess(tail, tally.count, p)
-    if excess == 0 or excess < critical:
-        return Verdict("clean", excess, math.inf)
-    central_shortfall = (1 - excess) / 2 - tally.central / tally.count
-    body_moved = central_shortfall > _BODY_SLACK + 1.5 / math.sqrt(tally.count)
-    if calibrated and (excess > 0.5 or body_moved):
-        return Verdict("shifted", excess, math.inf)
-    return Verdict("contaminated", excess, cutoff_for_excess(tail, tally.count, p, excess))
