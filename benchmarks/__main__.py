@@ -1,0 +1,18 @@
+"""Every speed benchmark. Usage: python -m benchmarks DATA_FOLDER [library|throughput|latency]..."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import latency, library, throughput, workload
+from tests.broker import running_broker
+
+data, *chosen = sys.argv[1:]
+if not chosen or "library" in chosen:
+    library.measure()
+flows = {"throughput": throughput.measure, "latency": latency.measure}
+if wanted := [measure for name, measure in flows.items() if not chosen or name in chosen]:
+    events = workload.table(Path(data))
+    with running_broker() as broker, tempfile.TemporaryDirectory() as folder:
+        for measure in wanted:
+            measure(events, Path(folder), broker)

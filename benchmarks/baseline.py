@@ -1,0 +1,84 @@
+"""The usual Python pipeline: Bytewax, orjson and River's HalfSpaceTrees, one event at a time.
+
+Usage: python -m benchmarks.baseline FILE OUT, or: BROKERS/TOPIC OUT. Prints its own seconds.
+"""
+
+import math
+import sys
+import time
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import bytewax.operators as op
+import orjson
+from bytewax.connectors.files import FileSink, FileSource
+from bytewax.dataflow import Dataflow, Stream
+from bytewax.testing import run_main
+from river import anomaly, preprocessing
+
+Event = dict[str, Any]
+Profile = tuple[float, float, float]  # last time, decayed count, mean amount
+BATCH = 1000
+
+
+def decode(payload: bytes | str) -> Event:
+    event = orjson.loads(payload)
+    event["seconds"] = datetime.fromisoformat(event["TX_DATETIME"]).timestamp()
+    event["features"] = {"amount": event["TX_AMOUNT"]}
+    return event
+
+
+def profiler(name: str) -> Callable[[Profile | None, Event], tuple[Profile, Event]]:
+    count_name, ratio_name, gap_name = (f"{name}_{part}" for part in ("count", "ratio", "gap"))
+
+    def update(profile: Profile | None, event: Event) -> tuple[Profile, Event]:
+        now, amount, features = event["seconds"], event["TX_AMOUNT"], event["features"]
+        last, count, mean = profile or (now, 0.0, amount)
+        gap = max(now - last, 0)
+        features[count_name] = count = count * math.exp(-gap / 86400) + 1
+        features[ratio_name] = amount / (mean or 1)
+        features[gap_name] = math.log1p(gap)
+        return (now, count, mean + (amount - mean) / 20), event
+
+    return update
+
+
+def read(flow: Dataflow, source: str) -> Stream[Event]:
+    if Path(source).exists():
+        return op.map("decode", op.input("read", flow, FileSource(source, BATCH)), decode)
+    from bytewax.connectors.kafka import KafkaSource
+
+    brokers, topic = source.split("/")
+    # The same cure for librdkafka's one-second stalls that Oddwatch applies.
+    tuning = {"fetch.queue.backoff.ms": "5"}
+    kafka = KafkaSource([brokers], [topic], tail=False, batch_size=BATCH, add_config=tuning)
+    return op.map("decode", op.input("read", flow, kafka), lambda message: decode(message.value))
+
+
+def main() -> None:
+    # Outside Bytewax's state, which would copy the model at each snapshot.
+    model = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0)
+
+    def alert(keyed: tuple[str, Event]) -> tuple[str, str] | None:
+        event = keyed[1]
+        score = model.score_one(event["features"])
+        model.learn_one(event["features"])
+        if score > 0.99:
+            return "all", orjson.dumps({"id": event["TRANSACTION_ID"], "score": score}).decode()
+        return None
+
+    flow = Dataflow("baseline")
+    by_card = op.key_on("by_card", read(flow, sys.argv[1]), lambda e: str(e["CUSTOMER_ID"]))
+    carded = op.stateful_map("card", by_card, profiler("card"))
+    by_merchant = op.map("by_merchant", carded, lambda pair: (str(pair[1]["TERMINAL_ID"]), pair[1]))
+    profiled = op.stateful_map("merchant", by_merchant, profiler("merchant"))
+    op.output("write", op.filter_map("score", profiled, alert), FileSink(Path(sys.argv[2])))
+    started = time.perf_counter()
+    run_main(flow)
+    print(time.perf_counter() - started)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Time from producing an event to reading its alert, through `oddwatch run` and Kafka."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from confluent_kafka import Producer
+
+from benchmarks import workload
+from tests.broker import Broker
+
+RATE = 20_000
+_SECONDS = 45  # long enough for several snapshots and many fits
+_START_UP = 10  # seconds of traffic that are not counted, while the process and the JVM start
+_PARTITIONS = 6
+
+
+def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
+    messages = workload.messages(events[: RATE * (_START_UP + _SECONDS)])
+    topic, alerts = broker.topic(_PARTITIONS), broker.topic()
+    kafka = f'brokers = "{broker.address}"\ntopic = "{topic}"\nalerts_topic = "{alerts}"'
+    config = folder / "live.toml"
+    config.write_text(f"{workload.CONFIGURATION}[metrics]\nport = 0\n[kafka]\n{kafka}")
+    command = [sys.executable, "-m", "oddwatch", "run", "--config", str(config)]
+    producer = Producer(broker.client | {"linger.ms": 2})
+    consumer = broker.consumer(alerts)
+    produced_at, latencies, sent = np.zeros(len(messages)), [], 0
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as oddwatch:
+        started = time.perf_counter()
+        while (now := time.perf_counter()) < started + _START_UP + _SECONDS + 2:
+            due = min(int((now - started) * RATE), len(messages))
+            produced_at[sent:due] = now
+            for index in range(sent, due):
+                producer.produce(topic, messages[index], partition=index % _PARTITIONS)
+            sent = due
+            producer.poll(0)
+            for message in consumer.consume(100, 0.002):
+                alert = {} if message.error() else orjson.loads(message.value())
+                # Low severity means caught at the close of a window, not on arrival.
+                if alert.get("kind") == "event" and alert["severity"] != "low":
+                    index = int(alert["event_id"])
+                    if index >= RATE * _START_UP:
+                        latencies.append(time.perf_counter() - produced_at[index])
+        oddwatch.terminate()
+    consumer.close()
+    median, p99, worst = np.quantile(latencies, [0.5, 0.99, 1]) * 1000
+    print(
+        f"produce to alert at {RATE:,} events/s: median {median:.0f} ms, p99 {p99:.0f} ms, "
+        f"worst {worst:.0f} ms ({len(latencies):,} alerts)"
+    )
