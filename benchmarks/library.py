@@ -52,4 +52,6 @@ def measure() -> None:
             "score_many + learn_many": partial(_many_at_a_time, frame),
         }.items():
             ours = timeit.timeit(run, number=1)
-            print(f"{name}: {len(events) / ours:,.0f} events/s, {theirs / ours:.1f}× HalfSpaceTrees")
+            print(
+                f"{name}: {len(events) / ours:,.0f} events/s, {theirs / ours:.1f}× HalfSpaceTrees"
+            )

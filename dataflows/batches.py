@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataflows.events import Events, Rejection
-from detectors.arrays import Floats, Ints
+from detectors.arrays import Floats, Hashes, Ints
 from detectors.entities.habits import Readings
 from detectors.stream.monitor import Closed, Scored
 
@@ -49,6 +49,12 @@ class Profiled:
     clock: Ints
     readings: list[Readings]  # by entity field
     features: Floats  # (features, events)
+
+    @property
+    def payers(self) -> Hashes:
+        """The keys of the first entity field."""
+        events = self.batch.events
+        return events.hashes(events.fields.entities[0] if events.fields.entities else None)
 
 
 @dataclass(frozen=True)

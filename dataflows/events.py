@@ -90,21 +90,26 @@ class Events:
         values: Floats = self.column(field).to_numpy()
         return values
 
-    def hashes(self, field: str) -> Hashes:
-        """The keys of a text field, `ABSENT` where it is missing."""
-        texts = self.column(field)
-        _, offsets, data = texts.buffers()
-        return hash_texts(
-            np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8),
-            np.frombuffer(
-                memoryview(offsets).toreadonly(), np.int32, len(texts) + 1, 4 * texts.offset
-            ),
-        )
+    def hashes(self, field: str | None) -> Hashes:
+        """The keys of a text field, `ABSENT` where it is missing or there is no such field."""
+        if field is None or not len(self):
+            return np.full(len(self), ABSENT, dtype=np.uint64)
+        if field not in self._hashes:
+            texts = self.column(field)
+            # Read-only wherever they came from, or Numba would compile the kernel twice.
+            offsets, data = (memoryview(part or b"").toreadonly() for part in texts.buffers()[1:])
+            bounds = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
+            self._hashes[field] = hash_texts(np.frombuffer(data, np.uint8), bounds)
+        return self._hashes[field]
+
+    @cached_property
+    def _hashes(self) -> dict[str, Hashes]:
+        return {}
 
     @cached_property
     def keys(self) -> Hashes:
         """The hash of each id, or of the position where there is none."""
-        by_id = self.hashes(self.fields.id) if self.fields.id else np.zeros(len(self), np.uint64)
+        by_id = self.hashes(self.fields.id)
         if by_id.all():
             return by_id
         by_position = hash_numbers(self.offset + ((self.partition - FILE) << 44))

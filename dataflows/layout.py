@@ -14,17 +14,8 @@ from detectors.entities.hashing import ABSENT
 from detectors.robust.cutoff import TAIL, fixed_cutoff
 from detectors.stream.features import Feature
 
-# A coarser resolution gives a signal less weight. A busy day has many innocent causes, and a
-# long silence or an odd hour only adds to other evidence.
-_RESOLUTION = {
-    Signal.AMOUNT: 0.5,
-    Signal.BURST: 0.5,
-    Signal.NEW_COUNTERPARTS: 0.5,
-    Signal.DAILY_COUNT: 0.65,
-    Signal.DAILY_SPEND: 0.65,
-    Signal.SILENCE: 1.0,
-    Signal.TIME_OF_DAY: 1.0,
-}
+# These only add to other evidence, so they get a coarser resolution and with it less weight.
+_WEAK_SIGNALS = (Signal.SILENCE, Signal.TIME_OF_DAY)
 _CODE_SHIFT = np.uint64(11)  # a float holds 53 bits of a hash exactly
 
 
@@ -45,7 +36,10 @@ class Origin:
                 return Feature(self.field)
             case "category":
                 return Feature(self.field, categorical=True, resolution=1)
-        return Feature(f"{self.field}.{self.signal.name.lower()}", resolution=_RESOLUTION[self.signal])
+        return Feature(
+            f"{self.field}.{self.signal.name.lower()}",
+            resolution=1 if self.signal in _WEAK_SIGNALS else 0.5,
+        )
 
 
 class Layout:

@@ -1,6 +1,5 @@
 """Runs a job: to its end on one or more workers, or live with recovery."""
 
-import gc
 import multiprocessing
 import signal
 import socket
@@ -22,14 +21,12 @@ def run_live(job: Job) -> None:
     """Run until stopped, going on from the saved state."""
     interval = timedelta(microseconds=job.settings.state.snapshot_interval)
     with open_state(job.settings) as recovery, job.control.running():
-        _calm_collector()
         run_main(build_flow(job, durable=True), epoch_interval=interval, recovery_config=recovery)
 
 
 def run_to_end(job: Job, workers: int = 1) -> None:
     """Run until the source ends, keeping no state. This process reads and writes."""
     with job.control.running():
-        _calm_collector()
         if workers == 1:
             run_main(build_flow(job, durable=False))
             return
@@ -47,11 +44,6 @@ def run_to_end(job: Job, workers: int = 1) -> None:
         finally:
             for helper in helpers:
                 helper.kill()
-
-
-def _calm_collector() -> None:
-    """Each Kafka message is an object, and by default every 700 would start a collection."""
-    gc.set_threshold(200_000)
 
 
 def _free_addresses(count: int) -> list[str]:

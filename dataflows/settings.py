@@ -44,7 +44,7 @@ class Fields(_Section):
     id: Name | None = None
     time: Name | None = None
     amount: Name | None = None
-    entities: tuple[Name, ...] = Field((), max_length=8)
+    entities: tuple[Name, ...] = Field(default=(), max_length=8)
     numbers: tuple[Name, ...] = ()
     categories: tuple[Name, ...] = ()
 
@@ -71,21 +71,21 @@ class Fields(_Section):
 
 
 class AlertSettings(_Section):
-    rate: float = Field(0.001, ge=1e-9, le=0.5)
+    rate: float = Field(default=0.001, ge=1e-9, le=0.5)
     cooldown: Duration = HOUR
     file: Path | None = None
 
 
 class DetectorSettings(_Section):
     cutoff: Literal["calibrated", "adaptive", "fixed"] = "calibrated"
-    support_fraction: float = Field(0.75, ge=0.5, le=1)
+    support_fraction: float = Field(default=0.75, ge=0.5, le=1)
     window: Annotated[Duration, Field(gt=0)] | None = None
-    hold: int = Field(50_000, ge=0)
+    hold: int = Field(default=50_000, ge=0)
 
 
 class ProfileSettings(_Section):
-    expiry: Duration = Field(90 * DAY, gt=0)
-    capacity: int = Field(1_500_000, ge=1000, le=10**9)
+    expiry: Duration = Field(default=90 * DAY, gt=0)
+    capacity: int = Field(default=1_500_000, ge=1000, le=10**9)
 
 
 class LabelSettings(_Section):
@@ -95,7 +95,7 @@ class LabelSettings(_Section):
 
 class CostSettings(_Section):
     miss: Annotated[float, Field(ge=0)] | Literal["amount"] | None = None
-    investigation: float | None = Field(None, ge=0)
+    investigation: float | None = Field(default=None, ge=0)
 
 
 class KafkaSettings(_Section):
@@ -104,7 +104,7 @@ class KafkaSettings(_Section):
     alerts_topic: TopicName = "oddwatch-alerts"
     dead_letter_topic: TopicName = "oddwatch-dead-letters"
     start: Literal["earliest", "latest"] = "earliest"
-    options: dict[str, str | bool | int | float] = Field({}, repr=False)
+    options: dict[str, str | bool | int | float] = Field(default={}, repr=False)
 
     @model_validator(mode="after")
     def _no_loop(self) -> Self:
@@ -114,18 +114,18 @@ class KafkaSettings(_Section):
 
 
 class FlowSettings(_Section):
-    batch_size: int = Field(32_768, ge=1, le=1_000_000)
-    duplicate_horizon: int = Field(300_000, ge=1000, le=10**9)
+    batch_size: int = Field(default=65_536, ge=1, le=1_000_000)
+    duplicate_horizon: int = Field(default=300_000, ge=1000, le=10**9)
 
 
 class StateSettings(_Section):
     directory: Path = Path("oddwatch-state")
-    snapshot_interval: Duration = Field(10 * SECOND, gt=0)
+    snapshot_interval: Duration = Field(default=10 * SECOND, gt=0)
 
 
 class MetricsSettings(_Section):
     host: Name = "127.0.0.1"
-    port: int = Field(9464, ge=0, le=65535)
+    port: int = Field(default=9464, ge=0, le=65535)
 
 
 class Settings(BaseSettings):
@@ -168,6 +168,8 @@ def load_settings(path: Path | None) -> Settings:
     """Read the file, if any, and the environment. Relative paths start at the file's folder."""
     try:
         written = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+        if options := [key for key in written if key.startswith("_")]:  # pydantic would obey them
+            raise OddwatchError(f"the configuration is not valid:\n  {options[0]}: unknown key")
         settings = Settings(**written)
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise OddwatchError(f"{path} is not valid TOML in UTF-8: {error}") from None

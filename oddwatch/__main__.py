@@ -1,5 +1,7 @@
 """The `oddwatch` command."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -11,6 +13,9 @@ from oddwatch.terminal import say
 def main() -> None:
     # The matrices are small: more threads only take cores from other workers.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and Kafka batches make many objects and few cycles. At exit, none are worth finding.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="oddwatch")
     except OddwatchError as error:

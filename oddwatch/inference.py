@@ -28,6 +28,7 @@ _PAYERS = _words("card cc pan customer cust account acct user client payer sende
 _OTHERS = _words("merchant terminal vendor supplier payee receiver dest store shop device ip email")
 _CODES = _words("code zip zipcode postcode mcc bin type category country currency")
 _AMOUNT = (_words("amount amt"), _words("price total value sum cost"))
+_ANSWERS = (_words("0 1"), _words("true false"), _words("yes no"), _words("y n"))
 _MOST_ENTITIES = 3
 _MOST_CATEGORIES = 200
 _MOSTLY = 0.8
@@ -127,7 +128,7 @@ def field_names(records: list[Record]) -> set[str]:
 def _part(column: _Column) -> str:
     """A key of [events], "label", or the reason for leaving the column out."""
     words, name = column.words, column.name
-    if words & _LABEL or words in ({"class"}, {"y"}) and len(column.distinct) <= 2:
+    if words & _LABEL or (words in ({"class"}, {"y"}) and len(column.distinct) <= 50):
         return "label"
     if not column.texts or not name:
         return "no name, or no single values"
@@ -161,7 +162,9 @@ def _is_quantity(column: _Column) -> bool:
 
 def _measure(column: _Column) -> str:
     lower = {text.lower() for text in column.distinct}
-    if lower in ({"0", "1"}, {"true", "false"}, {"yes", "no"}):
+    # A rare label may not have come up in the sample at all.
+    asks = bool(column.words & {"is", "has", "was", "flag"}) and lower == {"0"}
+    if asks or any(lower <= pair and lower not in ({"0"}, {"1"}) for pair in _ANSWERS):
         return "two values, so it could be a label"
     if column.counts_rows:
         return "looks like an id"

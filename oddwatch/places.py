@@ -31,7 +31,7 @@ class Place:
             given = {"brokers": brokers or settings.kafka.brokers, "topic": topic_name}
             if "@" in brokers:
                 raise OddwatchError("credentials belong under [kafka.options], not in an address")
-            kafka = KafkaSettings(**dict(settings.kafka) | given)
+            kafka = KafkaSettings.model_validate(dict(settings.kafka) | given)
         except ValidationError as error:
             problem = error.errors()[0]["msg"]
             raise OddwatchError(f"name a topic as kafka://HOST:PORT/TOPIC ({problem})") from None

@@ -32,7 +32,13 @@ class Suspect(NamedTuple):
 def new_alert(kind: str, identity: str, **content: Any) -> Alert:
     """An alert with every key that all kinds share. Its id depends on `identity` alone."""
     alert_id = hashlib.blake2b(f"{kind} {identity}".encode(), digest_size=12).hexdigest()
-    shared = {"event_id": None, "time": None, "entities": {}, "severity": "low", "message": ""}
+    shared: Alert = {
+        "event_id": None,
+        "time": None,
+        "entities": {},
+        "severity": "low",
+        "message": "",
+    }
     shared |= {"reasons": [], "model_version": None, "position": None}
     return {"alert_id": alert_id, "kind": kind, **shared, **content}
 

@@ -60,7 +60,8 @@ def phrase(origin: Origin, fields: Fields, value: Any, typical: float) -> str:
     """One reason, as part of an alert's message."""
     match origin.kind:
         case "amount":
-            return f"amount {money(value)} is {_against(abs(value), typical)} the usual {money(typical)}"
+            comparison = _against(abs(value), typical)
+            return f"amount {money(value)} is {comparison} the usual {money(typical)}"
         case "number":
             side = "above" if value > typical else "below"
             return f"{origin.field} {figure(value)} is {side} the usual {figure(typical)}"

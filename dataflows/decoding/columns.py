@@ -107,7 +107,8 @@ def _each(
     column: Column, convert: Callable[[object], _Value], placeholder: _Value
 ) -> tuple[list[_Value], Problems]:
     converted, problems = [], {}
-    for row, value in enumerate(column if isinstance(column, list) else column.to_pylist()):
+    plain: list[object] = column if isinstance(column, list) else column.to_pylist()
+    for row, value in enumerate(plain):
         try:
             converted.append(convert(value))
         except InvalidValueError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,7 +44,7 @@ def validate(
     faults: dict[int, tuple[str | None, str]] = {
         row: (None, reason) for row, reason in raw.unreadable.items()
     }
-    converted = {}
+    converted: dict[str, Any] = {}
     for name in fields.names:
         if name == fields.time:
             converted[name], problems = columns.times(raw.columns[name])

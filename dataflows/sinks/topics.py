@@ -22,11 +22,11 @@ class CheckedProducer:
         for topic in topics:
             kafka.require_topic(self._producer, settings, topic)
 
-    def send(self, topic: str, key: str | None, value: bytes, **more: int) -> None:
+    def send(self, topic: str, key: str | None, value: bytes) -> None:
         with kafka.kafka_errors(f"write to {topic!r}"):
             while True:
                 try:
-                    self._producer.produce(topic, value, key, on_delivery=self._delivered, **more)
+                    self._producer.produce(topic, value, key, on_delivery=self._delivered)
                 except BufferError:
                     self.check(wait=0.1)
                 else:

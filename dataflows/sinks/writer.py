@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from bytewax.outputs import FixedPartitionedSink, StatefulSinkPartition
 
 from dataflows.batches import Outcome
 from dataflows.control import Control
+from dataflows.errors import OddwatchError
 from detectors.arrays import State
 
 
@@ -21,8 +23,8 @@ class Writer(ABC):
         """Make all that was written safe, or raise: the source's position is saved with this."""
         return {}
 
-    def close(self) -> None:
-        self.snapshot()
+    def close(self) -> None:  # noqa: B027
+        """Finish, after the last snapshot or after a failure."""
 
 
 OpenWriter = Callable[[State | None], Writer]
@@ -67,5 +69,6 @@ class _Writing(StatefulSinkPartition[Outcome, State]):
             return self._writer.snapshot()
 
     def close(self) -> None:
-        with self._control.watching():
+        # Bytewax calls this from a destructor, where an exception would abort the process.
+        with suppress(OddwatchError, OSError), self._control.watching():
             self._writer.close()

@@ -33,6 +33,7 @@ _FORMATS: dict[str, Format] = {
     ".pq": "parquet",
 }
 _BYTES_PER_RECORD = 120  # a guess that only sizes the reads
+_CSV_BLOCK = 1 << 21  # Arrow reads dozens of blocks ahead
 _FEWEST_ROWS = 8192
 
 
@@ -114,7 +115,7 @@ def _chunks(path: Path, fields: Fields | None, rows: int) -> Generator[_Chunk, N
             if form == "parquet":
                 yield from _parquet_chunks(file, fields, rows)
             elif form == "csv":
-                yield from _csv_chunks(path, fields, rows * _BYTES_PER_RECORD, size)
+                yield from _csv_chunks(path, fields, _CSV_BLOCK, size)
             elif fields:
                 yield from _json_chunks(file, fields, rows * _BYTES_PER_RECORD, size)
     except (pa.ArrowException, UnicodeDecodeError) as error:

@@ -94,12 +94,12 @@ class TopicReader:
         if messages:
             self._decode(messages)
         for notice in notices:
-            error, partition = notice.error(), notice.partition()
-            if error.code() != KafkaError._PARTITION_EOF:
+            error, partition, offset = notice.error(), notice.partition() or 0, notice.offset() or 0
+            if error is not None and error.code() != KafkaError._PARTITION_EOF:
                 raise OddwatchError(f"could not read partition {partition}: {error.str()}")
             # Transaction markers take up offsets, so the last message need not be at the end.
-            if notice.offset() >= self._next[partition]:
-                self._next[partition] = notice.offset()
+            if offset >= self._next[partition]:
+                self._next[partition] = offset
                 self._at_end.add(partition)
 
     def _decode(self, messages: list[Message]) -> None:

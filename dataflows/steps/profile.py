@@ -6,9 +6,9 @@ from dataflows.batches import Profiled, Timed
 from dataflows.layout import Layout
 from dataflows.settings import ProfileSettings
 from dataflows.steps.operators import Answers, Columns, Query
-from detectors.entities.habits import Readings
+from detectors.entities.habits import Readings, Visits
 from detectors.entities.hashing import SHARDS
-from detectors.entities.profiles import Profiles, Visits
+from detectors.entities.profiles import Profiles
 
 
 def ask(timed: Timed) -> list[Query]:
@@ -20,7 +20,7 @@ def ask(timed: Timed) -> list[Query]:
         return []
     keys = [events.hashes(name) for name in fields.entities]
     size = np.abs(events.number(fields.amount)) if fields.amount else np.zeros(len(events))
-    second = keys[1] if len(keys) > 1 else np.zeros(len(events), dtype=np.uint64)
+    second = events.hashes(fields.entities[1] if len(keys) > 1 else None)
     return [
         Query(name, own, (keys[0] if index else second, events.time, timed.clock, size))
         for index, (name, own) in enumerate(zip(fields.entities, keys, strict=True))

@@ -3,7 +3,7 @@
 from dataflows.batches import Judged, Profiled
 from dataflows.layout import Layout
 from dataflows.settings import Settings
-from detectors.stream.monitor import Monitor, Options
+from detectors.stream.monitor import Monitor, Observations, Options
 
 
 class Score(Monitor):
@@ -20,8 +20,10 @@ class Score(Monitor):
         super().__init__(layout.features, options)
 
     def __call__(self, profiled: Profiled) -> Judged:
-        batch = profiled.batch
-        findings = list(self.observe(profiled.features, batch.events.keys, profiled.clock))
-        if batch.last:
+        events = Observations(
+            profiled.features, profiled.batch.events.keys, profiled.payers, profiled.clock
+        )
+        findings = list(self.observe(events))
+        if profiled.batch.last:
             findings += self.close()
         return Judged(profiled, findings, self.warm_up_left, self.model_version)

@@ -7,13 +7,13 @@ NaN while the entity has too little history to tell.
 
 import math
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from detectors.arrays import DAY, MINUTE, SECOND, Floats
+from detectors.arrays import DAY, MINUTE, SECOND, Floats, Hashes, Ints
 
 
 class Signal(IntEnum):
@@ -29,9 +29,12 @@ class Signal(IntEnum):
 
 
 DEPARTURE, VALUE, USUAL = range(3)
-Readings = NDArray[np.float32]  # (events, signals, 3), or one event's (signals, 3)
+Readings = NDArray[np.float32]  # (events, signals, 3)
 Record = Any  # one element of a structured array
+# One event's readings. Numba passes a record as a bare pointer, but counts references to arrays.
+READINGS = np.dtype([("table", "f4", (len(Signal), 3))])
 
+NOBODY = -1  # the place of a missing entity
 BURST_SPAN = 10 * MINUTE
 DAY_PARTS = 6
 
@@ -62,6 +65,7 @@ PROFILE = np.dtype(
 # What a shard knows of all its entities together; a new entity is compared with this.
 POPULATION = np.dtype([("events", "f8"), ("burst", "f8"), ("day_parts", "f8", DAY_PARTS)])
 
+_SIGNALS = len(Signal)
 _LEAST_HISTORY = 3  # events, before an entity has habits
 _MEMORY = 32  # events that a usual value mostly rests on
 _SPAN_MEMORY = 8  # the same, in bursts or days
@@ -71,14 +75,57 @@ _PRIOR_SPREAD, _LEAST_SPREAD = 0.6, 0.1
 _FULL_FILTER = 96  # bits
 
 
-@njit(cache=True, inline="always")
-def _note(readings: Readings, signal: Signal, departure: float, value: float, usual: float) -> None:
-    readings[signal.value, DEPARTURE] = departure
-    readings[signal.value, VALUE] = value
-    readings[signal.value, USUAL] = usual
+class Visits(NamedTuple):
+    """Events as one entity field sees them. Each array has an entry per event."""
+
+    entity: Hashes
+    counterpart: Hashes
+    time: Ints
+    clock: Ints
+    size: Floats  # the amount without its sign
 
 
-@njit(cache=True, inline="always", error_model="numpy")
+# Numba's cache watches only the file of the function that Python calls, so all it calls is here.
+@njit(cache=True, error_model="numpy")
+def compare(
+    profiles: NDArray[Any],
+    populations: NDArray[Any],
+    places: Ints,
+    visits: Visits,
+    expiry: int,
+    readings: NDArray[Any],
+) -> None:
+    """Fill `readings` for the events whose entities are at `places` in `profiles`."""
+    entities, counterparts, times, clocks, sizes = visits
+    blank, population = np.zeros(1, dtype=profiles.dtype), populations[0]
+    for i in range(len(places)):
+        reading = readings[i]
+        if places[i] == NOBODY:
+            for signal in range(_SIGNALS):
+                reading.table[signal, DEPARTURE] = np.nan
+            continue
+        profile = profiles[places[i]]
+        # A profile from far ahead of the clock was made before the clock was put right.
+        if abs(clocks[i] - profile.last_seen) > expiry:
+            profiles[places[i]] = blank[0]
+        profile.key = entities[i]
+        population.events = min(population.events + 1, _POPULATION_MEMORY)
+        _compare_pace(profile, population, times[i], min(times[i], clocks[i]), reading)
+        _compare_time_of_day(profile, population, times[i], reading)
+        _compare_amount(profile, sizes[i], reading)
+        if counterparts[i]:
+            _compare_counterpart(profile, counterparts[i], reading)
+        profile.events += 1
+
+
+@njit(inline="always")
+def _note(readings: Record, signal: Signal, departure: float, value: float, usual: float) -> None:
+    readings.table[signal.value, DEPARTURE] = departure
+    readings.table[signal.value, VALUE] = value
+    readings.table[signal.value, USUAL] = usual
+
+
+@njit(inline="always")
 def _blend(usual: float, value: float, weight: float) -> float:
     """Move `usual` towards `value` by 1 / `weight`; an attack can drag it only so fast."""
     if usual == 0:
@@ -86,14 +133,14 @@ def _blend(usual: float, value: float, weight: float) -> float:
     return usual + (min(value, _MOST_PULL * usual) - usual) / weight
 
 
-@njit(cache=True, inline="always", error_model="numpy")
+@njit(inline="always")
 def _surplus(count: float, usual: float) -> float:
     """Poisson noise, plus 30% for the rhythm that busy entities have. Fewer is not suspicious."""
     return max(count - usual, 0.0) / math.sqrt(usual + (0.3 * usual) ** 2)
 
 
-@njit(cache=True, error_model="numpy")
-def compare_amount(profile: Record, size: float, readings: Readings) -> None:
+@njit(inline="always")
+def _compare_amount(profile: Record, size: float, readings: Record) -> None:
     """The size of the amount against the entity's own, and the day's spending so far."""
     usual, seen = profile.usual_amount, profile.amounts
     profile.day_spend += size
@@ -101,9 +148,11 @@ def compare_amount(profile: Record, size: float, readings: Readings) -> None:
     if seen < _LEAST_HISTORY or spend == 0:
         _note(readings, Signal.DAILY_SPEND, np.nan, profile.day_spend, 0)
     elif profile.day_count > 1 and profile.day_spend > spend:  # one payment is just its amount
-        departure = math.log(profile.day_spend / spend) / math.sqrt(2 / profile.usual_day_count + 0.1)
+        departure = math.log(profile.day_spend / spend) / math.sqrt(
+            2 / profile.usual_day_count + 0.1
+        )
         _note(readings, Signal.DAILY_SPEND, departure, profile.day_spend, spend)
-    readings[Signal.AMOUNT.value, DEPARTURE] = np.nan
+    _note(readings, Signal.AMOUNT, np.nan, size, usual)
     if size == 0:
         return
     if seen == 0:
@@ -122,9 +171,9 @@ def compare_amount(profile: Record, size: float, readings: Readings) -> None:
         profile.usual_amount = _blend(usual, size, profile.amounts)
 
 
-@njit(cache=True, error_model="numpy")
-def compare_pace(
-    profile: Record, population: Record, time: int, now: int, readings: Readings
+@njit(inline="always")
+def _compare_pace(
+    profile: Record, population: Record, time: int, now: int, readings: Record
 ) -> None:
     """Counts within ten minutes and within a day, and the time since the last event.
 
@@ -161,8 +210,8 @@ def compare_pace(
     profile.last_seen = max(profile.last_seen, now)
 
 
-@njit(cache=True, error_model="numpy")
-def compare_time_of_day(profile: Record, population: Record, time: int, readings: Readings) -> None:
+@njit(inline="always")
+def _compare_time_of_day(profile: Record, population: Record, time: int, readings: Record) -> None:
     """How much rarer this part of the day is for the entity than for everyone.
 
     Not how rare it is outright: then every night would look like an attack.
@@ -184,8 +233,8 @@ def compare_time_of_day(profile: Record, population: Record, time: int, readings
     own[part] += 1
 
 
-@njit(cache=True, error_model="numpy")
-def compare_counterpart(profile: Record, counterpart: np.uint64, readings: Readings) -> None:
+@njit(inline="always")
+def _compare_counterpart(profile: Record, counterpart: np.uint64, readings: Record) -> None:
     """How unlikely the current run of never-seen counterparts is for this entity."""
     word, bit = np.int64(counterpart >> np.uint64(6)) & 3, counterpart & np.uint64(63)
     new = not (profile.counterparts[word] >> bit) & np.uint64(1)
@@ -204,9 +253,3 @@ def compare_counterpart(profile: Record, counterpart: np.uint64, readings: Readi
         profile.counterparts[word] |= np.uint64(1) << bit
         profile.counterpart_bits += 1
     profile.new_share += (new - profile.new_share) / min(profile.events + 2, _MEMORY)
-
-
-@njit(cache=True, inline="always")
-def count_in(population: Record) -> None:
-    """Let the next event weigh in the population's running means."""
-    population.events = min(population.events + 1, _POPULATION_MEMORY)

@@ -1,30 +1,24 @@
 """A bounded table of entity profiles."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from detectors.arrays import Floats, Hashes, Ints, State
-from detectors.entities import habits
-from detectors.entities.habits import DEPARTURE, POPULATION, PROFILE, Readings, Signal
+from detectors.arrays import Hashes, Ints, State
+from detectors.entities.habits import (
+    NOBODY,
+    POPULATION,
+    PROFILE,
+    READINGS,
+    Readings,
+    Visits,
+    compare,
+)
 from detectors.entities.hashing import ABSENT, empty_table, slot_of
 
 _FIRST_ROOM = 1024
-_SIGNALS = len(Signal)
-
-
-@dataclass(frozen=True)
-class Visits:
-    """Events as one entity field sees them. Each array has an entry per event."""
-
-    entity: Hashes
-    counterpart: Hashes
-    time: Ints
-    clock: Ints
-    size: Floats  # the amount without its sign
 
 
 class Profiles:
@@ -32,6 +26,11 @@ class Profiles:
 
     A full table drops the quarter that has been silent longest.
     """
+
+    _rows: NDArray[Any]
+    _used: int
+    _keys: Hashes  # with `_places`, an index from key to row
+    _places: NDArray[np.int32]
 
     def __init__(self, capacity: int, expiry: int) -> None:
         self._capacity, self._expiry = capacity, expiry
@@ -43,19 +42,17 @@ class Profiles:
 
     def read(self, visits: Visits) -> Readings:
         """Compare each event with its entity's earlier ones, in order, and learn from it."""
-        readings = np.zeros((len(visits.entity), _SIGNALS, 3), dtype=np.float32)
+        readings = np.zeros(len(visits.entity), dtype=READINGS)
         done = 0
         while True:
-            done, self._used = _visit(
-                (self._keys, self._places, self._rows, self._population),
-                (visits.entity, visits.counterpart, visits.time, visits.clock, visits.size),
-                readings,
-                done,
-                self._used,
-                self._expiry,
+            found, self._used = _find(
+                self._keys, self._places, visits.entity[done:], self._used, len(self._rows)
             )
+            rest = Visits._make(column[done:] for column in visits)
+            compare(self._rows, self._population, found, rest, self._expiry, readings[done:])
+            done += len(found)
             if done == len(readings):
-                return readings
+                return readings["table"]
             self._make_room(int(visits.clock[done]))
 
     def _make_room(self, clock: int) -> None:
@@ -71,7 +68,7 @@ class Profiles:
         self._rows[: len(rows)] = rows
         self._keys = empty_table(room)
         self._places = np.zeros(len(self._keys), dtype=np.int32)
-        _index(self._keys, self._places, rows["key"].copy())
+        _find(self._keys, self._places, rows["key"].copy(), 0, room)
 
     def snapshot(self) -> State:
         return {
@@ -86,48 +83,19 @@ class Profiles:
 
 
 @njit(cache=True)
-def _index(keys: Hashes, places: NDArray[np.int32], entities: Hashes) -> None:
-    for place in range(len(entities)):
-        slot = slot_of(keys, entities[place])
-        keys[slot], places[slot] = entities[place], place
-
-
-@njit(cache=True)
-def _visit(
-    table: tuple[Hashes, NDArray[np.int32], NDArray[Any], NDArray[Any]],
-    visits: tuple[Hashes, Hashes, Ints, Ints, Floats],
-    readings: Readings,
-    start: int,
-    used: int,
-    expiry: int,
-) -> tuple[int, int]:
-    """Go on from event `start` until the table is full. Return the events done and rows used."""
-    keys, places, rows, populations = table
-    entities, counterparts, times, clocks, sizes = visits
-    blank, population = np.zeros(1, dtype=rows.dtype), populations[0]
-    for i in range(start, len(entities)):
-        reading = readings[i]
+def _find(
+    keys: Hashes, places: NDArray[np.int32], entities: Hashes, used: int, room: int
+) -> tuple[Ints, int]:
+    """Each entity's row, as far as there is room for new ones, and the rows used after that."""
+    found = np.full(len(entities), NOBODY)
+    for i in range(len(entities)):
         if entities[i] == ABSENT:
-            for signal in range(_SIGNALS):
-                reading[signal, DEPARTURE] = np.nan
             continue
         slot = slot_of(keys, entities[i])
         if keys[slot] == ABSENT:
-            if used == len(rows):
-                return i, used
+            if used == room:
+                return found[:i], used
             keys[slot], places[slot] = entities[i], used
             used += 1
-        profile = rows[places[slot]]
-        # A profile from far ahead of the clock was made before the clock was put right.
-        if abs(clocks[i] - profile.last_seen) > expiry:
-            rows[places[slot]] = blank[0]
-        profile.key = entities[i]
-
-        habits.count_in(population)
-        habits.compare_pace(profile, population, times[i], min(times[i], clocks[i]), reading)
-        habits.compare_time_of_day(profile, population, times[i], reading)
-        habits.compare_amount(profile, sizes[i], reading)
-        if counterparts[i] != ABSENT:
-            habits.compare_counterpart(profile, counterparts[i], reading)
-        profile.events += 1
-    return len(entities), used
+        found[i] = places[slot]
+    return found, used

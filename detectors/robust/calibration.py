@@ -6,13 +6,14 @@ import numpy as np
 from scipy.special import chdtri
 
 from detectors.arrays import Floats
+from detectors.robust.cutoff import FAR_TAIL
 
 _KNOTS = 48
 _ANCHOR_RANK = 10  # rarer distances are too few to count on, and may be the anomalies
 _SLOPE_SPAN = 8  # the tail's slope is read between the anchor and a rank this many times larger
 _TAIL_SHAPE = 0.1  # generalised Pareto: a little heavier than chi-square's exponential tail
 _LEAST_TAIL_SCALE = 0.5
-_MOST_DISCOUNT = 2
+_MOST_DISCOUNT = 1.7
 _EXCESSES = np.geomspace(0.25, 1e12, 64)
 
 
@@ -24,8 +25,10 @@ class Calibration:
     calibrated: Floats
 
     @classmethod
-    def fit(cls, distances: Floats, p: int) -> "Calibration":
+    def fit(cls, distances: Floats, p: int, inflation: float = 1) -> "Calibration":
         """Send each distance to the chi-square quantile of its rank among `distances`.
+
+        `inflation` says how many times fuller anomalies are known to have made the far tail.
 
         >>> heavy = np.random.default_rng(0).pareto(2, size=20_000) * 10
         >>> calibrate = Calibration.fit(heavy, 2)
@@ -39,7 +42,7 @@ class Calibration:
         raw = np.unique(np.append(0, ordered[-ranks].clip(0)))
         # Tied distances share the larger probability, so a common value is never flagged.
         surprise = np.log((n + 1) / (n + 1 - np.searchsorted(ordered, raw)))
-        surprise += _discount(ordered, raw, surprise)
+        surprise += _discount(ordered, raw, surprise, inflation)
 
         slope = (raw[-1] - ordered[-anchor * _SLOPE_SPAN]) / np.log(_SLOPE_SPAN)
         raw = np.append(raw, raw[-1] + max(slope, _LEAST_TAIL_SCALE) * _EXCESSES)
@@ -51,16 +54,17 @@ class Calibration:
         return np.interp(distances, self.raw, self.calibrated)
 
 
-def _discount(ordered: Floats, raw: Floats, surprise: Floats) -> Floats:
+def _discount(ordered: Floats, raw: Floats, surprise: Floats, inflation: float) -> Floats:
     """How much rarer each knot is among normal events than in a sample that holds fraud too.
 
     Between a sample's 90% and 99% points, the root of the distance rises by some step. Softened
     tails rarely rise by more for each further tenfold in rarity, so what lies beyond that line
-    is put down to anomalies. It could be a small normal cluster, hence the bound.
+    is put down to anomalies, as is a known `inflation`. Either could be a small group of normal
+    events, hence the bound.
     """
+    discount = np.interp(surprise, -np.log([0.01, FAR_TAIL]), [0, np.log(inflation)])
     upper, far = np.sqrt(ordered[[int(0.9 * len(ordered)), int(0.99 * len(ordered))]].clip(0))
-    if far == upper:
-        return np.zeros(len(raw))
-    expected = np.log(10) * (2 + (np.sqrt(raw) - far) / (far - upper))
-    discount = np.where(raw > far**2, expected - surprise, 0)
+    if far > upper:
+        expected = np.log(10) * (2 + (np.sqrt(raw) - far) / (far - upper))
+        discount = np.maximum(discount, np.where(raw > far**2, expected - surprise, 0))
     return np.maximum.accumulate(discount.clip(0, np.log(_MOST_DISCOUNT)))

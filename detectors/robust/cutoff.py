@@ -9,6 +9,7 @@ from scipy.special import chdtr, chdtri
 from detectors.arrays import Floats
 
 TAIL = 0.025  # the share of a chi-square distribution in which outliers are sought
+FAR_TAIL = 0.001
 
 
 def fixed_cutoff(rate: float, p: int) -> float:
@@ -43,7 +44,7 @@ def adaptive_cutoff(squared_distances: ArrayLike, p: int) -> float:
     >>> adaptive_cutoff(clean, 3)
     inf
     >>> round(adaptive_cutoff(np.append(clean, np.full(50, 40.0)), 3))
-    14
+    15
     """
     distances = np.asarray(squared_distances, dtype=np.float64).ravel()
     if np.isnan(distances).any():

@@ -1,6 +1,7 @@
 """The minimum covariance determinant (MCD) estimate of location and scatter."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,7 +54,7 @@ def fit_mcd(X: ArrayLike, support_fraction: float = 0.75) -> MCD:
     if not 0.5 <= support_fraction <= 1:
         raise ValueError(f"support_fraction must be from 0.5 to 1, not {support_fraction}")
     centre, scale, _ = np.array([centre_and_scale(column) for column in _search_rows(X).T]).T
-    fit = fit_standardised((X - centre) / scale, support_fraction, thorough=True)
+    fit = fit_standardised((X - centre) / scale, support_fraction, effort="thorough")
     location, scatter = centre + scale * fit.location, fit.scatter * np.outer(scale, scale)
     return MCD(location, scatter, fit.support, fit.inliers)
 
@@ -65,23 +66,26 @@ def fit_standardised(
     noise: Floats | None = None,
     least_variance: float = _LEAST_VARIANCE,
     previous: tuple[Floats, Floats] | None = None,
-    thorough: bool = False,
+    effort: Literal["warm", "cold", "thorough"] = "cold",
 ) -> MCD:
     """Fit `Z` (n, p), whose columns have median near 0 and scale near 1.
 
     Every scatter is regularised, as in MRCD (Boudt et al. 2020): `noise` (p,) joins its diagonal
-    and no direction keeps less than `least_variance`. A `previous` location and scatter is one
-    more start. `thorough` adds elemental starts, which matter when rows are few.
+    and no direction keeps less than `least_variance`. A `previous` location and scatter is a
+    start, and with "warm" `effort` the only one. "thorough" adds elemental starts, which matter
+    when rows are few.
     """
     n, p = Z.shape
     ridge = np.diag(np.zeros(p) if noise is None else noise)
     whole = _Search(Z, support_fraction, ridge, least_variance)
     part = _Search(_search_rows(Z), support_fraction, ridge, least_variance)
 
-    starts = [part.closest(part.describe(deterministic_starts(part.Z)))]
+    starts = []
+    if effort != "warm" or previous is None:
+        starts.append(part.closest(part.describe(deterministic_starts(part.Z))))
     if previous is not None:
         starts.append(part.closest(part.regularise(previous[0][None], previous[1][None])))
-    if thorough and part.Z is Z:
+    if effort == "thorough" and part.Z is Z:
         count = max(1, min(_ELEMENTAL_STARTS, _ELEMENTAL_BUDGET // Z.size))
         starts.append(part.closest(part.describe(elemental_starts(n, p, count))))
     candidates = part.concentrate(np.concatenate(starts), steps=2, keep=_FINALISTS)

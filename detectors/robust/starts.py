@@ -16,7 +16,7 @@ def deterministic_starts(Z: Floats) -> Ints:
     """
     n = len(Z)
     half = (n + 1) // 2
-    ranks = Z.argsort(axis=0, kind="stable").argsort(axis=0) + 1
+    ranks = Z.argsort(axis=0).argsort(axis=0) + 1
     norms = np.linalg.norm(Z, axis=1)
     views = [
         np.tanh(Z),

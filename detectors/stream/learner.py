@@ -8,11 +8,11 @@ import numpy as np
 from detectors.arrays import Floats, Hashes, State
 from detectors.stream.features import Feature
 from detectors.stream.model import Model, fit_model
+from detectors.stream.repeaters import Repeaters
 
 _CAPACITY = 20_000  # twenty rows beyond a 0.1% cutoff
 _LEAST_KEPT = 2000
 _LEAST_HORIZON = 50_000
-_LONGEST_REFIT_GAP = 50_000
 _MOST_CHUNKS = 256
 
 
@@ -63,8 +63,9 @@ class Learner:
         self.features = tuple(features)
         self.model: Model | None = None
         self.sample = Sample()
+        self.repeaters = Repeaters()
         self.fitted_on = 0  # events
-        self._drawn_share = 1.0
+        self._span = 0  # events that the sample is drawn from
         self._support_fraction, self._calibrate = support_fraction, calibrate
 
     @property
@@ -72,14 +73,16 @@ class Learner:
         """The count of learned events at which a new fit is worth its cost."""
         if self.model is None:
             return warm_up_events(len(self.features))
-        return self.fitted_on + min(self.fitted_on // 4, _LONGEST_REFIT_GAP)
+        return self.fitted_on + min(self.fitted_on // 4, max(self._span // 3, _LEAST_HORIZON // 2))
 
     def draw(self, features: Floats, keys: Hashes) -> Sample:
         """Sample events by the hash of their id, so that batching cannot change the choice."""
-        drawn = keys.astype(np.uint32) < self._drawn_share * 2**32
+        drawn = keys.astype(np.uint32) < 2**32 * _CAPACITY / max(self._span, _CAPACITY)
         return Sample([features.compress(drawn, axis=1)], len(keys))
 
-    def fit(self, *, horizon: int = 0, provisional: Sample | None = None) -> None:
+    def fit(
+        self, *, horizon: int = 0, provisional: Sample | None = None, afresh: bool = False
+    ) -> None:
         """Fit to the sample, and draw in future so that it spans about `horizon` events.
 
         `provisional` rows take part in this fit alone.
@@ -87,16 +90,17 @@ class Learner:
         extra = provisional or Sample()
         self.fitted_on = self.sample.events + extra.events
         # A young stream forgets its first half, in which every entity was new.
-        span = min(max(self.fitted_on // 2, _LEAST_KEPT), max(horizon, _LEAST_HORIZON))
-        size = max(min(span, _CAPACITY), warm_up_events(len(self.features)))
+        self._span = min(max(self.fitted_on // 2, _LEAST_KEPT), max(horizon, _LEAST_HORIZON))
+        size = max(min(self._span, _CAPACITY), warm_up_events(len(self.features)))
         rows = np.concatenate([self.sample.keep_newest(size), *extra.chunks], axis=1)[:, -size:]
-        self._drawn_share = min(1.0, size / span)
         self.model = fit_model(
             rows,
             self.features,
             self.model,
             support_fraction=self._support_fraction,
             calibrate=self._calibrate,
+            afresh=afresh,
+            inflation=self.repeaters.inflation(),
         )
 
     def start_over(self, recent: Sample) -> None:
@@ -104,7 +108,7 @@ class Learner:
         count = recent.keep_newest(_CAPACITY).shape[1]
         self.sample.keep_newest(max(count // 2, warm_up_events(len(self.features))))
         self.sample = Sample(self.sample.chunks + recent.chunks, recent.events)
-        self.fit()
+        self.fit(afresh=True)
 
     def add_features(self, features: Sequence[Feature]) -> None:
         """Add features that earlier events lacked. Call `fit` before scoring again."""
@@ -118,11 +122,12 @@ class Learner:
         return {
             "model": self.model and self.model.snapshot(),
             "sample": asdict(self.sample),
+            "repeaters": asdict(self.repeaters),
             "fitted_on": self.fitted_on,
-            "drawn_share": self._drawn_share,
+            "span": self._span,
         }
 
     def restore(self, state: State) -> None:
         self.model = state["model"] and Model.restore(state["model"])
-        self.sample = Sample(**state["sample"])
-        self.fitted_on, self._drawn_share = state["fitted_on"], state["drawn_share"]
+        self.sample, self.repeaters = Sample(**state["sample"]), Repeaters(**state["repeaters"])
+        self.fitted_on, self._span = state["fitted_on"], state["span"]

@@ -16,6 +16,7 @@ _FIT_ROWS = 4000  # location and scatter need far fewer rows than a 0.1% quantil
 _FIT_ROWS_PER_FEATURE = 100
 _LEAST_VARIANCE = 1e-3  # collinear features may part by 3% of a standard deviation
 _THIN = 0.1  # a variance in standard units
+_COLD_EVERY = 5
 _LEAST_OBSERVED = 30  # a feature with fewer values is not judged yet
 
 
@@ -75,8 +76,13 @@ def fit_model(
     *,
     support_fraction: float,
     calibrate: bool,
+    afresh: bool = False,
+    inflation: float = 1,
 ) -> Model:
-    """Fit a model to `sample` (p, n). Without `calibrate` it is the textbook robust distance."""
+    """Fit a model to `sample` (p, n). Without `calibrate` it is the textbook robust distance.
+
+    The search goes on from the `previous` fit; now and then, or if `afresh`, it also starts anew.
+    """
     p, n = sample.shape
     frequencies = {
         row: Frequencies.fit(sample[row]) for row in range(p) if features[row].categorical
@@ -95,6 +101,7 @@ def fit_model(
     )
 
     complete, used = _without_gaps(standardiser(training))
+    version = previous.version + 1 if previous else 1
     last = previous.ellipsoid if previous and len(previous.ellipsoid.location) == p else None
     fit = fit_standardised(
         np.ascontiguousarray(complete.T),
@@ -102,6 +109,7 @@ def fit_model(
         noise=standardiser.noise,
         least_variance=_LEAST_VARIANCE,
         previous=(last.location, last.scatter) if last else None,
+        effort="warm" if version % _COLD_EVERY and not afresh else "cold",
     )
     scatter = _widened(fit.scatter, complete - fit.location[:, None]) if calibrate else fit.scatter
     ellipsoid = Ellipsoid(fit.location, scatter)
@@ -112,8 +120,7 @@ def fit_model(
         distances = ellipsoid.distances(standardiser(sample))
         fitted = chosen[used][fit.inliers]
         distances[fitted] = _as_if_left_out(distances[fitted])
-        calibration = Calibration.fit(distances, p)
-    version = previous.version + 1 if previous else 1
+        calibration = Calibration.fit(distances, p, inflation)
     return Model(version, n, missing, frequencies, standardiser, ellipsoid, calibration)
 
 
@@ -132,7 +139,7 @@ def _without_gaps(standard: Floats) -> tuple[Floats, Mask]:
     missing = np.isnan(standard)
     unobserved = missing.all(axis=1)
     standard[unobserved], missing[unobserved] = 0, False
-    complete = ~missing.any(axis=0)
+    complete: Mask = missing.sum(axis=0) == 0
     if complete.mean() >= 0.75:
         return standard[:, complete], complete
     # Values borrowed from other events keep a feature's spread, where its median would not.
@@ -149,7 +156,8 @@ def _widened(scatter: Floats, deviations: Floats) -> Floats:
     every true outlier. A relation that all events obey stays sharp.
     """
     variances, axes = np.linalg.eigh(scatter)
-    reach = np.sort((axes.T @ deviations) ** 2)[:, int(0.99 * deviations.shape[1])]
+    rank = int(0.99 * deviations.shape[1])
+    reach = np.partition((axes.T @ deviations) ** 2, rank)[:, rank]
     widened: Floats = (axes * np.maximum(variances, np.minimum(reach, _THIN))) @ axes.T
     return widened
 

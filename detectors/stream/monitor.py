@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from detectors.arrays import Floats, Hashes, Ints, State
-from detectors.robust.cutoff import TAIL, fixed_cutoff
+from detectors.robust.cutoff import FAR_TAIL, TAIL, fixed_cutoff
 from detectors.stream.features import Feature
 from detectors.stream.learner import Learner, Sample
 from detectors.stream.model import Model
@@ -16,7 +17,6 @@ from detectors.stream.verdict import Judge, Method, Verdict
 from detectors.stream.windows import Schedule, Tally
 
 _HORIZON_WINDOWS = 30
-
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,18 @@ class Options:
     timed: bool = True  # if not, windows are counted in events
     window: int | None = None
     hold: int = 50_000
+
+
+class Observations(NamedTuple):
+    """Events as a detector sees them."""
+
+    features: Floats  # (p, n)
+    keys: Hashes  # of their ids
+    payers: Hashes  # the keys of their first entity
+    clock: Ints
+
+    def part(self, rows: slice) -> "Observations":
+        return Observations._make(column[..., rows] for column in self)
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,7 @@ class Monitor:
         self._options, self._p = options, len(features)
         self._calibrated = options.method == "calibrated"
         self._tail_start = fixed_cutoff(TAIL, self._p)
+        self._far_start = fixed_cutoff(FAR_TAIL, self._p)
         self._median = fixed_cutoff(0.5, self._p)
         self._learner = Learner(
             features, support_fraction=options.support_fraction, calibrate=self._calibrated
@@ -84,20 +97,20 @@ class Monitor:
     def model_version(self) -> int:
         return self._learner.model.version if self._learner.model else 0
 
-    def observe(self, features: Floats, keys: Hashes, clock: Ints) -> Iterator[Scored | Closed]:
-        """Take the next events: `features` (p, n), the hashes of their ids, and the clock."""
-        start, learner = 0, self._learner
-        if learner.model is None and len(keys):
-            start = min(len(keys), self.warm_up_left)
-            self._warm_up(features[:, :start], keys[:start], clock[:start])
-        if learner.model is None or start == len(keys):
+    def observe(self, events: Observations) -> Iterator[Scored | Closed]:
+        """Take the next events. Those that warm the model up yield nothing."""
+        start, size, learner = 0, len(events.keys), self._learner
+        if learner.model is None and size:
+            start = min(size, self.warm_up_left)
+            self._warm_up(events.part(slice(start)))
+        if learner.model is None or start == size:
             return
         if self._schedule is None:
             first_clocks = self._first_clocks if self._options.timed else None
             self._schedule = Schedule.choose(self._options.window, first_clocks)
         schedule = self._schedule
-        boundaries = start + schedule.boundaries(clock[start:], self._clock)
-        while start < len(keys):
+        boundaries = start + schedule.boundaries(events.clock[start:], self._clock)
+        while start < size:
             count = self._tally.count
             later = boundaries[boundaries.searchsorted(start + max(0, schedule.fewest - count)) :]
             end = min(start + max(0, schedule.most - count), later[0] if len(later) else math.inf)
@@ -105,8 +118,8 @@ class Monitor:
                 yield from self.close()
                 continue
             early_fit = start + self._events_before_early_fit()
-            rows = slice(start, int(min(end, early_fit, len(keys))))
-            yield self._score(rows, features[:, rows], keys[rows], clock[rows], learner.model)
+            rows = slice(start, int(min(end, early_fit, size)))
+            yield self._score(rows, events.part(rows), learner.model)
             if rows.stop == early_fit:
                 learner.fit(provisional=self._drawn)
             start = rows.stop
@@ -136,15 +149,15 @@ class Monitor:
             tally.number, tally.start, self._clock, tally.count, verdict, model.version, new_normal
         )
 
-    def _warm_up(self, features: Floats, keys: Hashes, clock: Ints) -> None:
+    def _warm_up(self, events: Observations) -> None:
+        features, keys, _, clock = events
         self._learner.sample.add(self._learner.draw(features, keys))
         self._first_clocks, self._clock = np.append(self._first_clocks, clock), int(clock[-1])
         if self.warm_up_left == 0:
             self._learner.fit()
 
-    def _score(
-        self, rows: slice, features: Floats, keys: Hashes, clock: Ints, model: Model
-    ) -> Scored:
+    def _score(self, rows: slice, events: Observations, model: Model) -> Scored:
+        features, keys, payers, clock = events
         distances, tally = model.distances(features), self._tally
         if tally.count == 0:
             tally.start = int(clock[0])
@@ -152,6 +165,7 @@ class Monitor:
         tally.central += int(np.count_nonzero(distances < self._median))
         if len(tail := distances[distances >= self._tail_start]):
             tally.tail.append(tail)
+        self._learner.repeaters.note(payers, keys, distances > self._far_start)
         self._drawn.add(self._learner.draw(features, keys))
         self._clock = int(clock[-1])
         return Scored(rows, distances, model)

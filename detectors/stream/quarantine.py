@@ -1,6 +1,6 @@
 """Keeps suspicious windows away from the model, but not for ever."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from detectors.arrays import State
 from detectors.stream.learner import Sample
@@ -47,4 +47,4 @@ class Quarantine:
 
     @classmethod
     def restore(cls, state: State) -> "Quarantine":
-        return cls(**state | {"held": Sample(**state["held"])})
+        return replace(cls(**state), held=Sample(**state["held"]))

@@ -7,19 +7,24 @@ from typing import Literal
 import numpy as np
 
 from detectors.arrays import Floats, State
-from detectors.robust.cutoff import cutoff_for_excess, fixed_cutoff, published_critical, tail_excess
+from detectors.robust.cutoff import (
+    FAR_TAIL,
+    cutoff_for_excess,
+    fixed_cutoff,
+    published_critical,
+    tail_excess,
+)
 from detectors.stream.model import Model
 from detectors.stream.windows import Tally
 
 Method = Literal["calibrated", "adaptive", "fixed"]
 Condition = Literal["clean", "contaminated", "shifted"]
 
-_FAR_TAIL = 0.001
 # Real traffic wobbles by this much, however large the window.
 _LEAST_CRITICAL, _LEAST_FAR_CRITICAL = 0.03, 0.01
 _FEWEST_FAR_EVENTS = 20
 _REMEMBERED_WINDOWS = 100
-_USUAL_MARGIN = 3
+_USUAL_MARGIN = 4
 _BODY_SLACK = 0.06
 
 
@@ -40,7 +45,7 @@ class Judge:
 
     def __init__(self, p: int, method: Method) -> None:
         self._p, self._method = p, method
-        self._far_start = fixed_cutoff(_FAR_TAIL, p)
+        self._far_start = fixed_cutoff(FAR_TAIL, p)
         self._earlier = np.empty((0, 2))  # excesses in the tail and in the far tail
 
     def __call__(self, tally: Tally, model: Model, *, comparable: bool, under_way: bool) -> Verdict:
@@ -56,8 +61,10 @@ class Judge:
             return Verdict("clean", excess)
 
         # A small attack of blatant events would hide in the wobble of the whole tail.
-        far_excess = np.count_nonzero(tail > self._far_start) / n - _FAR_TAIL
-        by_chance = np.array([0.63 * math.sqrt(1 / n + 1 / model.sample_size), _FEWEST_FAR_EVENTS / n])
+        far_excess = np.count_nonzero(tail > self._far_start) / n - FAR_TAIL
+        by_chance = np.array(
+            [0.63 * math.sqrt(1 / n + 1 / model.sample_size), _FEWEST_FAR_EVENTS / n]
+        )
         bar = np.maximum(by_chance, _USUAL_MARGIN * self._usual())
         if under_way:
             bar *= 0.6  # one quieter window must not let an attack into the model

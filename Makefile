@@ -1,0 +1,36 @@
+PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null \
+	&& echo $$python && break; done)
+DATA ?= ../shared/data
+BIN := .venv/bin
+
+.PHONY: demo test lint bench bench-detection
+
+demo: .venv/installed
+	$(BIN)/oddwatch demo
+
+test: lint
+	PUBLIC_DATA=$(DATA) $(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks $(DATA) $(ONLY)
+
+bench-detection: .venv/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.detection $(DATA)
+
+$(BIN)/pip:
+	$(or $(PYTHON),$(error Oddwatch needs Python 3.11 or 3.12; name one with PYTHON=...)) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@ .venv/installed

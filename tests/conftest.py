@@ -1,0 +1,48 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from threadpoolctl import threadpool_limits
+
+from tests.broker import running_broker, why_unavailable
+from tests.replays import Replayer
+
+
+def unavailable(reason):
+    """Skip, except in CI, where a skipped test would pass for a working feature."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread():
+    with threadpool_limits(1):  # as the command does
+        yield
+
+
+@pytest.fixture(scope="session")
+def broker():
+    if reason := why_unavailable():
+        unavailable(reason)
+    with running_broker() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def tool():
+    return lambda name: shutil.which(name) or unavailable(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(os.environ.get("PUBLIC_DATA", "../shared/data"))
+    if not folder.is_dir():
+        pytest.skip(f"the public data sets are not in {folder}; set PUBLIC_DATA")
+    return folder
+
+
+@pytest.fixture
+def replay(tmp_path):
+    return Replayer(tmp_path)

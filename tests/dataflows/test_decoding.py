@@ -1,0 +1,77 @@
+import json
+import random
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from dataflows.decoding import columns
+from dataflows.decoding.json_messages import Messages, parse, parse_apart
+from dataflows.decoding.records import validate
+from dataflows.settings import Fields
+
+FIELDS = Fields(id="id", time="t", amount="pay.sum", entities=("card",), numbers=("x",))
+ODD_VALUES = [
+    *(None, True, "", " 7 ", "007", "1.5", "1e3", "nan", "inf", "abc", "é", "\ud800", "0x10", "+1"),
+    *(0, -0.0, 5.0, 2.5, 1e308, 2**53 + 1, 2**63, 10**30, float("nan"), [], {}, {"sum": 1}),
+    *("2024-05-01", "2024-05-01 10:00", "2024-05-01T10:00:00.123456789Z", "2024-05-01T10+02:00"),
+    *("2024-02-30", "2024-05-01T24:00:00", "0000-01-01", "20240501", "1700000000"),
+]
+
+
+def decoded(parser, payloads):
+    rows = np.arange(len(payloads))
+    records = validate(parser(Messages.of(payloads), FIELDS), FIELDS, rows * 0, rows)
+    return repr(records.events.table.to_pylist()).replace("-0.0", "0.0"), records.rejections
+
+
+def message(chance, time):
+    event = {"id": chance.randrange(99), "t": time, "pay": {"sum": 1.5}, "card": "c", "x": 1}
+    event["extra"] = {"list": [1, "two", None], "text": "a\\b"}
+    if chance.random() < 0.15:
+        event[chance.choice([*event, "pay.sum"])] = chance.choice(ODD_VALUES)
+    payload = bytearray(json.dumps(event, indent=chance.choice([None, None, 1])).encode())
+    if chance.random() < 0.1:
+        at = chance.randrange(len(payload))
+        payload[at : at + chance.choice([0, 1, 999])] = chance.choice(
+            [b"", b"}", b"{", b'"', b"}{", b"}\n{", b"\xff", b"\0", b",", b"x", b"\\", b"]"]
+        )
+    return bytes(payload)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_batch_decodes_as_its_messages_do_alone(seed):
+    chance = random.Random(seed)
+    for _ in range(600):
+        time = chance.choice(["2024-05-01T10:00:00", "2024-05-01T10:00:00Z", 1_700_000_000])
+        payloads = [message(chance, time) for _ in range(chance.choice([1, 3, 12]))]
+        assert decoded(parse, payloads) == decoded(parse_apart, payloads), payloads
+
+
+def test_two_objects_and_a_split_one_cannot_cancel_out():
+    payloads = [b'{"id":1}{"id":2}', b'{"id":3,"a":{"b":1}', b'{"c":2}}', b""]
+    assert set(parse(Messages.of(payloads), FIELDS).unreadable) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([date(2024, 5, 1), None]),
+        pa.array([datetime(2024, 5, 1), None], pa.timestamp("ns")),
+        pa.array([datetime(2024, 5, 1, tzinfo=UTC), None], pa.timestamp("s", "Asia/Tokyo")),
+        pa.array([b"2024-05-01T02:00+02:00", b"\xff"]),
+        pa.array([1_714_521_600_000, None]),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_each_column_type_gives_the_same_time_with_or_without_a_bad_neighbour(column):
+    for part in (column[:1], column):
+        times, problems = columns.times(part)
+        assert (times[0], list(problems)) == (1_714_521_600_000_000, [1][: len(part) - 1])
+
+
+def test_decimals_and_whole_floats():
+    assert columns.numbers(pa.array([Decimal("12.50")]), is_amount=True)[0].tolist() == [12.5]
+    assert columns.texts(pa.array([7.0, None, np.nan]))[0].to_pylist() == ["7", "", ""]

@@ -1,0 +1,90 @@
+import csv
+
+import pandas as pd
+import pytest
+
+from dataflows.errors import OddwatchError
+from tests.replays import PAYMENT_FIELDS, as_messages, payments
+
+
+@pytest.fixture
+def table():
+    table = payments(700)
+    table.loc[500, "amount"] = 70_000
+    return table
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.csv", lambda table, path: table.to_csv(path, index=False)),
+        ("a.CSV", lambda t, path: t.to_csv(path, encoding="utf-8-sig", lineterminator="\r\n\r\n")),
+        ("a.csv", lambda table, path: table.to_csv(path, index=False, quoting=csv.QUOTE_ALL)),
+        ("a.jsonl", lambda table, path: table.to_json(path, orient="records", lines=True)),
+        (
+            "a.json",
+            lambda t, path: path.write_bytes(b"\xef\xbb\xbf" + b"\n \n".join(as_messages(t))),
+        ),
+    ],
+)
+def test_every_format_gives_the_same_alerts(replay, tmp_path, table, name, write):
+    write(table, tmp_path / name)
+    results = replay(tmp_path / name)
+    assert results.alert_for(500)
+    assert results.alerts == replay(table, events=PAYMENT_FIELDS).alerts
+
+
+def test_nested_fields(replay, table):
+    nested = table.assign(amount=[{"net": {"value": value}} for value in table["amount"]])
+    expected = replay(table).scores
+    fields = PAYMENT_FIELDS | {"amount": "amount.net.value"}
+    for source in (nested, as_messages(nested)):
+        assert replay(source, events=fields).scores.equals(expected)
+        assert replay(source).scores.equals(expected)
+
+
+@pytest.mark.parametrize("configured", [True, False])
+def test_bad_csv_rows_are_rejected_by_row_across_blocks(replay, tmp_path, configured):
+    lines = payments(150_000).to_csv(index=False).encode().splitlines()
+    bad = {
+        3: b"1,2",
+        4: b"4,0,\xff,1,1",
+        70_000: b"1,2,3,4,5,6",
+        70_001: b"x,1,1,1,x",
+        149_999: b"1",
+    }
+    for row, line in bad.items():
+        lines[row + 1] = line
+    (path := tmp_path / "bad.csv").write_bytes(b"\n".join(lines))
+    results = replay(path, events=PAYMENT_FIELDS if configured else {})
+    assert [rejection["position"]["row"] for rejection in results.rejected] == list(bad)
+    assert [r["field"] for r in results.rejected] == [None, "card", None, "amount", None]
+    assert all(a["position"]["row"] == int(a["event_id"]) for a in results.of_kind("event"))
+    assert results.summary["read"] == 150_000
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("a.csv", b"id,Amount\n1,2\n", "no column 'amount'; did you mean 'Amount'"),
+        ("a.csv", b"amount,amount\n1,2\n", "more than one column"),
+        ("a.csv", b"", "is empty"),
+        ("a.txt", b"amount\n1\n", "must end in"),
+        ("a.parquet", b"amount\n1\n", "cannot be read as parquet"),
+        ("a.jsonl", b'{"sum": 1}\n', "every record was rejected.*'amount' is missing"),
+        ("a.jsonl", b"x" * (40 << 20), "over 16 MB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_unusable_files_name_the_cause(replay, tmp_path, name, content, complaint):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(OddwatchError, match=complaint):
+        replay(tmp_path / name, events={"amount": "amount"})
+
+
+@pytest.mark.parametrize(("form", "card"), [("csv", "'=1+1"), ("parquet", "=1+1")])
+def test_alerts_as_a_table_hold_no_formula(replay, table, form, card):
+    results = replay(table.assign(card="=1+1"), {"alerts_as": form}, events=PAYMENT_FIELDS)
+    written = getattr(pd, f"read_{form}")(results.folder / f"alerts.{form}")
+    assert written["alert_id"].tolist() == [alert["alert_id"] for alert in results.alerts]
+    assert set(written["entities.card"].dropna()) == {card}
