@@ -1,6 +1,7 @@
 """Connections to Kafka, for the source and the sinks alike."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,26 @@ from dataflows.errors import OddwatchError, suggestion
 from dataflows.settings import KafkaSettings
 
 TIMEOUT = 10  # seconds for any one request
+_REPEAT_AFTER = 30  # seconds
+
+
+class _Repeats(logging.Filter):
+    """librdkafka logs each failed connection, twenty times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._logged_at: dict[str, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        gist = re.sub(r"\d+", "", record.getMessage())
+        if record.created - self._logged_at.get(gist, 0) < _REPEAT_AFTER:
+            return False
+        self._logged_at[gist] = record.created
+        return True
+
+
 _log = logging.getLogger("oddwatch.kafka")
+_log.addFilter(_Repeats())
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from datetime import timedelta
 from bytewax.testing import cluster_main, run_main
 
 from dataflows.control import Control
+from dataflows.errors import OddwatchError
 from dataflows.flow import Job, build_flow
 from dataflows.state import open_state
 
@@ -41,6 +42,12 @@ def run_to_end(job: Job, workers: int = 1) -> None:
             for helper in helpers:
                 helper.start()
             _work(job, addresses, 0)
+        except BaseException:  # Bytewax reports a lost connection as a Rust panic
+            for helper in helpers:
+                helper.join(1)
+                if (code := helper.exitcode or 0) < 0:
+                    raise OddwatchError(f"a worker was killed by signal {-code}") from None
+            raise
         finally:
             for helper in helpers:
                 helper.kill()

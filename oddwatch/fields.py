@@ -16,7 +16,7 @@ def guess_fields(place: Place) -> Guess:
     if not records:
         raise OddwatchError(
             f"{place} has no readable records to infer the fields from; "
-            "JSON must have one object in each message or on each line"
+            "JSON needs one object on each line or in each message, and CSV a header on line 1"
         )
     given = Fields(id=settings.events.id, time=settings.events.time)
     return infer_fields(records, given, settings.labels.column)

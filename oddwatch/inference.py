@@ -157,7 +157,7 @@ def _runs_forward(column: _Column) -> bool:
 def _is_quantity(column: _Column) -> bool:
     """ "num_items" and "number_of_cars" count something; "policy_number" does not."""
     words = words_of(column.name)
-    return len(words) > 1 and words[0] in ("num", "number", "no") and "id" not in words
+    return bool({"num", "number", "no"} & set(words[:-1])) and "id" not in words
 
 
 def _measure(column: _Column) -> str:

@@ -79,6 +79,14 @@ def test_awkward_times(replay, times):
     assert results.rate < 0.01
 
 
+def test_dates_without_times_make_no_claim_about_minutes(replay):
+    table = payments(9000).assign(time=np.arange(9000) // 150 * 86_400)
+    table.loc[6000:6060, "card"] = 1
+    messages = [a["message"] for a in replay(table, events=PAYMENT_FIELDS).alerts]
+    assert any("payments in a day against this card's usual" in text for text in messages)
+    assert not any("minutes" in text for text in messages)
+
+
 def test_the_same_id_counts_once(replay):
     table = payments(3000)
     once = replay(table, events=PAYMENT_FIELDS)

@@ -83,7 +83,8 @@ def message(layout: Layout, found: list[Reason]) -> str:
     for reason in spoken:
         kind = reason.origin.kind
         topic = reason.origin.signal if kind in ("amount", "entity") else reason.feature
-        if topic not in by_topic or by_topic[topic].origin.kind == "amount":
+        payers = reason.origin.field in layout.fields.entities[:1]
+        if topic not in by_topic or by_topic[topic].origin.kind == "amount" or payers:
             by_topic[topic] = reason
     leading = list(by_topic.values())[:_MOST_PHRASES]
     phrases = [phrase(r.origin, layout.fields, r.value, r.typical) for r in leading]

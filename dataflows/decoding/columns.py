@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from dataflows.decoding.values import EARLIEST, LATEST, InvalidValueError
 from detectors.arrays import Floats, Ints
 from detectors.stream.features import LARGEST_NUMBER
 
-Column = pa.Array | list[Any]
+Column: TypeAlias = pa.Array | list[Any]
 Problems = dict[int, str]  # by row
 _Value = TypeVar("_Value")
 

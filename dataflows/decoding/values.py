@@ -74,7 +74,8 @@ def number_of(value: object, *, truth: bool = False) -> float:
 def epoch_microseconds(numbers: Floats) -> Floats:
     """Read each as seconds, milli-, micro- or nanoseconds: the first to fall before year 5138."""
     unit = np.searchsorted([1e11, 1e14, 1e17], np.abs(numbers), side="right")
-    return np.rint(numbers * np.array([SECOND, 1e3, 1, 1e-3])[unit])
+    times: Floats = np.rint(numbers * np.array([SECOND, 1e3, 1, 1e-3])[unit])
+    return times
 
 
 def time_of(value: object) -> int:

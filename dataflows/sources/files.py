@@ -1,5 +1,6 @@
 """Reads JSON Lines, CSV and Parquet files in chunks."""
 
+import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -133,7 +134,7 @@ def _json_chunks(file: BinaryIO, fields: Fields, chunk_bytes: int, size: int) ->
 
 
 def _parquet_chunks(file: BinaryIO, fields: Fields | None, rows: int) -> Iterator[_Chunk]:
-    parquet, done = pyarrow.parquet.ParquetFile(file), 0
+    parquet, done = pyarrow.parquet.ParquetFile(file, pre_buffer=False), 0
     wanted = _wanted(fields, list(flat_columns(parquet.schema_arrow.empty_table())))
     for batch in parquet.iter_batches(rows, columns=wanted, use_threads=False):
         start, done = done, done + len(batch)
@@ -156,7 +157,10 @@ def _csv_chunks(path: Path, fields: Fields | None, chunk_bytes: int, size: int) 
         return "skip"
 
     skipped: list[Rejection] = []
-    wanted, done = _wanted(fields, open_csv(lambda _: "skip").schema.names), 0
+    header = open_csv(lambda _: "skip").schema.names
+    if header.count("") > 1 or (len(header) == 1 and re.search("[;\t|]", header[0])):
+        raise OddwatchError(f"{path} must start with its column names, separated by commas")
+    wanted, done = _wanted(fields, header), 0
     # As bytes, so that one bad value rejects its row and not the file.
     as_bytes = dict.fromkeys(wanted, pa.binary())
     for block, batch in enumerate(open_csv(skip, include_columns=wanted, column_types=as_bytes), 1):

@@ -189,7 +189,8 @@ def _compare_pace(
         profile.usual_day_count = _blend(profile.usual_day_count, profile.day_count, _SPAN_MEMORY)
         profile.day_start, profile.day_count, profile.day_spend = now, 0, 0
 
-    if time > profile.burst_start - BURST_SPAN:
+    # Midnight to the microsecond is a date without a time, which says nothing about minutes.
+    if time > profile.burst_start - BURST_SPAN and time % DAY:
         profile.burst_count += 1
         count, usual = profile.burst_count, profile.usual_burst or max(population.burst, 1.0)
         _note(readings, Signal.BURST, _surplus(count, usual), count, usual)

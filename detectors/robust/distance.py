@@ -30,7 +30,7 @@ class Ellipsoid:
 
     @cached_property
     def _precision(self) -> Floats:
-        precision: Floats = np.linalg.inv(self.scatter)
+        precision = np.linalg.inv(self.scatter).astype(np.float64)
         return (precision + precision.T) / 2
 
     def distances(self, features: Floats) -> Floats:

@@ -38,8 +38,11 @@ class Model:
         return self.calibration(raw) if self.calibration else raw
 
     def shares(self, features: Floats) -> Floats:
-        """The fraction (p, n) of each event's distance that each feature accounts for."""
-        shares = self.ellipsoid.shares(self._standard(features))
+        """The fraction (p, n) of each event's distance that each feature accounts for.
+
+        A feature that makes the others less surprising has a negative share, taken as none.
+        """
+        shares = self.ellipsoid.shares(self._standard(features)).clip(0)
         fractions: Floats = shares / np.maximum(shares.sum(axis=0), np.finfo(float).tiny)
         return fractions
 

@@ -37,7 +37,7 @@ class Digest(Writer):
         self.layout = layout
         self.ordinary, self.flagged = Thinned(), Thinned()
         self.windows: list[Window] = []  # those with an excess
-        self.top: list[Alert] = []
+        self.top: list[Alert] = []  # one for each entity
         self.notices: list[Alert] = []
         self.leading: Counter[str] = Counter()
 
@@ -52,6 +52,8 @@ class Digest(Writer):
         self.windows = heapq.nlargest(_MOST_WINDOWS, self.windows, key=lambda w: w["excess"])
         events = [alert for alert in outcome.alerts if alert["kind"] == "event"]
         self.leading.update(alert["reasons"][0]["feature"] for alert in events if alert["reasons"])
-        self.top = heapq.nlargest(_TOP_ALERTS, self.top + events, key=lambda a: a["distance"])
+        rising = sorted(self.top + events, key=lambda alert: alert["distance"])
+        strongest = {next(iter(a["entities"].items()), a["alert_id"]): a for a in rising}
+        self.top = heapq.nlargest(_TOP_ALERTS, strongest.values(), key=lambda a: a["distance"])
         self.notices += (alert for alert in outcome.alerts if "window" in alert)
         del self.notices[_MOST_WINDOWS:]

@@ -68,6 +68,8 @@ def test_bad_csv_rows_are_rejected_by_row_across_blocks(replay, tmp_path, config
     [
         ("a.csv", b"id,Amount\n1,2\n", "no column 'amount'; did you mean 'Amount'"),
         ("a.csv", b"amount,amount\n1,2\n", "more than one column"),
+        ("a.csv", b"id;amount\n1;2\n", "separated by commas"),
+        ("a.csv", b"Title,,\nid,time,amount\n", "must start with its column names"),
         ("a.csv", b"", "is empty"),
         ("a.txt", b"amount\n1\n", "must end in"),
         ("a.parquet", b"amount\n1\n", "cannot be read as parquet"),
