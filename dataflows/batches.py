@@ -1,11 +1,12 @@
 """What travels between the steps of the flow. Each item stands for many events."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from dataflows.events import Events, Rejection
-from detectors.arrays import Floats, Hashes, Ints
+from dataflows.events import Events, Labels, Rejection
+from detectors.arrays import Floats, Hashes, Ints, Mask, Singles
 from detectors.entities.habits import Readings
+from detectors.learning.quality import Standing
 from detectors.stream.monitor import Closed, Scored
 
 Alert = dict[str, Any]  # as written to JSON
@@ -19,6 +20,7 @@ class Progress:
     share: float | None = None  # of a source with an end
     lag: int | None = None  # messages behind, for one without
     waiting: bool = False
+    live: bool = False  # it had caught up, so these events are fresh
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Batch:
     rejections: list[Rejection]
     progress: Progress
     last: bool  # the source has ended for good
+    labels: Labels | None = None
     duplicates: int = 0
 
 
@@ -58,13 +61,52 @@ class Profiled:
 
 
 @dataclass(frozen=True)
+class Scores:
+    """An entry for each event of a batch, NaN where there is none."""
+
+    distances: Floats
+    ranking: Floats
+    flagged: Mask  # on arrival
+    probabilities: Floats | None = None
+    savings: Floats | None = None
+    shadows: dict[str, Floats] = field(default_factory=dict)  # their probabilities
+
+
+@dataclass(frozen=True)
+class Learning:
+    """What became of a batch's labels, and how the models stand after it."""
+
+    counts: dict[str, int]
+    delays: Ints
+    store_bytes: int
+    standings: list[Standing]
+
+
+@dataclass(frozen=True)
+class Status:
+    warm_up_left: int
+    model_version: int  # 0 before the first fit
+    learning: Learning | None = None
+
+
+class Explanation(NamedTuple):
+    """Why the classifier flagged an event. Each array has an entry per classifier feature."""
+
+    version: int
+    shares: Floats
+    features: Singles
+    typical: Singles
+
+
+@dataclass(frozen=True)
 class Judged:
-    """A batch with what the detector found, in order."""
+    """A batch with what the detector found, in order, and what the classifier adds."""
 
     profiled: Profiled
     findings: list[Scored | Closed]
-    warm_up_left: int
-    model_version: int  # 0 before the first fit
+    scores: Scores
+    status: Status
+    explanations: dict[int, Explanation] = field(default_factory=dict)  # by row
 
 
 @dataclass(frozen=True)
@@ -73,9 +115,8 @@ class Outcome:
 
     batch: Batch
     clock: Ints
-    distances: Floats  # NaN in warm-up
+    scores: Scores
+    status: Status
     alerts: list[Alert]
     windows: list[Window]
     counts: dict[str, int]
-    warm_up_left: int
-    model_version: int

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from dataflows.settings import Fields
 from detectors.arrays import Floats, Hashes, Ints
@@ -16,6 +17,7 @@ from detectors.entities.hashing import ABSENT, hash_numbers, hash_texts
 FILE = -1  # the partition of an event that came from a file; its offset is then its row
 
 Position = dict[str, int]
+Labels = NDArray[Any]  # see `labels.verdicts`
 
 
 def position(partition: int, offset: int) -> Position:
@@ -33,10 +35,12 @@ class Rejection:
     reason: str
     line: int | None = None
     payload: bytes | None = None  # for the dead-letter topic alone
+    label: bool = False  # it came from the feed of labels
 
     def as_json(self) -> dict[str, Any]:
         where = position(self.partition, self.offset) | ({"line": self.line} if self.line else {})
-        return {"position": where, "field": self.field, "reason": self.reason}
+        described = {"position": where, "field": self.field, "reason": self.reason}
+        return described | ({"source": "labels"} if self.label else {})
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,13 @@ class Events:
         values: Floats = self.column(field).to_numpy()
         return values
 
+    @cached_property
+    def sizes(self) -> Floats:
+        """The amounts without their signs, or zeros."""
+        return (
+            np.abs(self.number(self.fields.amount)) if self.fields.amount else np.zeros(len(self))
+        )
+
     def hashes(self, field: str | None) -> Hashes:
         """The keys of a text field, `ABSENT` where it is missing or there is no such field."""
         if field is None or not len(self):
@@ -135,3 +146,4 @@ class Records:
 
     events: Events
     rejections: list[Rejection]
+    labels: Labels | None = None

@@ -31,7 +31,7 @@ class Job:
 
 
 def build_flow(job: Job, *, durable: bool) -> Dataflow:
-    """read → deduplicate → clock → profile → score → decide → write
+    """read → deduplicate → clock → profile → score → classify → decide → write
 
     The names of the steps are keys of the stored state.
     """
@@ -47,6 +47,11 @@ def build_flow(job: Job, *, durable: bool) -> Dataflow:
     compared = steps.sharded("profile", timed, profile.ask, entity_shard)
     profiled = op.map("assemble", compared, partial(profile.assemble, layout))
     judged = steps.stateful("score", profiled, partial(Score, settings, layout))
+    if settings.labels.has_source:
+        from dataflows.steps.classify import Classify  # River takes half a second to load
+
+        classify = partial(Classify, settings, layout, job.control, durable=durable)
+        judged = steps.stateful("classify", judged, classify)
     outcomes = steps.stateful("decide", judged, partial(Decide, settings, layout))
 
     keyed = op.key_on("write", outcomes, lambda _: "all")

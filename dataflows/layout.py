@@ -1,45 +1,59 @@
-"""Which features the configured fields give, and how a batch's feature matrix is filled."""
+"""Which features the configured fields give, and how a batch's feature matrices are filled."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from dataflows.batches import Profiled
 from dataflows.errors import OddwatchError
 from dataflows.events import Events
-from dataflows.settings import Settings
-from detectors.arrays import Floats
-from detectors.entities.habits import DEPARTURE, Readings, Signal
+from dataflows.settings import NOVELTY_SHARE, Settings
+from detectors.arrays import DAY, Floats, Singles
+from detectors.entities.habits import DAY_PARTS, DEPARTURE, Readings, Signal
 from detectors.entities.hashing import ABSENT
+from detectors.entities.history import Clue
 from detectors.robust.cutoff import TAIL, fixed_cutoff
 from detectors.stream.features import Feature
 
 # These only add to other evidence, so they get a coarser resolution and with it less weight.
 _WEAK_SIGNALS = (Signal.SILENCE, Signal.TIME_OF_DAY)
-_CODE_SHIFT = np.uint64(11)  # a float holds 53 bits of a hash exactly
+_CODE_SHIFT = np.uint64(40)  # single precision holds 24 bits of a hash exactly
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a feature comes from."""
+    """Where a feature comes from. The last three kinds are the classifier's alone."""
 
-    kind: Literal["amount", "number", "category", "entity"]
+    kind: Literal["amount", "number", "category", "entity", "distance", "hour", "history"]
     field: str
-    signal: Signal = Signal.AMOUNT  # of an entity
+    signal: Signal | Clue = Signal.AMOUNT  # of an entity, or of its history
+
+    @cached_property
+    def name(self) -> str:
+        of_entity = self.kind in ("entity", "history")
+        return f"{self.field}.{self.signal.name.lower()}" if of_entity else self.field
+
+    @cached_property
+    def topic(self) -> str:
+        """Features with one topic say much the same, so a message mentions only one of them."""
+        if self.kind == "amount" or (self.kind == "history" and self.signal is Clue.OVER_GENUINE):
+            return Signal.AMOUNT.name
+        if self.kind == "history" and "FRAUD" in self.signal.name:
+            return f"frauds of {self.field}"
+        return self.signal.name if self.kind == "entity" else self.name
 
     @property
     def feature(self) -> Feature:
         match self.kind:
             case "amount":
-                return Feature(self.field, relative_resolution=0.005)
-            case "number":
-                return Feature(self.field)
+                return Feature(self.name, relative_resolution=0.005)
             case "category":
-                return Feature(self.field, categorical=True, resolution=1)
-        return Feature(
-            f"{self.field}.{self.signal.name.lower()}",
-            resolution=1 if self.signal in _WEAK_SIGNALS else 0.5,
-        )
+                return Feature(self.name, categorical=True, resolution=1)
+            case "entity":
+                return Feature(self.name, resolution=1 if self.signal in _WEAK_SIGNALS else 0.5)
+        return Feature(self.name)
 
 
 class Layout:
@@ -69,18 +83,28 @@ class Layout:
                 "there is nothing to measure: name an amount, numbers or categories under [events]"
             )
         self.features = [origin.feature for origin in self.origins]
-        self.cutoff = fixed_cutoff(settings.alerts.rate, len(self.features))
-        self.tail_start = fixed_cutoff(TAIL, len(self.features))
+        self.classifier_origins = [
+            *self.origins,
+            Origin("distance", "distance"),
+            *([Origin("hour", "hour")] if timed else []),
+            *(Origin("history", name, clue) for name in fields.entities for clue in Clue),
+        ]
+        self.categorical = np.array(
+            [o.kind in ("category", "hour") for o in self.classifier_origins]
+        )
+        rate, p = settings.alerts.rate, len(self.features)
+        self.cutoff, self.tail_start = fixed_cutoff(rate, p), fixed_cutoff(TAIL, p)
+        self.novelty_cutoff = fixed_cutoff(rate * NOVELTY_SHARE, p)
 
     def matrix(self, events: Events, readings: list[Readings]) -> Floats:
-        """The features (p, n) of `events`, given their `readings` by entity field."""
+        """The detector's features (p, n) of `events`, given their `readings` by entity field."""
         matrix = np.empty((len(self.origins), len(events)))
-        for row, origin in zip(matrix, self.origins, strict=True):
+        for row, origin in zip(matrix, self.origins if len(events) else (), strict=False):
             match origin.kind:
                 case "amount":  # a refund is as ordinary as a payment of its size
                     # The cube root tames the skew of money but, unlike a logarithm, does not
                     # make outliers of tiny amounts. Zero has no size to judge.
-                    np.cbrt(np.abs(events.number(origin.field)), out=row)
+                    np.cbrt(events.sizes, out=row)
                     row[row == 0] = np.nan
                 case "number":
                     row[:] = events.number(origin.field)
@@ -90,4 +114,15 @@ class Layout:
                 case "entity":
                     own = readings[self.fields.entities.index(origin.field)]
                     row[:] = own[:, origin.signal, DEPARTURE]
+        return matrix
+
+    def classifier_matrix(self, profiled: Profiled, distances: Floats) -> Singles:
+        """The classifier's features, but for the last rows, which the label histories fill."""
+        p = len(self.origins)
+        matrix = np.empty((len(self.classifier_origins), len(distances)), dtype=np.float32)
+        matrix[:p], matrix[p] = profiled.features, distances.clip(max=1e30)
+        if self.timed:  # the hour at which its part of the day begins
+            matrix[p + 1] = (
+                profiled.batch.events.time % DAY // (DAY // DAY_PARTS) * (24 // DAY_PARTS)
+            )
         return matrix

@@ -3,9 +3,11 @@
 import multiprocessing
 import signal
 import socket
+import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 from bytewax.testing import cluster_main, run_main
 
@@ -27,7 +29,8 @@ def run_live(job: Job) -> None:
 
 def run_to_end(job: Job, workers: int = 1) -> None:
     """Run until the source ends, keeping no state. This process reads and writes."""
-    with job.control.running():
+    with tempfile.TemporaryDirectory(prefix="oddwatch-") as scratch, job.control.running():
+        job = replace(job, settings=job.settings.changed("state", directory=Path(scratch)))
         if workers == 1:
             run_main(build_flow(job, durable=False))
             return

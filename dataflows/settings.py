@@ -17,8 +17,11 @@ from pydantic_settings import (
 
 from dataflows.errors import OddwatchError, suggestion
 from detectors.arrays import DAY, HOUR, MINUTE, SECOND
+from detectors.learning.costs import Costs
+from detectors.learning.recipe import Aims, Recipe
 
 MOST_FIELDS = 250
+NOVELTY_SHARE = 0.1  # of the alert rate, which the distance keeps once a classifier decides
 _UNITS = {"ms": SECOND // 1000, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 
 
@@ -29,6 +32,15 @@ def _microseconds(text: object) -> int:
     return round(float(match[1]) * _UNITS[match[2]]) if match[1] else 0
 
 
+def _unless_never(text: object) -> object:
+    return None if text == "never" else text
+
+
+def _by_name(model: object) -> object:
+    return {"name": model} if isinstance(model, str) else model
+
+
+NamedRecipe = Annotated[Recipe, BeforeValidator(_by_name)]
 Duration = Annotated[int, BeforeValidator(_microseconds), Field(le=36_500 * DAY)]
 Name = Annotated[str, Field(min_length=1)]
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
@@ -58,7 +70,16 @@ class Fields(_Section):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.id, self.time))) + self.numeric + self.textual
+        singles = tuple(filter(None, (self.id, self.time, self.label, self.loss)))
+        return singles + self.numeric + self.textual
+
+    @property
+    def label(self) -> str | None:
+        return None
+
+    @property
+    def loss(self) -> str | None:
+        return None
 
     @model_validator(mode="after")
     def _one_part_each(self) -> Self:
@@ -70,9 +91,25 @@ class Fields(_Section):
         return self
 
 
+class _LabelledFields(Fields):
+    """The fields of records that carry their own labels."""
+
+    label_column: str
+    loss_column: str | None
+
+    @property
+    def label(self) -> str | None:
+        return self.label_column
+
+    @property
+    def loss(self) -> str | None:
+        return self.loss_column
+
+
 class AlertSettings(_Section):
     rate: float = Field(default=0.001, ge=1e-9, le=0.5)
     cooldown: Duration = HOUR
+    budget: int | None = Field(default=None, ge=1, le=1_000_000)
     file: Path | None = None
 
 
@@ -90,12 +127,52 @@ class ProfileSettings(_Section):
 
 class LabelSettings(_Section):
     column: Name | None = None
-    delay: Duration | None = None
+    topic: TopicName | None = None
+    file: Path | None = None
+    delay: Duration = 0
+    id_field: Name = "id"
+    label_field: Name = "label"
+    time_field: Name | None = None
+    loss_field: Name | None = None
+    maturity: Annotated[Duration | None, BeforeValidator(_unless_never)] = 60 * DAY
+    retention: Duration = 120 * DAY
+    megabytes: int = Field(default=500, ge=1, le=10**6)
+
+    @property
+    def has_feed(self) -> bool:
+        return bool(self.topic or self.file)
+
+    @property
+    def has_source(self) -> bool:
+        return bool(self.column) or self.has_feed
 
 
 class CostSettings(_Section):
-    miss: Annotated[float, Field(ge=0)] | Literal["amount"] | None = None
-    investigation: float | None = Field(default=None, ge=0)
+    miss: Annotated[float, Field(ge=0, le=1e30)] | Literal["amount", "learned"] | None = None
+    investigation: float | None = Field(default=None, ge=0, le=1e30)
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if (self.miss is None) != (self.investigation is None):
+            raise ValueError("needs both miss and investigation")
+        return self
+
+
+class ClassifierSettings(_Section):
+    model: NamedRecipe = Recipe()
+    shadows: tuple[NamedRecipe, ...] = Field(default=(), max_length=16)
+    rebuild_below: float = Field(default=0.2, ge=0, le=1)
+
+    @property
+    def recipes(self) -> tuple[Recipe, ...]:
+        return self.model, *self.shadows
+
+    @model_validator(mode="after")
+    def _told_apart(self) -> Self:
+        for name, count in Counter(recipe.shown_as for recipe in self.recipes).items():
+            if count > 1:
+                raise ValueError(f"has two models called {name!r}; give one a title")
+        return self
 
 
 class KafkaSettings(_Section):
@@ -141,6 +218,7 @@ class Settings(BaseSettings):
     profiles: ProfileSettings = ProfileSettings()
     labels: LabelSettings = LabelSettings()
     costs: CostSettings = CostSettings()
+    classifier: ClassifierSettings = ClassifierSettings()
     kafka: KafkaSettings = KafkaSettings()
     flow: FlowSettings = FlowSettings()
     state: StateSettings = StateSettings()
@@ -158,10 +236,50 @@ class Settings(BaseSettings):
         return env_settings, init_settings
 
     @model_validator(mode="after")
-    def _label_is_no_feature(self) -> Self:
-        if self.labels.column in self.events.names:
-            raise ValueError(f"{self.labels.column!r} is the label, so [events] cannot use it")
+    def _sections_agree(self) -> Self:
+        events, labels, kafka = self.events, self.labels, self.kafka
+        inferred = not (events.numeric or events.textual)
+        conflicts = {
+            f"{labels.column!r} is the label, so [events] cannot use it": labels.column
+            in events.names,
+            "labels.loss_field gives the label away, so [events] cannot use it": (
+                labels.column and labels.loss_field in events.names
+            ),
+            "labels.topic and labels.file name events by id, so events.id must be set": (
+                labels.has_feed and not (events.id or inferred)
+            ),
+            "set labels.topic or labels.file, not both": labels.topic and labels.file,
+            "labels.topic must be a topic of its own": (
+                labels.topic in (kafka.topic, kafka.alerts_topic, kafka.dead_letter_topic)
+            ),
+            'costs.miss = "amount" needs events.amount': (
+                self.costs.miss == "amount" and not (events.amount or inferred)
+            ),
+            'costs.miss = "learned" needs labels.loss_field': (
+                self.costs.miss == "learned" and not labels.loss_field
+            ),
+        }
+        for conflict in filter(conflicts.get, conflicts):
+            raise ValueError(conflict)
         return self
+
+    @property
+    def record_fields(self) -> Fields:
+        """All that is read from an event's record."""
+        if self.labels.column is None:
+            return self.events
+        columns = {"label_column": self.labels.column, "loss_column": self.labels.loss_field}
+        return _LabelledFields.model_validate(dict(self.events) | columns)
+
+    @property
+    def aims(self) -> Aims:
+        miss, investigation = self.costs.miss, self.costs.investigation
+        costs = None if miss is None or investigation is None else Costs(miss, investigation)
+        return Aims(self.alerts.rate * (1 - NOVELTY_SHARE), costs, self.classifier.rebuild_below)
+
+    def changed(self, section: str, **keys: Any) -> Self:
+        """A copy with some keys of one section replaced."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=keys)})
 
 
 def load_settings(path: Path | None) -> Settings:
@@ -178,19 +296,21 @@ def load_settings(path: Path | None) -> Settings:
     except ValidationError as error:
         problems = "\n".join(f"  {_describe(problem)}" for problem in error.errors())
         raise OddwatchError(f"the configuration is not valid:\n{problems}") from None
-    folder = path.parent if path else Path()
-    state = settings.state.model_copy(update={"directory": folder / settings.state.directory})
-    file = settings.alerts.file
-    alerts = settings.alerts.model_copy(update={"file": file and folder / file})
-    return settings.model_copy(update={"state": state, "alerts": alerts})
+    for section, key in (("state", "directory"), ("alerts", "file"), ("labels", "file")):
+        if path and (relative := getattr(getattr(settings, section), key)):
+            settings = settings.changed(section, **{key: path.parent / relative})
+    return settings
 
 
 def _describe(problem: ErrorDetails) -> str:
     key = ".".join(str(part) for part in problem["loc"][:2])
     if problem["type"] == "tuple_type":
         return f'{key}: must be a list, such as ["a", "b"]'
+    if problem["type"] == "unexpected_keyword_argument":
+        option = str(problem["loc"][-1])
+        return f"{key}: unknown option {option!r}{suggestion(option, Recipe.__annotations__)}"
     if problem["type"] != "extra_forbidden":
-        return f"{key or 'labels.column'}: {problem['msg'].removeprefix('Value error, ')}"
+        return f"{key}{': ' * bool(key)}{problem['msg'].removeprefix('Value error, ')}"
     sections: dict[str, Any] = {name: at.annotation for name, at in Settings.model_fields.items()}
     keys = [f"{name}.{key}" for name, section in sections.items() for key in section.model_fields]
     elsewhere = [known for known in keys if known.endswith(f".{problem['loc'][-1]}")]

@@ -26,6 +26,11 @@ class TableFormat(StrEnum):
     parquet = "parquet"
 
 
+class Verdict(StrEnum):
+    fraud = "fraud"
+    genuine = "genuine"
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         typer.echo(f"oddwatch {version('oddwatch')}")
@@ -85,6 +90,20 @@ def replay(
     from oddwatch.commands.replay import Request, replay
 
     replay(Request(source, out, config, scores, alerts_as, since, until, workers))
+
+
+@app.command()
+def label(
+    identifier: Annotated[str, Argument(metavar="ID", help="An event's id.")],
+    verdict: Verdict,
+    config: Config = None,
+    alert: Annotated[bool, Option("--alert", help="ID is an alert's, not an event's.")] = False,
+    loss: Annotated[float | None, Option(min=0, help="What the fraud cost.")] = None,
+) -> None:
+    """Send a verdict on an event or alert to the topic of labels."""
+    from oddwatch.commands.label import label
+
+    label(identifier, config, fraud=verdict == Verdict.fraud, of_alert=alert, loss=loss)
 
 
 @app.command()

@@ -19,17 +19,26 @@ def guess_fields(place: Place) -> Guess:
             "JSON needs one object on each line or in each message, and CSV a header on line 1"
         )
     given = Fields(id=settings.events.id, time=settings.events.time)
+    if settings.labels.loss_field:
+        records = [record | {settings.labels.loss_field: None} for record in records]
     return infer_fields(records, given, settings.labels.column)
 
 
 def settle_fields(place: Place) -> Settings:
     """The place's settings, with the fields inferred unless it names something to measure."""
     settings = place.settings
-    if settings.labels.delay is not None or settings.costs.model_fields_set:
-        say("Note: this version does not learn from labels; labels.delay and [costs] are unused.")
+    labels = settings.labels
+    if not labels.has_source and (
+        settings.costs.model_fields_set or settings.classifier.model_fields_set
+    ):
+        say(
+            "Note: no classifier runs without labels.topic or, in a replay, labels.column."
+        )
+    if labels.delay and place.file and not settings.events.time and settings.events.names:
+        say("Note: without events.time, labels.delay counts one second for each row.")
     if settings.events.numeric or settings.events.textual:
         if place.file is None or format_of(place.file) == "jsonl":  # tables check their header
-            _check_present(settings.events, place)
+            _check_present(settings.record_fields, place)
         return settings
     guess = guess_fields(place)
     say(f"Fields inferred from {place} (`oddwatch init` prints them to edit):")
@@ -41,6 +50,10 @@ def settle_fields(place: Place) -> Settings:
         by_reason[reason].append(name)
     for reason, names in by_reason.items():
         say(f"  {'left out':<11} {', '.join(names)} ({reason})", style="dim")
+    if labels.has_feed and not guess.fields.id:
+        raise OddwatchError("labels name events by id, and none was found; set events.id")
+    if settings.costs.miss == "amount" and not guess.fields.amount:
+        raise OddwatchError('costs.miss = "amount", but no amount was found; set events.amount')
     return settings.model_copy(update={"events": guess.fields})
 
 

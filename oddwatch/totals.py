@@ -1,27 +1,36 @@
 """Running totals of a flow's outcomes."""
 
+import math
 from collections import Counter
+from collections.abc import Iterator
 
 from dataflows.batches import Outcome
+from dataflows.labels.verdicts import LABEL_OUTCOMES
 from dataflows.sinks.metrics import OUTCOMES
 from dataflows.sinks.writer import Writer
+from detectors.learning.quality import Standing
 
 
 class Totals(Writer):
     """Accounts for every record read."""
 
     def __init__(self) -> None:
-        names = ("read", *OUTCOMES, "late", "flagged", "folded", "alerts", "windows")
+        names = ("read", *OUTCOMES, "late", "flagged", "folded", "withheld", "alerts", "windows")
         self.counts = Counter(dict.fromkeys(names, 0))
         self.rejections: Counter[tuple[str | None, str]] = Counter()
         self.warm_up_left = 0
         self.complete = False
+        self.labels = Counter(dict.fromkeys(LABEL_OUTCOMES, 0))
+        self.standings: list[Standing] = []
 
     def write(self, outcome: Outcome) -> None:
         self.counts.update(outcome.counts, alerts=len(outcome.alerts), windows=len(outcome.windows))
         self.counts["read"] += sum(outcome.counts[name] for name in OUTCOMES)
-        self.rejections.update((r.field, r.reason) for r in outcome.batch.rejections)
-        self.warm_up_left, self.complete = outcome.warm_up_left, outcome.batch.last
+        self.rejections.update((r.field, r.reason) for r in outcome.batch.rejections if not r.label)
+        self.warm_up_left, self.complete = outcome.status.warm_up_left, outcome.batch.last
+        if learning := outcome.status.learning:
+            self.labels.update(learning.counts)
+            self.standings = learning.standings
 
     def __str__(self) -> str:
         counts = self.counts
@@ -31,3 +40,21 @@ class Totals(Writer):
             f"{counts['duplicates']:,} duplicates. Flagged {counts['flagged']:,} "
             f"({counts['flagged'] / max(counts['scored'], 1):.2%}), in {counts['alerts']:,} alerts."
         )
+
+    def about_learning(self) -> Iterator[str]:
+        """A line on the labels and one on each model, if there are any."""
+        if self.standings:
+            counted = (
+                f"{count:,} {name.replace('_', ' ')}"
+                for name, count in self.labels.items()
+                if count
+            )
+            yield f"Labels: {', '.join(counted) or 'none arrived'}."
+        for index, standing in enumerate(self.standings):
+            name, quality = f"{'Shadow' if index else 'Model'} {standing.name}", standing.quality
+            if quality is None or math.isnan(quality.average_precision):
+                yield f"{name} has had too few labels to be tested."
+            else:
+                verdict = "has proved itself" if standing.proved else "has not proved itself"
+                precision = f"average precision {quality.average_precision:.3f}"
+                yield f"{name} {verdict}: {precision} on the latest labels."

@@ -38,9 +38,8 @@ class Cooldown:
         self._by_subject: dict[Subject, _Quiet] = {}
         self.folded = 0  # since this process started
 
-    def offer(self, alert: Alert, subjects: list[Subject], now: int) -> Iterator[Alert]:
-        """Yield what is due by `now`, and then `alert` unless it is folded."""
-        yield from self.expire(now)
+    def folds(self, alert: Alert, subjects: list[Subject]) -> bool:
+        """Fold `alert` into an earlier one, if one of its `subjects` is quiet."""
         rank = SEVERITIES.index
         for quiet in filter(None, map(self._by_subject.get, subjects)):
             if rank(alert["severity"]) <= rank(quiet.severity):
@@ -48,11 +47,14 @@ class Cooldown:
                 quiet.folded, quiet.latest = quiet.folded + 1, alert
                 if len(quiet.event_ids) < _MOST_LISTED:
                     quiet.event_ids.append(alert["event_id"])
-                return
+                return True
+        return False
+
+    def begin(self, alert: Alert, subjects: list[Subject], now: int) -> None:
+        """Start the quiet period of an alert that was sent."""
         if subjects and self._length:
             about = alert["alert_id"], alert["severity"], dict(subjects)
-            self._begin(_Quiet(now + self._length, subjects, *about))
-        yield alert
+            self._add(_Quiet(now + self._length, subjects, *about))
 
     def expire(self, now: float) -> Iterator[Alert]:
         """End the periods that are over."""
@@ -65,7 +67,7 @@ class Cooldown:
             if quiet.latest is not None:
                 yield _repeats(quiet, quiet.latest)
 
-    def _begin(self, quiet: _Quiet) -> None:
+    def _add(self, quiet: _Quiet) -> None:
         self._periods.append(quiet)
         self._by_subject |= dict.fromkeys(quiet.subjects, quiet)
 
@@ -74,7 +76,7 @@ class Cooldown:
 
     def restore(self, state: State) -> None:
         for quiet in state["periods"]:
-            self._begin(_Quiet(**quiet))
+            self._add(_Quiet(**quiet))
 
 
 def _repeats(quiet: _Quiet, latest: Alert) -> Alert:

@@ -1,16 +1,18 @@
-"""Finds the features behind a distance, with the values a person would check."""
+"""Finds the features behind a suspicion, with the values a person would check."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dataflows.alerts.wording import phrase
-from dataflows.batches import Profiled
+from dataflows.batches import Explanation, Judged
 from dataflows.events import Events
 from dataflows.layout import Layout, Origin
 from detectors.arrays import Ints
 from detectors.entities.habits import Signal
+from detectors.entities.history import LONG_AGO, Clue
 from detectors.stream.model import Model
 
 _MOST_REASONS = 5
@@ -21,70 +23,107 @@ _LEAST_SPOKEN_SHARE = 0.1
 
 class Reason(NamedTuple):
     origin: Origin
-    feature: str
     value: Any
-    typical: float
+    typical: float | None
     share: float
 
     def as_json(self) -> dict[str, Any]:
-        share = round(self.share, 3)
         return {
-            "feature": self.feature,
+            "feature": self.origin.name,
             "value": self.value,
             "typical": self.typical,
-            "share": share,
+            "share": round(self.share, 3),
         }
 
 
 def reasons(
-    layout: Layout, profiled: Profiled, model: Model, rows: Ints, events: Events
+    layout: Layout, judged: Judged, model: Model, rows: Ints, events: Events
 ) -> Iterator[list[Reason]]:
     """For each of `rows`, whose `events` are given, the main reasons, largest first."""
-    fields = layout.fields
-    features = profiled.features.take(rows, axis=1)
-    shares = model.shares(features).T
-    typical = model.typical(features).T.tolist()
-    values = {name: events.column(name).to_pylist() for name in fields.numeric + fields.categories}
-    readings = dict(
-        zip(fields.entities, (r[rows].tolist() for r in profiled.readings), strict=True)
-    )
-    rankings = np.argsort(-shares, axis=1, kind="stable")[:, :_MOST_REASONS].tolist()
-    for event, (ranking, own) in enumerate(zip(rankings, shares.tolist(), strict=True)):
+    facts = _Facts(layout, judged, model, rows, events)
+    explained = [judged.explanations.get(row) for row in rows.tolist()]
+    shares = np.zeros((len(rows), len(layout.classifier_origins)))
+    if by_distance := [event for event, explanation in enumerate(explained) if explanation is None]:
+        features = judged.profiled.features.take(rows[by_distance], axis=1)
+        shares[by_distance, : len(features)] = model.shares(features).T
+    for event, explanation in enumerate(explained):
+        if explanation:
+            shares[event] = explanation.shares
+    rankings = np.argsort(-shares, axis=1, kind="stable")[:, :_MOST_REASONS]
+    leading = np.take_along_axis(shares, rankings, axis=1)
+    for event, ranked in enumerate(zip(rankings.tolist(), leading.tolist(), strict=True)):
         found: list[Reason] = []
-        for index in ranking:
-            if own[index] <= 0 or (found and own[index] < _LEAST_SHARE):
+        for index, share in zip(*ranked, strict=True):
+            if share <= 0 or (found and share < _LEAST_SHARE):
                 break
-            origin = layout.origins[index]
-            if origin.kind == "entity":
-                departure, value, usual = readings[origin.field][event][origin.signal]
-                if departure == 0:  # it counts only for not having moved with the others
-                    continue
-                if origin.signal == Signal.AMOUNT and fields.amount:
-                    value = values[fields.amount][event]
-                else:
-                    value = _short(value)
-            else:
-                value, usual = values[origin.field][event], typical[event][index]
-                usual = usual**3 if origin.kind == "amount" else usual  # as the layout took a root
-            usual = usual if origin.kind == "number" else _short(usual)
-            found.append(Reason(origin, layout.features[index].name, value, usual, own[index]))
+            if compared := facts.compare(event, index, explained[event]):
+                found.append(Reason(layout.classifier_origins[index], *compared, share))
         yield found
+
+
+class _Facts:
+    """The values behind the features of some events."""
+
+    def __init__(
+        self, layout: Layout, judged: Judged, model: Model, rows: Ints, events: Events
+    ) -> None:
+        self._layout, self._fields, profiled = layout, layout.fields, judged.profiled
+        self._typical = model.typical(profiled.features.take(rows, axis=1))
+        names = self._fields.numeric + self._fields.categories
+        self._values = {name: events.column(name).to_pylist() for name in names}
+        by_field = zip(self._fields.entities, profiled.readings, strict=True)
+        self._readings = {name: readings[rows] for name, readings in by_field}
+
+    def compare(
+        self, event: int, index: int, explanation: Explanation | None
+    ) -> tuple[Any, float | None] | None:
+        """A feature's value and its typical one, unless there is nothing to point at."""
+        origin = self._layout.classifier_origins[index]
+        if origin.kind == "entity":
+            departure, value, usual = self._readings[origin.field][event, origin.signal].tolist()
+            # At 0 it counts only for not having moved with the others.
+            if departure == 0 or math.isnan(departure):
+                return None
+            is_amount = origin.signal == Signal.AMOUNT
+            return self._amount(event) if is_amount else _short(value), _short(usual)
+        if origin.kind in ("amount", "number", "category"):
+            value, usual = self._values[origin.field][event], float(self._typical[index, event])
+            if origin.kind == "amount":
+                usual **= 3  # as the layout took a root
+            if value != value or value == "":
+                return None
+            return value, None if math.isnan(
+                usual
+            ) else usual if origin.kind == "number" else _short(usual)
+        assert explanation is not None
+        value, usual = float(explanation.features[index]), float(explanation.typical[index])
+        if origin.kind == "history" and not (value > 0 and value != LONG_AGO):
+            return None
+        if origin.kind == "history" and origin.signal is Clue.OVER_GENUINE:
+            return self._amount(event), _short(abs(self._amount(event)) / value)
+        return None if math.isnan(value + usual) else (_short(value), _short(usual))
+
+    def _amount(self, event: int) -> Any:
+        return self._values[self._fields.numeric[0]][event]
 
 
 def _short(number: float) -> float:
     """Profiles are kept in single precision; more digits would be noise."""
-    return float(f"{number:.7g}")
+    return float(f"{number:.6g}")
 
 
 def message(layout: Layout, found: list[Reason]) -> str:
     """The leading reasons in one line. Of several about one thing, the most personal speaks."""
-    spoken = [r for r in found if r.share >= _LEAST_SPOKEN_SHARE] or found[:1]
     by_topic: dict[object, Reason] = {}
-    for reason in spoken:
-        kind = reason.origin.kind
-        topic = reason.origin.signal if kind in ("amount", "entity") else reason.feature
+    for reason in [r for r in found if r.share >= _LEAST_SPOKEN_SHARE] or found[:1]:
+        topic = reason.origin.topic
         payers = reason.origin.field in layout.fields.entities[:1]
-        if topic not in by_topic or by_topic[topic].origin.kind == "amount" or payers:
+        other = by_topic.get(topic)
+        if (
+            not other
+            or other.origin.kind == "amount"
+            or (payers and other.origin.field != reason.origin.field)
+        ):
             by_topic[topic] = reason
     leading = list(by_topic.values())[:_MOST_PHRASES]
     phrases = [phrase(r.origin, layout.fields, r.value, r.typical) for r in leading]

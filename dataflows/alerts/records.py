@@ -5,18 +5,22 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from scipy.special import chdtrc
 
 from dataflows.alerts.reasons import message, reasons
-from dataflows.batches import Alert, Profiled, Window
+from dataflows.batches import Alert, Judged, Scores, Window
 from dataflows.decoding.values import iso_time
-from dataflows.events import position
+from dataflows.events import Events, position
 from dataflows.layout import Layout
-from detectors.arrays import SECOND, Ints
-from detectors.stream.monitor import Closed, Scored
+from dataflows.settings import Settings
+from detectors.arrays import SECOND, Floats, Ints
+from detectors.learning.costs import guessed_log_odds
+from detectors.stream.model import Model
+from detectors.stream.monitor import Closed
 
 SEVERITIES = ("low", "medium", "high", "critical")
-KINDS = ("event", "repeats", "window", "drift")
+KINDS = ("event", "repeats", "window", "drift", "budget")
 
 Subject = tuple[str, str]  # an entity field and its value
 
@@ -27,6 +31,7 @@ class Suspect(NamedTuple):
     alert: Alert
     subjects: list[Subject]
     clock: int
+    value: float  # to a budget
 
 
 def new_alert(kind: str, identity: str, **content: Any) -> Alert:
@@ -52,44 +57,84 @@ def severity(p_value: float, rate: float) -> str:
     return SEVERITIES[(p_value < rate) + (p_value < rate / 10) + (p_value < rate / 100)]
 
 
+def _by_probability(probability: float) -> str:
+    return SEVERITIES[1 + (probability >= 0.5) + (probability >= 0.9)]
+
+
 class AlertWriter:
     """Describes findings in the terms of the configured fields."""
 
-    def __init__(self, layout: Layout, rate: float) -> None:
-        self._layout, self._rate = layout, rate
+    def __init__(self, layout: Layout, settings: Settings) -> None:
+        self._layout, self._rate, self._costs = layout, settings.alerts.rate, settings.aims.costs
 
     def _time(self, time: int) -> str | None:
         return iso_time(time) if self._layout.timed else None
 
-    def suspects(self, profiled: Profiled, scored: Scored, places: Ints) -> Iterator[Suspect]:
-        """Explain the events at `places` within `scored`."""
-        layout, rows = self._layout, scored.rows.start + places
-        events, distances = profiled.batch.events[rows], scored.distances[places]
+    def suspects(self, judged: Judged, model: Model, rows: Ints) -> Iterator[Suspect]:
+        """Explain the events at `rows`, whose distances came from `model`."""
+        layout, events = self._layout, judged.profiled.batch.events[rows]
         entities = {name: events.column(name).to_pylist() for name in layout.fields.entities}
-        ids, times, clock = events.ids().to_pylist(), events.time.tolist(), profiled.clock[rows]
+        ids, times = events.ids().to_pylist(), events.time.tolist()
         positions = list(map(position, events.partition.tolist(), events.offset.tolist()))
-        p_values = chdtrc(len(layout.features), distances).tolist()
-        for i, found in enumerate(reasons(layout, profiled, scored.model, rows, events)):
-            own = {name: values[i] for name, values in entities.items() if values[i]}
+        figures = self._figures(judged.scores, rows)
+        values = self._values(judged.scores, rows, events).tolist()
+        for i, found in enumerate(reasons(layout, judged, model, rows, events)):
+            own = {name: texts[i] for name, texts in entities.items() if texts[i]}
+            measured = {
+                name: column[i] for name, column in figures.items() if column[i] == column[i]
+            }
+            level, explanation = (
+                severity(measured["p_value"], self._rate),
+                judged.explanations.get(rows[i]),
+            )
+            if explanation:
+                level = max(
+                    level, _by_probability(measured["fraud_probability"]), key=SEVERITIES.index
+                )
             alert = new_alert(
                 "event",
                 f"{times[i]} {ids[i]}" if layout.timed else ids[i],
                 event_id=ids[i],
                 time=self._time(times[i]),
                 entities=own,
-                severity=severity(p_values[i], self._rate),
+                severity=level,
                 message=message(layout, found),
                 reasons=[reason.as_json() for reason in found],
-                model_version=scored.model.version,
+                model_version=explanation.version if explanation else model.version,
                 position=positions[i],
-                distance=float(distances[i]),
-                p_value=p_values[i],
+                raised_by="classifier" if explanation else "distance",
+                **measured,
             )
             # An alert is about the first entity, and about the one its leading reason concerns.
             concerned = {*layout.fields.entities[:1], *(r.origin.field for r in found[:1])}
-            yield Suspect(
-                alert, [pair for pair in own.items() if pair[0] in concerned], int(clock[i])
-            )
+            subjects = [pair for pair in own.items() if pair[0] in concerned]
+            yield Suspect(alert, subjects, int(judged.profiled.clock[rows[i]]), values[i])
+
+    def _figures(self, scores: Scores, rows: Ints) -> dict[str, list[float]]:
+        columns = {
+            "score": scores.ranking,
+            "distance": scores.distances,
+            "fraud_probability": scores.probabilities,
+            "expected_saving": scores.savings,
+        }
+        figures = {
+            name: column[rows].tolist() for name, column in columns.items() if column is not None
+        }
+        return figures | {
+            "p_value": chdtrc(len(self._layout.features), figures["distance"]).tolist()
+        }
+
+    def _values(self, scores: Scores, rows: Ints, events: Events) -> Floats:
+        """What each alert is worth to a budget. A novel event is worth what its distance says."""
+        log_odds = guessed_log_odds(scores.distances[rows], len(self._layout.features))
+        if scores.probabilities is not None:
+            log_odds = np.fmax(log_odds, scores.ranking[rows])
+        if self._costs is None:
+            return log_odds
+        savings = self._costs.expected_saving(log_odds, self._costs.at_stake(events.sizes))
+        if scores.savings is not None and self._costs.miss == "learned":
+            return np.where(scores.savings[rows] > 0, scores.savings[rows], savings)
+        return savings
 
     def window(self, closed: Closed, flagged: int) -> Window:
         """A window's summary. Without a time field, it starts and ends at a row."""

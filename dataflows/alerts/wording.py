@@ -6,11 +6,13 @@ from typing import Any
 
 from dataflows.layout import Origin
 from dataflows.settings import Fields
-from detectors.entities.habits import Signal
+from detectors.entities.habits import DAY_PARTS, Signal
+from detectors.entities.history import Clue
 
 ID_WORDS = {"id", "uuid", "key", "no", "num", "number", "hash", "token", "ref"}
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 _LONGEST_QUOTE = 40
+_RARE = 0.02
 
 
 def words_of(name: str) -> list[str]:
@@ -56,8 +58,15 @@ def _against(value: float, typical: float) -> str:
     return "above" if value > typical else "below"
 
 
-def phrase(origin: Origin, fields: Fields, value: Any, typical: float) -> str:
+def phrase(origin: Origin, fields: Fields, value: Any, typical: float | None) -> str:
     """One reason, as part of an alert's message."""
+    if origin.kind == "category":
+        quoted = json.dumps(value[:_LONGEST_QUOTE], ensure_ascii=not value.isprintable())
+        if typical is None or typical >= _RARE:
+            return f"{origin.field} is {quoted}"
+        return f"{origin.field} {quoted} is rare ({typical:.2%} of recent events)"
+    if typical is None:
+        return f"{origin.field} is {figure(value)}"
     match origin.kind:
         case "amount":
             comparison = _against(abs(value), typical)
@@ -65,10 +74,33 @@ def phrase(origin: Origin, fields: Fields, value: Any, typical: float) -> str:
         case "number":
             side = "above" if value > typical else "below"
             return f"{origin.field} {figure(value)} is {side} the usual {figure(typical)}"
-        case "category":
-            quoted = json.dumps(value[:_LONGEST_QUOTE], ensure_ascii=not value.isprintable())
-            return f"{origin.field} {quoted} is rare ({typical:.2%} of recent events)"
+        case "distance":
+            return f"{'unusual' if value > typical else 'very ordinary'} as a whole"
+        case "hour":
+            return f"between {value:02.0f}:00 and {value + 24 // DAY_PARTS:02.0f}:00 UTC"
+        case "history":
+            return _history(origin, value, typical)
     return _habit(origin, fields, value, typical)
+
+
+def _history(origin: Origin, value: float, typical: float) -> str:
+    this = f"this {noun(origin.field)}"
+    match origin.signal:
+        case Clue.OVER_GENUINE:
+            comparison = _against(abs(value), typical)
+            return (
+                f"amount {money(value)} is {comparison} {this}'s genuine mean of {money(typical)}"
+            )
+        case Clue.LARGE_AMOUNTS:
+            return f"other large amounts for {this} lately"
+        case Clue.FRAUD_RUN:
+            last = f"{value:.0f} labelled events were" if value > 1 else "labelled event was"
+            return f"{this}'s last {last} fraud"
+        case Clue.FRAUD_RUN_DAYS:
+            return f"{this}'s run of frauds began {duration(value * 86400)} ago"
+        case Clue.DAYS_SINCE_FRAUD:
+            return f"{this} had a fraud {duration(value * 86400)} ago"
+    return f"{this} has had known frauds"
 
 
 def _habit(origin: Origin, fields: Fields, value: float, typical: float) -> str:

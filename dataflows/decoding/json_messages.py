@@ -119,7 +119,7 @@ def _parse_together(messages: Messages, fields: Fields) -> pa.Table:
     tree: Record = {}
     for name in fields.names:
         found = (type(value) for probe in probes if (value := lookup(probe, name)) is not None)
-        measured = name in fields.numeric or name == fields.time
+        measured = name in fields.numeric or name in (fields.time, fields.loss)
         kind = next(found, float if measured else str)
         tree[name] = _ARROW_TYPES.get(float if measured and kind is int else kind, pa.string())
         if kind is float and not measured:

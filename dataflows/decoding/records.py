@@ -48,11 +48,17 @@ def validate(
     for name in fields.names:
         if name == fields.time:
             converted[name], problems = columns.times(raw.columns[name])
-        elif name in fields.numeric:
+        elif name in fields.numeric or name == fields.loss:
             is_amount = name == fields.amount
             converted[name], problems = columns.numbers(raw.columns[name], is_amount=is_amount)
         else:
             converted[name], problems = columns.texts(raw.columns[name])
+        if name in (fields.label, fields.loss):
+            # A label must have no say in whether its event is scored.
+            if name == fields.loss and problems:
+                converted[name] = converted[name].copy()
+                converted[name][list(problems)] = np.nan
+            continue
         for row, reason in problems.items():
             faults.setdefault(row, (name, reason))
     if fields.time:

@@ -11,6 +11,7 @@ from dataflows.batches import Outcome
 from dataflows.errors import OddwatchError
 from dataflows.layout import Layout
 from dataflows.settings import Settings
+from dataflows.sinks.learning_metrics import LearningMetrics
 from dataflows.sinks.writer import Writer
 
 OUTCOMES = ("scored", "warming_up", "rejected", "duplicates")
@@ -37,6 +38,7 @@ class MetricsWriter(Writer):
             "late": counter("late_events", "Events that came after a later one."),
             "flagged": counter("flagged_events", "Events beyond a cutoff, before the cooldown."),
             "folded": counter("folded_alerts", "Alerts that the cooldown folded into another."),
+            "withheld": counter("withheld_alerts", "Alerts that the budget had no room for."),
         }
         self._alerts = counter("alerts", "Alerts raised.", "kind", "severity")
         self._windows = counter("windows", "Windows closed.", "condition")
@@ -53,6 +55,8 @@ class MetricsWriter(Writer):
         self._warm_up = gauge("warm_up_remaining_events", "Events until scoring starts.")
         self._model = gauge("model_version", "How many times the model has been fitted.")
         self._lag = gauge("lag_messages", "Messages in the topic that are not yet read.")
+
+        self._learning = LearningMetrics(registry) if settings.labels.has_source else None
 
         host, port = settings.metrics.host, settings.metrics.port
         try:
@@ -72,8 +76,10 @@ class MetricsWriter(Writer):
             self._windows.labels(window["condition"]).inc()
             self._adaptive.set(window["adaptive_cutoff"] or math.inf)
             self._excess.set(window["excess"])
-        self._warm_up.set(outcome.warm_up_left)
-        self._model.set(outcome.model_version)
+        if self._learning and outcome.status.learning:
+            self._learning.update(outcome.status.learning)
+        self._warm_up.set(outcome.status.warm_up_left)
+        self._model.set(outcome.status.model_version)
         self._lag.set(
             math.nan if outcome.batch.progress.lag is None else outcome.batch.progress.lag
         )

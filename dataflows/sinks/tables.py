@@ -14,8 +14,18 @@ from dataflows.sinks.json_lines import json_lines
 from dataflows.sinks.writer import Writer
 from dataflows.sources.files import format_of
 
-_ALERT_TEXTS = ("alert_id", "kind", "event_id", "time", "severity", "message", "first_alert_id")
-_ALERT_NUMBERS = ("distance", "p_value", "model_version", "window", "folded")
+_ALERT_TEXTS = (
+    "alert_id",
+    "kind",
+    "event_id",
+    "time",
+    "severity",
+    "message",
+    "raised_by",
+    "first_alert_id",
+)
+_ALERT_FIGURES = ("score", "distance", "p_value", "fraud_probability", "expected_saving")
+_ALERT_COUNTS = ("model_version", "window", "folded", "withheld")
 _ALERT_NESTED = ("reasons", "position", "event_ids")
 _ROW_GROUP = 10_000
 
@@ -61,8 +71,8 @@ class AlertTable(Writer):
         self._schema = pa.schema(
             dict.fromkeys(_ALERT_TEXTS, pa.string())
             | {f"entities.{name}": pa.string() for name in entities}
-            | dict.fromkeys(_ALERT_NUMBERS[:2], pa.float64())
-            | dict.fromkeys(_ALERT_NUMBERS[2:], pa.int64())
+            | dict.fromkeys(_ALERT_FIGURES, pa.float64())
+            | dict.fromkeys(_ALERT_COUNTS, pa.int64())
             | dict.fromkeys(_ALERT_NESTED, pa.string())
         )
         self._file = TableFile(path, self._schema)

@@ -53,8 +53,8 @@ class CheckedProducer:
 class TopicWriter(Writer):
     """Alerts, keyed by their id, and rejected messages with the reason."""
 
-    def __init__(self, settings: KafkaSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: KafkaSettings, labels_topic: str | None) -> None:
+        self._settings, self._labels_topic = settings, labels_topic
         self._producer = CheckedProducer(
             settings, [settings.alerts_topic, settings.dead_letter_topic]
         )
@@ -66,7 +66,8 @@ class TopicWriter(Writer):
             payload = (rejection.payload or b"")[:_LONGEST_PAYLOAD].decode(
                 errors="backslashreplace"
             )
-            letter = rejection.as_json() | {"topic": self._settings.topic, "payload": payload}
+            topic = self._labels_topic if rejection.label else self._settings.topic
+            letter = rejection.as_json() | {"topic": topic, "payload": payload}
             key = f"{rejection.partition}:{rejection.offset}"
             self._producer.send(self._settings.dead_letter_topic, key, orjson.dumps(letter))
         self._producer.check()

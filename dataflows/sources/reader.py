@@ -17,7 +17,7 @@ from dataflows.settings import Fields
 from detectors.arrays import State
 
 _IDLE_WAIT = timedelta(milliseconds=3)
-_HEARTBEAT = timedelta(seconds=1)  # an empty batch keeps the lag in the metrics current
+_HEARTBEAT = timedelta(seconds=0.25)  # an empty batch keeps the lag current, and training going
 
 
 class Reader(Protocol):
@@ -78,7 +78,8 @@ class _Reading(StatefulSourcePartition[Batch, State]):
         with self._control.watching():
             records = reader.read()
         events, now = records.events, datetime.now(UTC)
-        idle = not (len(events) or records.rejections or reader.finished)
+        labelled = records.labels is not None and len(records.labels)
+        idle = not (len(events) or records.rejections or labelled or reader.finished)
         self._awake = now + _IDLE_WAIT if idle and reader.progress().waiting else None
         if idle and now - self._last_sent < _HEARTBEAT:
             return []
@@ -90,6 +91,7 @@ class _Reading(StatefulSourcePartition[Batch, State]):
                 number=next(self._numbers),
                 events=events[start:stop],
                 rejections=records.rejections if start == 0 else [],
+                labels=records.labels if start == 0 else None,
                 progress=progress,
                 last=reader.finished and stop == len(events),
             )

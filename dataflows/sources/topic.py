@@ -26,6 +26,7 @@ from detectors.arrays import State
 _GRACE = 0.02  # seconds that an event at the live edge waits for earlier ones elsewhere
 _PAUSE_ABOVE = 100_000  # events of one partition that wait for the others to catch up
 _PARTITION_CHECK = 10  # seconds
+_CAUGHT_UP, _BACKLOG = 100, 200_000  # unread messages
 _GIVE_UP_AFTER = 60  # seconds without a message, in a replay
 
 
@@ -36,12 +37,12 @@ class TopicReader:
         self.finished = False
         self._settings, self._start, self._end = settings, dict(start), end
         self._next = dict(start)
-        self._merger = Merger(start, no_events(settings.events))
+        self._merger = Merger(start, no_events(settings.record_fields))
         self._at_end = {p for p in start if end is not None and start[p] >= end[p]}
         self._paused: set[int] = set()
         self._arrivals: deque[tuple[float, int]] = deque()  # wall clock, latest event time
         self._checked = self._heard = time.monotonic()
-        self._waiting = False
+        self._waiting = self._live = False
         self._consumer = kafka.consumer(settings.kafka)
         self._consumer.assign(self._places(start.keys() - self._at_end))
 
@@ -69,6 +70,8 @@ class TopicReader:
 
     def read(self) -> Records:
         now = time.monotonic()
+        if self._end is None and (lag := self.progress().lag) is not None:
+            self._live = lag <= (_BACKLOG if self._live else _CAUGHT_UP)
         with kafka.kafka_errors(f"read {self._settings.kafka.topic!r}"):
             messages = self._consumer.consume(max(self._settings.flow.batch_size, 1000), 0)
             self._waiting = not messages
@@ -103,7 +106,7 @@ class TopicReader:
                 self._at_end.add(partition)
 
     def _decode(self, messages: list[Message]) -> None:
-        fields, count = self._settings.events, len(messages)
+        fields, count = self._settings.record_fields, len(messages)
         partition = np.fromiter(map(Message.partition, messages), np.int64, count)
         offset = np.fromiter(map(Message.offset, messages), np.int64, count)
         payloads = [message.value() or b"" for message in messages]
@@ -180,7 +183,8 @@ class TopicReader:
         if self._end is None:
             ends = {partition: self._high_water(partition) for partition in self._next}
             lag = sum(max(0, ends[partition] - at) for partition, at in self._next.items())
-            return Progress(lag=lag if min(ends.values()) >= 0 else None, waiting=self._waiting)
+            known = min(ends.values()) >= 0
+            return Progress(lag=lag if known else None, waiting=self._waiting, live=self._live)
         total = sum(max(0, end - self._start[p]) for p, end in self._end.items())
         left = sum(max(0, end - self._next[p]) for p, end in self._end.items())
         return Progress(share=1 - left / max(total, 1), waiting=self._waiting)

@@ -1,89 +1,76 @@
-"""Turns the detector's findings into alerts."""
+"""Turns the findings of the detector and the classifier into alerts."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from dataflows.alerts.cooldown import Cooldown
+from dataflows.alerts.policy import Policy
 from dataflows.alerts.records import AlertWriter, Suspect
-from dataflows.batches import Alert, Judged, Outcome, Profiled, Window
+from dataflows.batches import Alert, Judged, Outcome, Window
 from dataflows.layout import Layout
 from dataflows.settings import Settings
 from detectors.arrays import Ints, State
+from detectors.stream.model import Model
 from detectors.stream.monitor import Closed, Scored
 
 
 class Decide:
-    """Alerts on arrival beyond the fixed cutoff, and at a window's end beyond its own."""
+    """Alerts on arrival for flagged events, and at a window's end for those beyond its cutoff."""
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         self._layout = layout
-        self._writer = AlertWriter(layout, settings.alerts.rate)
-        self._cooldown = Cooldown(settings.alerts.cooldown)
+        self._writer = AlertWriter(layout, settings)
+        self._policy = Policy(settings.alerts, timed=layout.timed)
         self._flagged = 0  # in the open window
         # Events that the open window's cutoff may yet catch. Most never need an explanation,
         # so they stay in their batch until they do, or until a snapshot wants plain data.
-        self._unexplained: list[tuple[Profiled, Scored, Ints]] = []
+        self._unexplained: list[tuple[Judged, Model, Ints]] = []
         self._suspects: list[Suspect] = []
 
     def __call__(self, judged: Judged) -> Outcome:
-        profiled, batch = judged.profiled, judged.profiled.batch
-        distances = np.full(len(batch.events), np.nan)
+        batch, clock = judged.profiled.batch, judged.profiled.clock
         alerts: list[Alert] = []
         windows: list[Window] = []
-        scored, folded_before, flagged = 0, self._cooldown.folded, -self._flagged
+        scored, flagged, before = 0, -self._flagged, self._policy.counts
         for finding in judged.findings:
-            match finding:
-                case Scored():
-                    distances[finding.rows] = finding.distances
-                    scored += len(finding.distances)
-                    alerts += self._on_arrival(profiled, finding)
-                case Closed():
-                    alerts += self._at_close(finding)
-                    windows.append(self._writer.window(finding, self._flagged))
-                    flagged, self._flagged = flagged + self._flagged, 0
-        if batch.last or len(profiled.clock):
-            alerts += self._cooldown.expire(math.inf if batch.last else int(profiled.clock[-1]))
+            if isinstance(finding, Scored):
+                scored += len(finding.distances)
+                alerts += self._on_arrival(judged, finding)
+            else:
+                alerts += self._at_close(finding)
+                windows.append(self._writer.window(finding, self._flagged))
+                flagged, self._flagged = flagged + self._flagged, 0
+        if batch.last or len(clock):
+            alerts += self._policy.advance(None if batch.last else int(clock[-1]))
         counts = {
             "scored": scored,
             "warming_up": len(batch.events) - scored,
-            "rejected": len(batch.rejections),
+            "rejected": sum(not rejection.label for rejection in batch.rejections),
             "duplicates": batch.duplicates,
-            "late": int(np.count_nonzero(batch.events.time < profiled.clock)),
+            "late": int(np.count_nonzero(batch.events.time < clock)),
             "flagged": flagged + self._flagged,
-            "folded": self._cooldown.folded - folded_before,
+            **{name: count - before[name] for name, count in self._policy.counts.items()},
         }
-        return Outcome(
-            batch,
-            profiled.clock,
-            distances,
-            alerts,
-            windows,
-            counts,
-            judged.warm_up_left,
-            judged.model_version,
-        )
+        return Outcome(batch, clock, judged.scores, judged.status, alerts, windows, counts)
 
-    def _on_arrival(self, profiled: Profiled, scored: Scored) -> Iterator[Alert]:
-        layout = self._layout
-        tail = np.flatnonzero(scored.distances > min(layout.tail_start, layout.cutoff))
-        beyond = scored.distances[tail] > layout.cutoff
-        if not beyond.all():
-            self._unexplained.append((profiled, scored, tail[~beyond]))
-        if beyond.any():
-            for suspect in self._writer.suspects(profiled, scored, tail[beyond]):
+    def _on_arrival(self, judged: Judged, scored: Scored) -> Iterator[Alert]:
+        flagged, first = judged.scores.flagged[scored.rows], scored.rows.start
+        if len(tail := np.flatnonzero((scored.distances > self._layout.tail_start) & ~flagged)):
+            self._unexplained.append((judged, scored.model, first + tail))
+        if flagged.any():
+            for suspect in self._writer.suspects(
+                judged, scored.model, first + np.flatnonzero(flagged)
+            ):
                 self._flagged += 1
-                yield from self._cooldown.offer(suspect.alert, suspect.subjects, suspect.clock)
+                yield from self._policy.offer(suspect, suspect.clock)
 
     def _at_close(self, closed: Closed) -> Iterator[Alert]:
-        cutoff = closed.verdict.cutoff
-        yield from self._cooldown.expire(closed.end)
+        yield from self._policy.advance(closed.end)
         if closed.verdict.condition == "contaminated":
-            caught = [s for s in self._explained() if s.alert["distance"] > cutoff]
-            self._flagged += len(caught)
-            for suspect in caught:
-                yield from self._cooldown.offer(suspect.alert, suspect.subjects, closed.end)
+            for suspect in self._explained():
+                if suspect.alert["distance"] > closed.verdict.cutoff:
+                    self._flagged += 1
+                    yield from self._policy.offer(suspect, closed.end)
             yield self._writer.window_alert(closed, self._flagged)
         if closed.new_normal:
             yield self._writer.drift_notice(closed)
@@ -99,10 +86,10 @@ class Decide:
         return {
             "flagged": self._flagged,
             "suspects": [tuple(suspect) for suspect in self._explained()],
-            "cooldown": self._cooldown.snapshot(),
+            "policy": self._policy.snapshot(),
         }
 
     def restore(self, state: State) -> None:
         self._flagged = state["flagged"]
         self._suspects = [Suspect(*suspect) for suspect in state["suspects"]]
-        self._cooldown.restore(state["cooldown"])
+        self._policy.restore(state["policy"])

@@ -1,7 +1,5 @@
 """Compares each event with the habits of its entities."""
 
-import numpy as np
-
 from dataflows.batches import Profiled, Timed
 from dataflows.layout import Layout
 from dataflows.settings import ProfileSettings
@@ -19,10 +17,9 @@ def ask(timed: Timed) -> list[Query]:
     if not len(events):
         return []
     keys = [events.hashes(name) for name in fields.entities]
-    size = np.abs(events.number(fields.amount)) if fields.amount else np.zeros(len(events))
     second = events.hashes(fields.entities[1] if len(keys) > 1 else None)
     return [
-        Query(name, own, (keys[0] if index else second, events.time, timed.clock, size))
+        Query(name, own, (keys[0] if index else second, events.time, timed.clock, events.sizes))
         for index, (name, own) in enumerate(zip(fields.entities, keys, strict=True))
     ]
 
@@ -39,6 +36,4 @@ class Shard(Profiles):
 
 def assemble(layout: Layout, answered: tuple[Timed, Answers]) -> Profiled:
     timed, readings = answered
-    events = timed.batch.events
-    features = layout.matrix(events, readings) if len(events) else np.empty((0, 0))
-    return Profiled(timed.batch, timed.clock, readings, features)
+    return Profiled(timed.batch, timed.clock, readings, layout.matrix(timed.batch.events, readings))

@@ -1,9 +1,11 @@
-"""Scores events, closes windows and keeps the model current."""
+"""Scores events by distance, closes windows and keeps the robust model current."""
 
-from dataflows.batches import Judged, Profiled
+import numpy as np
+
+from dataflows.batches import Judged, Profiled, Scores, Status
 from dataflows.layout import Layout
 from dataflows.settings import Settings
-from detectors.stream.monitor import Monitor, Observations, Options
+from detectors.stream.monitor import Monitor, Observations, Options, Scored
 
 
 class Score(Monitor):
@@ -18,12 +20,16 @@ class Score(Monitor):
             hold=settings.detector.hold,
         )
         super().__init__(layout.features, options)
+        self._cutoff = layout.cutoff
 
     def __call__(self, profiled: Profiled) -> Judged:
-        events = Observations(
-            profiled.features, profiled.batch.events.keys, profiled.payers, profiled.clock
-        )
-        findings = list(self.observe(events))
+        keys, clock = profiled.batch.events.keys, profiled.clock
+        findings = list(self.observe(Observations(profiled.features, keys, profiled.payers, clock)))
         if profiled.batch.last:
             findings += self.close()
-        return Judged(profiled, findings, self.warm_up_left, self.model_version)
+        distances = np.full(len(keys), np.nan)
+        for finding in findings:
+            if isinstance(finding, Scored):
+                distances[finding.rows] = finding.distances
+        scores = Scores(distances, distances, distances > self._cutoff)
+        return Judged(profiled, findings, scores, Status(self.warm_up_left, self.model_version))

@@ -14,6 +14,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from detectors.arrays import DAY, MINUTE, SECOND, Floats, Hashes, Ints
+from detectors.entities.table import NOBODY
 
 
 class Signal(IntEnum):
@@ -34,7 +35,6 @@ Record = Any  # one element of a structured array
 # One event's readings. Numba passes a record as a bare pointer, but counts references to arrays.
 READINGS = np.dtype([("table", "f4", (len(Signal), 3))])
 
-NOBODY = -1  # the place of a missing entity
 BURST_SPAN = 10 * MINUTE
 DAY_PARTS = 6
 

@@ -12,6 +12,7 @@ from dataflows.batches import Outcome
 from dataflows.decoding.values import InvalidValueError, time_of
 from dataflows.errors import OddwatchError
 from dataflows.flow import Job
+from dataflows.labels.feed import with_labels
 from dataflows.layout import Layout
 from dataflows.runner import run_to_end
 from dataflows.settings import Settings
@@ -55,12 +56,12 @@ def replay(request: Request) -> None:
     settings = settle_fields(place)
     layout = Layout(settings, timed=bool(settings.events.time) or place.file is None)
     started = time.perf_counter()
-    reader = _open(place.file, settings, request)
+    reader = with_labels(_open(place.file, settings, request), settings, None, live=False)
 
     _make_way(request.out)
     totals, digest = Totals(), Digest(layout)
     with _progress_bar() as bar:
-        writers = _files(request, layout) | {
+        writers = _files(request, settings, layout) | {
             "totals": totals,
             "digest": digest,
             "progress": _ProgressWriter(bar, totals),
@@ -68,7 +69,7 @@ def replay(request: Request) -> None:
         run_to_end(Job(settings, layout, lambda _: reader, ready(writers)), request.workers)
     seconds = time.perf_counter() - started
 
-    summary = {
+    summary: dict[str, object] = {
         **totals.counts,
         "complete": totals.complete,
         "seconds": round(seconds, 3),
@@ -76,6 +77,8 @@ def replay(request: Request) -> None:
         "fields": settings.events.model_dump(),
         "features": [feature.name for feature in layout.features],
     }
+    if totals.standings:
+        summary |= {"labels": dict(totals.labels), "models": totals.standings}
     options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
     (request.out / "summary.json").write_bytes(orjson.dumps(summary, option=options))
     page = render(str(place), settings, totals, digest)
@@ -89,7 +92,7 @@ def _open(file: Path | None, settings: Settings, request: Request) -> Reader:
         return TopicReader.between(settings, _bound(request.since or "0"), until)
     if request.since or request.until:
         raise OddwatchError("--from and --until select a range of a topic, not of a file")
-    return FileReader(file, settings.events, settings.flow.batch_size)
+    return FileReader(file, settings.record_fields, settings.flow.batch_size)
 
 
 def _bound(text: str) -> Bound:
@@ -115,7 +118,7 @@ def _make_way(out: Path) -> None:
         say(f"Moved earlier results to {aside}")
 
 
-def _files(request: Request, layout: Layout) -> dict[str, Writer]:
+def _files(request: Request, settings: Settings, layout: Layout) -> dict[str, Writer]:
     out = request.out
     writers: dict[str, Writer] = {
         "alerts": LinesWriter(out / "alerts.jsonl", lambda outcome: outcome.alerts),
@@ -125,7 +128,8 @@ def _files(request: Request, layout: Layout) -> dict[str, Writer]:
         ),
     }
     if request.scores:
-        writers["scores"] = ScoresWriter(out / "scores.parquet", layout)
+        shadows = [r.shown_as for r in settings.classifier.shadows if settings.labels.has_source]
+        writers["scores"] = ScoresWriter(out / "scores.parquet", layout, shadows)
     if request.alerts_as:
         writers["table"] = AlertTable(out / f"alerts.{request.alerts_as}", layout.fields.entities)
     return writers
@@ -156,7 +160,7 @@ class _ProgressWriter(Writer):
 
 def _conclude(totals: Totals, out: Path) -> None:
     counts = totals.counts
-    say(str(totals))
+    say("\n".join([str(totals), *totals.about_learning()]))
     if counts["warming_up"] and not counts["scored"]:
         needed = counts["warming_up"] + totals.warm_up_left
         say(f"Still warming up: scoring starts after {needed} events.", style="yellow")

@@ -43,17 +43,17 @@ class Digest(Writer):
 
     def write(self, outcome: Outcome) -> None:
         scored = slice(outcome.counts["warming_up"], None)
-        clock, distances = outcome.clock[scored].astype(float), outcome.distances[scored]
+        clock, distances = outcome.clock[scored].astype(float), outcome.scores.distances[scored]
         self.ordinary.add(clock, distances)
-        beyond = np.flatnonzero(distances > self.layout.cutoff)
+        beyond = np.flatnonzero(outcome.scores.flagged[scored])
         self.flagged.add(clock[beyond], distances[beyond])
 
         self.windows += (window for window in outcome.windows if window["condition"] != "clean")
         self.windows = heapq.nlargest(_MOST_WINDOWS, self.windows, key=lambda w: w["excess"])
         events = [alert for alert in outcome.alerts if alert["kind"] == "event"]
         self.leading.update(alert["reasons"][0]["feature"] for alert in events if alert["reasons"])
-        rising = sorted(self.top + events, key=lambda alert: alert["distance"])
+        rising = sorted(self.top + events, key=lambda alert: alert["score"])
         strongest = {next(iter(a["entities"].items()), a["alert_id"]): a for a in rising}
-        self.top = heapq.nlargest(_TOP_ALERTS, strongest.values(), key=lambda a: a["distance"])
+        self.top = heapq.nlargest(_TOP_ALERTS, strongest.values(), key=lambda a: a["score"])
         self.notices += (alert for alert in outcome.alerts if "window" in alert)
         del self.notices[_MOST_WINDOWS:]

@@ -1,0 +1,111 @@
+"""Detection with late labels, through `oddwatch replay --scores`.
+
+Usage: python -m benchmarks.learning DATA_FOLDER [handbook|ulb|claims|models]...
+"""
+
+import sys
+import tempfile
+import typing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import average_precision_score
+
+from benchmarks.workload import CONFIGURATION
+from detectors.learning.recipe import ModelName
+from oddwatch.commands.replay import Request, replay
+from oddwatch.terminal import console
+
+HANDBOOK = f'{CONFIGURATION}[labels]\ncolumn = "TX_FRAUD"\ndelay = "7d"\n'
+ULB = '[labels]\ncolumn = "Class"\ndelay = "1h"\n'
+CLAIMS_EXAMPLE = Path(__file__).parents[1] / "examples" / "claims.toml"
+MISS, INVESTIGATION = 2640, 203
+_FOLD_STARTS = ("2018-07-25", "2018-08-01", "2018-08-08", "2018-08-15")
+
+
+def replayed(table: pd.DataFrame, configuration: str) -> pd.DataFrame:
+    """The scores of a table whose ids are its row numbers."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        table.to_parquet(source := folder / "events.parquet", index=False)
+        (config := folder / "config.toml").write_text(configuration)
+        replay(Request(str(source), folder, config, scores=True))
+        scores = pd.read_parquet(folder / "scores.parquet")
+    return scores.set_index(scores["id"].astype(int)).sort_index()
+
+
+def handbook_folds(table: pd.DataFrame, scores: pd.Series) -> tuple[float, float]:
+    """Average precision and card precision@100, by the protocol of the handbook."""
+    events = pd.DataFrame(
+        {"card": table["CUSTOMER_ID"], "fraud": table["TX_FRAUD"], "score": scores}
+    )
+    results = []
+    for start in _FOLD_STARTS:
+        day = (table["TX_DATETIME"] - pd.Timestamp(start)).dt.days
+        days, caught, card_precisions = [], set(), []
+        for test_day in range(14, 21):
+            known = events["card"][(events["fraud"] == 1) & day.between(0, test_day - 8)]
+            days.append(today := events[(day == test_day) & ~events["card"].isin(known)])
+            cards = today[~today["card"].isin(caught)].groupby("card").max().nlargest(100, "score")
+            card_precisions.append(cards["fraud"].mean())
+            caught |= set(cards.index[cards["fraud"] == 1])
+        fold = pd.concat(days)
+        results.append(
+            (average_precision_score(fold["fraud"], fold["score"]), np.mean(card_precisions))
+        )
+    precision, card_precision = np.mean(results, axis=0)
+    return float(precision), float(card_precision)
+
+
+def handbook(data: Path, extra: str = "") -> dict[str, tuple[float, float]]:
+    table = pd.read_parquet(data / "handbook.parquet")
+    scores = replayed(table, HANDBOOK + extra)
+    columns = ["score", "distance", *scores.filter(like="shadows.")]
+    return {column: handbook_folds(table, scores[column]) for column in columns}
+
+
+def ulb(data: Path, extra: str = "") -> float:
+    table = pd.read_parquet(data / "ulb.parquet")
+    second_day = table["Time"] >= 86_400
+    scores = replayed(table, ULB + extra)["score"]
+    return float(average_precision_score(table["Class"][second_day], scores[second_day]))
+
+
+def claims(data: Path, configuration: str, year: int = 1996) -> int:
+    """The savings in `year`, with its labels withheld."""
+    table = pd.read_parquet(data / "carclaims.parquet").query("Year <= @year")
+    tested, fraud = table["Year"] == year, table["FraudFound"] == "Yes"
+    withheld = table.assign(FraudFound=table["FraudFound"].mask(tested))
+    flagged = replayed(withheld, configuration)["flagged"] & tested
+    return int((flagged & fraud).sum() * MISS - flagged.sum() * INVESTIGATION)
+
+
+def default_claims() -> str:
+    """The example without its choice of a model."""
+    return CLAIMS_EXAMPLE.read_text().partition("[classifier")[0]
+
+
+def main() -> None:
+    console.quiet = True
+    data, chosen = Path(sys.argv[1]), sys.argv[2:] or ["handbook", "ulb", "claims", "models"]
+    if "ulb" in chosen:
+        print(f"ULB, second day: average precision {ulb(data):.3f}")
+    if "claims" in chosen:
+        for name, text in {
+            "default": default_claims(),
+            "example": CLAIMS_EXAMPLE.read_text(),
+        }.items():
+            savings = ", ".join(f"{year} ${claims(data, text, year):,}" for year in (1995, 1996))
+            print(f"claims, {name}: {savings}", flush=True)
+    if {"handbook", "models"} & set(chosen):
+        others = [name for name in typing.get_args(ModelName) if name != "ensemble"]
+        extra = f"[classifier]\nshadows = {others}" if "models" in chosen else ""
+        for name, (precision, cards) in handbook(data, extra).items():
+            print(
+                f"handbook, {name:<32} average precision {precision:.3f}, cards {cards:.3f}"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""Works out, round by round, what the classifiers make of one batch."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from dataflows.batches import Explanation, Judged, Scores
+from dataflows.labels.ledger import Entries
+from dataflows.labels.verdicts import UNKNOWN, UNREADABLE, verdicts
+from dataflows.layout import Layout
+from detectors.arrays import Ints, Mask
+from detectors.entities.history import Clue, Histories
+from detectors.learning.classifier import Classifier
+from detectors.learning.costs import guessed_log_odds
+from detectors.learning.school import School
+
+_EXPLAINED_AT_ONCE = 256
+
+
+class Assessor:
+    """Builds the classifier's features of a batch, scores them, and decides who flags what."""
+
+    def __init__(
+        self, layout: Layout, judged: Judged, entry: np.dtype[Any], shadows: Sequence[str]
+    ) -> None:
+        self._layout, self._profiled = layout, judged.profiled
+        events, self._distances = judged.profiled.batch.events, judged.scores.distances
+        n, fields = len(events), events.fields
+        self._features = layout.classifier_matrix(judged.profiled, self._distances)
+        self._sizes = events.sizes
+        self._entities = [events.hashes(name) for name in fields.entities]
+        self._hidden, self._losses = np.full(n, UNKNOWN, np.int8), np.full(n, np.nan)
+        if fields.label:
+            self._hidden = verdicts(events.column(fields.label))
+        if fields.loss:
+            self._losses = events.number(fields.loss)
+        self.unreadable_labels = int(np.count_nonzero(self._hidden == UNREADABLE))
+        self._entry, self._times = entry, events.time
+
+        self._log_odds, self._savings = np.full((2, n), np.nan)
+        self._shadows = {name: np.full(n, np.nan) for name in shadows}
+        self._flagged = judged.scores.flagged.copy()
+        self._decided = np.zeros(n, dtype=bool)  # by a classifier that has proved itself
+        self._raised: list[tuple[Classifier, Ints]] = []
+
+    def assess(self, rows: slice, histories: list[Histories], school: School) -> Entries:
+        """Score `rows`, and return them as they must be remembered."""
+        features, sizes = np.ascontiguousarray(self._features[:, rows]), self._sizes[rows]
+        clues = features[len(features) - len(histories) * len(Clue) :]
+        for index, (field, keys) in enumerate(zip(histories, self._entities, strict=True)):
+            field.read(keys[rows], self._profiled.clock[rows], sizes, clues[index * len(Clue) :])
+        self._features[len(features) - len(clues) :, rows] = clues
+
+        main, *shadows = school.classifiers
+        for log_odds, shadow in zip(self._shadows.values(), shadows, strict=True):
+            if shadow:
+                log_odds[rows] = shadow.log_odds(features)
+        if main:
+            self._log_odds[rows] = log_odds = main.log_odds(features)
+            if (savings := main.savings(log_odds, features, sizes)) is not None:
+                self._savings[rows] = savings
+            if main.proved:
+                self._decide(rows, main, main.flags(log_odds, savings))
+
+        entries = np.zeros(len(sizes), self._entry)
+        examples = entries["example"]
+        examples["key"], examples["features"] = self._profiled.batch.events.keys[rows], features.T
+        examples["size"], examples["loss"] = sizes, self._losses[rows]
+        examples["distance"] = np.fmax(self._distances[rows], 0)
+        examples["probability"], examples["flagged"] = (
+            expit(self._log_odds[rows]),
+            self._flagged[rows],
+        )
+        entries["time"], entries["hidden"] = (
+            self._times[rows],
+            np.maximum(self._hidden[rows], UNKNOWN),
+        )
+        for index, keys in enumerate(self._entities):
+            entries["entities"][:, index] = keys[rows]
+        return entries
+
+    def _decide(self, rows: slice, classifier: Classifier, flags: Mask) -> None:
+        distances = self._distances[rows]
+        flags &= ~np.isnan(distances)
+        self._decided[rows] = True
+        self._flagged[rows] = flags | (distances > self._layout.novelty_cutoff)
+        raised = rows.start + np.flatnonzero(flags)
+        if self._raised and self._raised[-1][0] is classifier:
+            raised = np.append(self._raised.pop()[1], raised)
+        self._raised.append((classifier, raised))
+
+    def scores(self) -> Scores:
+        ranking, guessed = self._log_odds.copy(), ~self._decided | np.isnan(self._distances)
+        if guessed.any():
+            ranking[guessed] = guessed_log_odds(
+                self._distances[guessed], len(self._layout.features)
+            )
+        shadows = {name: expit(log_odds) for name, log_odds in self._shadows.items()}
+        return Scores(
+            self._distances, ranking, self._flagged, expit(self._log_odds), self._savings, shadows
+        )
+
+    def explanations(self) -> Iterator[tuple[int, Explanation]]:
+        """For each row that the classifier flagged."""
+        for classifier, raised in self._raised:
+            for start in range(0, len(raised), _EXPLAINED_AT_ONCE):
+                rows = raised[start : start + _EXPLAINED_AT_ONCE]
+                features = self._features[:, rows]
+                for row, shares, own in zip(
+                    rows.tolist(), classifier.shares(features).T, features.T, strict=True
+                ):
+                    yield row, Explanation(classifier.version, shares, own, classifier.typical)

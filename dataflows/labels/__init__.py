@@ -1,0 +1,1 @@
+"""Brings labels together with the events they are about."""

@@ -1,0 +1,81 @@
+"""Reads labels alongside the events, keeping just ahead of them."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from dataflows.batches import Progress
+from dataflows.events import Records
+from dataflows.labels.verdicts import LABEL, labels_in
+from dataflows.settings import Fields, Settings
+from dataflows.sources.files import FileReader
+from dataflows.sources.merge import NEVER
+from dataflows.sources.offsets import Bound
+from dataflows.sources.reader import Reader
+from dataflows.sources.topic import TopicReader
+from detectors.arrays import State
+
+_PATIENCE = 5  # seconds that events wait for a label topic that has stopped answering
+
+
+def with_labels(events: Reader, settings: Settings, state: State | None, *, live: bool) -> Reader:
+    """`events`, with the labels of the configured topic or, in a replay, file."""
+    labels = settings.labels
+    fields = Fields(
+        time=labels.time_field,
+        numbers=(labels.loss_field,) if labels.loss_field else (),
+        categories=(labels.id_field, labels.label_field),
+    )
+    if labels.topic:
+        feed = settings.changed("kafka", topic=labels.topic, start="earliest")
+        feed = feed.model_copy(update={"events": fields}).changed("labels", column=None)
+        saved = (state or {}).get("labels", {}).get(labels.topic)
+        topic = TopicReader.live(feed, saved) if live else TopicReader.between(feed, Bound(0), None)
+        return _LabelledReader(events, topic, settings, timed=True)
+    if labels.file and not live:
+        file = FileReader(labels.file, fields, settings.flow.batch_size)
+        return _LabelledReader(events, file, settings, timed=bool(labels.time_field))
+    return events
+
+
+class _LabelledReader:
+    """Every label that arrived before an event is passed on no later than that event."""
+
+    def __init__(self, events: Reader, feed: Reader, settings: Settings, *, timed: bool) -> None:
+        self._events, self._feed, self._settings, self._timed = events, feed, settings.labels, timed
+        self._reached = NEVER
+        self.finished = False
+
+    def read(self) -> Records:
+        records = self._events.read()
+        self.finished, live = self._events.finished, self._events.progress().live
+        needed = int(records.events.time.max(initial=NEVER))
+        labels, rejections = [np.empty(0, dtype=LABEL)], list(records.rejections)
+        heard = time.monotonic()
+        while not self._feed.finished and (
+            live or (len(records.events) and self._reached <= needed)
+        ):
+            more = self._feed.read()
+            found, faults = labels_in(more.events, self._settings, timed=self._timed)
+            labels.append(found)
+            rejections += (replace(r, label=True) for r in [*more.rejections, *faults])
+            if len(more.events):
+                # The median, so that one label dated years ahead does not hold back the rest.
+                self._reached = int(np.median(more.events.time[-9:])) if self._timed else NEVER
+                heard = time.monotonic()
+            elif self._feed.progress().waiting and not live:
+                time.sleep(0.002)
+            if live or self._feed.progress().live or time.monotonic() - heard > _PATIENCE:
+                break
+        return Records(records.events, rejections, np.concatenate(labels))
+
+    def progress(self) -> Progress:
+        return self._events.progress()
+
+    def snapshot(self) -> State:
+        return self._events.snapshot() | {"labels": {self._settings.topic: self._feed.snapshot()}}
+
+    def close(self) -> None:
+        self._events.close()
+        self._feed.close()

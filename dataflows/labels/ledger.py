@@ -1,0 +1,192 @@
+"""Scored events that wait for their labels, in append-only files."""
+
+import bisect
+import os
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataflows.errors import OddwatchError
+from dataflows.labels.verdicts import UNKNOWN
+from detectors.arrays import Hashes, Ints, State
+from detectors.learning.examples import example_type, joined
+
+Entries = NDArray[Any]
+NOWHERE = -1
+_LARGEST_PAGE = 32_768
+_FEWEST_PAGES = 32
+_SNAPSHOTS_TO_OUTLIVE = 3  # a file goes only when no snapshot that could be resumed needs it
+
+
+def entry_type(features: int, entities: int) -> np.dtype[Any]:
+    return np.dtype(
+        [
+            ("example", example_type(features)),
+            ("time", "i8"),
+            ("age", "i8"),  # of the stream, which unlike its clock never goes back
+            ("entities", "u8", (entities,)),
+            ("hidden", "i1"),  # a label that came with the event, and is not due yet
+        ]
+    )
+
+
+class _Page:
+    """One file of entries. Their keys, ages and verdicts so far are in memory too."""
+
+    def __init__(self, path: Path, entry: np.dtype[Any], room: int) -> None:
+        self.path, self._entry, self.count = path, entry, 0
+        self.keys, self.ages = np.zeros(room, np.uint64), np.zeros(room, np.int64)
+        self.verdicts = np.full(room, UNKNOWN, np.int8)
+        self._index: tuple[Hashes, Ints] | None = None
+
+    def note(self, entries: Entries) -> None:
+        rows = slice(self.count, self.count + len(entries))
+        self.keys[rows], self.ages[rows] = entries["example"]["key"], entries["age"]
+        self.count, self._index = rows.stop, None
+
+    def read(self, rows: Ints) -> Entries:
+        """`rows` must be in order."""
+        first, count = int(rows[0]), int(rows[-1] - rows[0]) + 1
+        offset = first * self._entry.itemsize
+        if count == len(rows):
+            return np.fromfile(self.path, self._entry, count, offset=offset)
+        return np.asarray(np.memmap(self.path, self._entry, "r", offset, count)).take(rows - first)
+
+    def find(self, keys: Hashes) -> Ints:
+        if self._index is None:
+            order = self.keys[: self.count].argsort()
+            self._index = self.keys[order], order
+        ordered, order = self._index
+        places = ordered.searchsorted(keys).clip(max=self.count - 1)
+        return np.where(ordered[places] == keys, order[places], NOWHERE)
+
+
+class Ledger:
+    """Entries numbered from the first ever stored. The oldest page goes when space runs out."""
+
+    def __init__(
+        self, folder: Path, entry: np.dtype[Any], most_bytes: int, *, durable: bool
+    ) -> None:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self._folder, self.entry, self._durable = folder, entry, durable
+        self.capacity = most_bytes // entry.itemsize
+        self._page_rows = max(1, min(_LARGEST_PAGE, self.capacity // _FEWEST_PAGES))
+        self._pages: deque[_Page] = deque()
+        self.start = self.end = 0
+        self._unsynced: set[Path] = set()
+        self._retired: dict[Path, int] = {}
+        self._tidy = False
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return (self.end - self.start) * self.entry.itemsize
+
+    def append(self, entries: Entries) -> None:
+        self._remove_strays()
+        while len(entries):
+            if self.end % self._page_rows == 0 or not self._pages:
+                self._pages.append(self._new_page(self.end))
+            page = self._pages[-1]
+            part, entries = np.split(entries, [self._page_rows - page.count])
+            with page.path.open("ab") as file:
+                file.write(part.view(np.uint8).data)
+            page.note(part)
+            self._unsynced.add(page.path)
+            self.end += len(part)
+
+    def find(self, keys: Hashes) -> Ints:
+        """The number of each key's newest entry, or NOWHERE."""
+        numbers = np.full(len(keys), NOWHERE)
+        for index, page in enumerate(self._pages if len(keys) else ()):
+            rows = page.find(keys)
+            numbers = np.where(
+                rows == NOWHERE, numbers, self.start + index * self._page_rows + rows
+            )
+        return numbers
+
+    def first_after(self, age: int) -> int:
+        """The number of the first entry that was stored after the stream had that age."""
+        index = bisect.bisect_right(self._pages, age, key=lambda page: page.ages[page.count - 1])
+        if index == len(self._pages):
+            return self.end
+        page = self._pages[index]
+        row = page.ages[: page.count].searchsorted(age, side="right")
+        return self.start + index * self._page_rows + int(row)
+
+    def read(self, numbers: Ints) -> Entries:
+        """`numbers` must be in order, here and below."""
+        parts = [page.read(rows) for page, rows, _ in self._locate(numbers)]
+        return joined(parts) if len(parts) > 1 else parts[0] if parts else np.empty(0, self.entry)
+
+    def verdicts(self, numbers: Ints) -> NDArray[np.int8]:
+        verdicts = np.empty(len(numbers), np.int8)
+        for page, rows, part in self._locate(numbers):
+            verdicts[part] = page.verdicts[rows]
+        return verdicts
+
+    def record(self, numbers: Ints, verdicts: NDArray[np.int8]) -> None:
+        for page, rows, part in self._locate(numbers):
+            page.verdicts[rows] = verdicts[part]
+
+    def forget(self, before: int) -> None:
+        """Drop the pages that end by entry `before`, and any that exceed the space."""
+        before = max(before, self.end - self.capacity + 3 * self._page_rows)
+        while self.start + self._page_rows <= min(before, self.end):
+            path = self._pages.popleft().path
+            self.start += self._page_rows
+            self._unsynced.discard(path)
+            if self._durable:
+                self._retired[path] = _SNAPSHOTS_TO_OUTLIVE
+            else:
+                path.unlink()
+
+    def _locate(self, numbers: Ints) -> Iterator[tuple[_Page, Ints, slice]]:
+        done = 0
+        while done < len(numbers):
+            index = (int(numbers[done]) - self.start) // self._page_rows
+            first = self.start + index * self._page_rows
+            part = slice(done, int(numbers.searchsorted(first + self._page_rows)))
+            yield self._pages[index], numbers[part] - first, part
+            done = part.stop
+
+    def _new_page(self, first: int) -> _Page:
+        return _Page(self._folder / f"{first:015}.rows", self.entry, self._page_rows)
+
+    def _remove_strays(self) -> None:
+        """Files from after the snapshot that was resumed, or from long before it."""
+        if not self._tidy:
+            for path in set(self._folder.glob("*.rows")) - {page.path for page in self._pages}:
+                path.unlink()
+            self._tidy = True
+
+    def snapshot(self) -> State:
+        for path in (*self._unsynced, self._folder):
+            descriptor = os.open(path, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.close(descriptor)
+        self._unsynced.clear()
+        for path in [path for path, left in self._retired.items() if left == 0]:
+            path.unlink()
+        self._retired = {path: left - 1 for path, left in self._retired.items() if left}
+        verdicts = [page.verdicts[: page.count].copy() for page in self._pages]
+        return {"start": self.start, "page_rows": self._page_rows, "verdicts": verdicts}
+
+    def restore(self, state: State) -> None:
+        self.start = self.end = state["start"]
+        self._page_rows = state["page_rows"]
+        for verdicts in state["verdicts"]:
+            page, size = self._new_page(self.end), len(verdicts) * self.entry.itemsize
+            if not page.path.exists() or page.path.stat().st_size < size:
+                raise OddwatchError(
+                    f"{page.path} is missing or cut short; restore it with the state"
+                )
+            os.truncate(page.path, size)
+            page.note(page.read(np.arange(len(verdicts))))
+            page.verdicts[: len(verdicts)] = verdicts
+            self._pages.append(page)
+            self.end += len(verdicts)

@@ -1,0 +1,54 @@
+"""Labels as they are read: from a column of the events, or from a feed of their own."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from dataflows.events import Events, Labels, Rejection
+from dataflows.settings import LabelSettings
+
+UNKNOWN, GENUINE, FRAUD, UNREADABLE = -1, 0, 1, -2
+_SPELLINGS = {
+    **dict.fromkeys(("0", "0.0", "false", "no", "n", "genuine"), GENUINE),
+    **dict.fromkeys(("1", "1.0", "true", "yes", "y", "fraud"), FRAUD),
+    **dict.fromkeys(("", "null", "none", "nan", "na", "n/a", "unknown"), UNKNOWN),
+}
+LABEL_OUTCOMES = ("joined", "matured", "corrected", "repeated", "too_late", "rejected")
+UNREADABLE_REASON = "not 0 or 1, true or false, yes or no"
+
+LABEL = np.dtype([("key", "u8"), ("arrival", "i8"), ("loss", "f4"), ("verdict", "i1")])
+WITH_ITS_EVENT = -(2**63)  # the arrival of a label that has no time of its own
+
+
+def verdicts(texts: pa.Array) -> NDArray[np.int8]:
+    """
+    >>> verdicts(pa.array(["1", "No", "", "maybe"]))
+    array([ 1,  0, -1, -2], dtype=int8)
+    """
+    encoded = pc.dictionary_encode(texts)
+    spellings = encoded.dictionary.to_pylist()
+    meanings = np.array([_SPELLINGS.get(text.lower(), UNREADABLE) for text in spellings], np.int8)
+    return np.asarray(meanings[encoded.indices.to_numpy()], np.int8)
+
+
+def labels_in(
+    feed: Events, settings: LabelSettings, *, timed: bool
+) -> tuple[Labels, list[Rejection]]:
+    """The known labels among a feed's records, and the records that are no labels."""
+    labels = np.zeros(len(feed), dtype=LABEL)
+    labels["key"] = feed.hashes(settings.id_field)
+    labels["arrival"] = feed.time if timed else WITH_ITS_EVENT
+    labels["loss"] = feed.number(settings.loss_field) if settings.loss_field else np.nan
+    labels["verdict"] = verdicts(feed.column(settings.label_field))
+    nameless = labels["key"] == 0
+    rejections = [
+        Rejection(int(feed.partition[row]), int(feed.offset[row]), *fault)
+        for row in np.flatnonzero(nameless | (labels["verdict"] == UNREADABLE))
+        for fault in [
+            (settings.id_field, "missing")
+            if nameless[row]
+            else (settings.label_field, UNREADABLE_REASON)
+        ]
+    ]
+    return labels.compress(~nameless & (labels["verdict"] >= GENUINE)), rejections

@@ -1,0 +1,78 @@
+"""Metrics of the labels and the classifiers."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from prometheus_client import CollectorRegistry, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from dataflows.batches import Learning
+from dataflows.labels.verdicts import LABEL_OUTCOMES
+from detectors.arrays import SECOND
+from detectors.learning.quality import REBUILD_CAUSES, Standing
+
+_DELAY_BOUNDS = [60, 3600, *(86400 * days for days in (1, 3, 7, 14, 30, 60, 120)), math.inf]
+_MODEL_GAUGES = {
+    "version": ("version", "How many lessons the model has had."),
+    "proved": ("proved", "1 if it ranks fraud better than chance and the distance."),
+    "average_precision": ("average_precision_ratio", "Its average precision on the latest labels."),
+    "precision": ("precision_ratio", "The share of its flags that were fraud."),
+    "recall": ("recall_ratio", "The share of fraud that it flagged."),
+    "savings": ("savings", "What its flags saved on the latest labels, in the unit of the costs."),
+    "savings_share": ("savings_ratio", "Those savings as a share of what was possible."),
+    "input_drift": ("input_drift", "The largest move of an input, in standard deviations."),
+}
+
+
+class LearningMetrics(Collector):
+    """Counts labels as they come, and reports the models as they last stood."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._counts = dict.fromkeys(LABEL_OUTCOMES, 0)
+        self._delays, self._delay_sum = np.zeros(len(_DELAY_BOUNDS)), 0.0
+        self._store_bytes = 0
+        self._standings: list[Standing] = []
+        registry.register(self)
+
+    def update(self, learning: Learning) -> None:
+        for outcome, count in learning.counts.items():
+            self._counts[outcome] += count
+        if len(seconds := learning.delays.clip(0) / SECOND):
+            self._delays += (seconds[:, None] <= _DELAY_BOUNDS).sum(axis=0)
+            self._delay_sum += seconds.sum()
+        self._store_bytes, self._standings = learning.store_bytes, learning.standings
+
+    def collect(self) -> Iterator[Metric]:
+        labels = CounterMetricFamily(
+            "oddwatch_labels", "Labels, by what became of them.", labels=["outcome"]
+        )
+        for outcome, count in self._counts.items():
+            labels.add_metric([outcome], count)
+        yield labels
+        buckets = list(zip(map(floatToGoString, _DELAY_BOUNDS), self._delays.tolist(), strict=True))
+        meaning = "Event time from an event to the use of its label."
+        yield HistogramMetricFamily(
+            "oddwatch_label_delay_seconds", meaning, buckets, self._delay_sum
+        )
+        yield GaugeMetricFamily(
+            "oddwatch_pending_bytes", "Events stored for their labels.", self._store_bytes
+        )
+
+        rebuilds = CounterMetricFamily(
+            "oddwatch_classifier_rebuilds", "Models built anew.", labels=["model", "cause"]
+        )
+        for standing in self._standings:
+            for cause in REBUILD_CAUSES:
+                rebuilds.add_metric([standing.name, cause], standing.rebuilds.get(cause, 0))
+        yield rebuilds
+        for field, (name, meaning) in _MODEL_GAUGES.items():
+            gauge = GaugeMetricFamily(
+                f"oddwatch_classifier_{name}", meaning, labels=["model", "role"]
+            )
+            for index, standing in enumerate(self._standings):
+                value = getattr(standing, field, getattr(standing.quality, field, math.nan))
+                gauge.add_metric([standing.name, "shadow" if index else "main"], float(value))
+            yield gauge

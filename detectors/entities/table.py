@@ -1,0 +1,90 @@
+"""A bounded table with a fixed-size row for each entity."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from detectors.arrays import Hashes, Ints, State
+from detectors.entities.hashing import ABSENT, empty_table, slot_of
+
+NOBODY = -1  # the place of a missing entity
+_FIRST_ROOM = 1024
+
+
+class EntityTable:
+    """Rows for up to `capacity` entities. A row has at least the fields "key" and "last_seen".
+
+    When more room is needed, rows silent for `expiry` go. So does, at full capacity, the quarter
+    that has been silent longest.
+    """
+
+    rows: NDArray[Any]
+    _used: int
+    _keys: Hashes  # with `_places`, an index from key to row
+    _places: NDArray[np.int32]
+
+    def __init__(self, row: np.dtype[Any], capacity: int, expiry: int) -> None:
+        self._capacity, self.expiry = capacity, expiry
+        self._arrange(np.zeros(0, dtype=row), min(_FIRST_ROOM, capacity))
+
+    def __len__(self) -> int:
+        return self._used
+
+    def find(self, entities: Hashes, clock: Ints) -> Iterator[tuple[slice, Ints]]:
+        """Yield runs of `entities` with their places in `rows`, which hold until the next run.
+
+        A new entity gets a row of zeros, whose key and time the caller must fill in.
+        """
+        done = 0
+        while True:
+            found, self._used = _find(
+                self._keys, self._places, entities[done:], self._used, len(self.rows)
+            )
+            yield slice(done, done + len(found)), found
+            done += len(found)
+            if done == len(entities):
+                return
+            self._make_room(int(clock[done]))
+
+    def _make_room(self, clock: int) -> None:
+        last_seen = self.rows["last_seen"]
+        kept = np.flatnonzero(last_seen >= clock - self.expiry)
+        most = self._capacity * 3 // 4
+        if len(kept) > most and len(self.rows) >= self._capacity:
+            kept = kept[np.argsort(last_seen[kept], kind="stable")[len(kept) - most :]]
+        self._arrange(self.rows.take(kept), min(max(2 * len(kept), _FIRST_ROOM), self._capacity))
+
+    def _arrange(self, rows: NDArray[Any], room: int) -> None:
+        self._used, self.rows = len(rows), np.zeros(room, dtype=rows.dtype)
+        self.rows[: len(rows)] = rows
+        self._keys = empty_table(room)
+        self._places = np.zeros(len(self._keys), dtype=np.int32)
+        _find(self._keys, self._places, rows["key"].copy(), 0, room)
+
+    def snapshot(self) -> State:
+        return {"rows": self.rows[: self._used].copy(), "room": len(self.rows)}
+
+    def restore(self, state: State) -> None:
+        self._arrange(state["rows"], state["room"])
+
+
+@njit(cache=True)
+def _find(
+    keys: Hashes, places: NDArray[np.int32], entities: Hashes, used: int, room: int
+) -> tuple[Ints, int]:
+    """Each entity's row, as far as there is room for new ones, and the rows used after that."""
+    found = np.full(len(entities), NOBODY)
+    for i in range(len(entities)):
+        if entities[i] == ABSENT:
+            continue
+        slot = slot_of(keys, entities[i])
+        if keys[slot] == ABSENT:
+            if used == room:
+                return found[:i], used
+            keys[slot], places[slot] = entities[i], used
+            used += 1
+        found[i] = places[slot]
+    return found, used

@@ -1,0 +1,1 @@
+"""Classifiers that learn from late labels: River learns, and compiled copies score."""

@@ -1,0 +1,106 @@
+"""Builds the models that a recipe names. To add one, name it in `recipe.py` and build it here."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any
+
+from river import drift, ensemble, forest, naive_bayes, tree
+
+from detectors.learning.encoder import Encoder
+from detectors.learning.members import (
+    KernelSVM,
+    Logistic,
+    Member,
+    NaiveBayes,
+    Network,
+    Trees,
+    TwoStage,
+)
+from detectors.learning.recipe import Recipe
+
+_FOREST_FRAUD_SHARE = 0.3  # trees are the slowest to learn, so the default's see fewer rows
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A member, the encoded rows that it sees, and its slice of the genuine examples."""
+
+    member: Member
+    view: slice
+    genuine_share: float = 1
+    genuine_from: float = 0
+
+
+def seats(recipe: Recipe, encoder: Encoder, fraud_odds: float) -> list[Seat]:
+    """The members of a model, for examples with `fraud_odds` frauds to each genuine one."""
+
+    def partition(member: Recipe, fraud_share: float, number: int) -> Seat:
+        """All the fraud, and the `number`-th slice of the rest that gives it this share."""
+        share = min(1.0, fraud_odds * (1 - fraud_share) / fraud_share)
+        return replace(_single(member, encoder), genuine_share=share, genuine_from=number * share)
+
+    if recipe.name == "ensemble":
+        smooth = Network(recipe.hidden_units, recipe.weight_decay, recipe.seed + 1)
+        steady = _forest(recipe, drift.NoDrift())  # a change rebuilds all three together
+        trees = partition(replace(recipe, name="hoeffding_tree"), _FOREST_FRAUD_SHARE, 0)
+        return [
+            _single(replace(recipe, name="network"), encoder),
+            Seat(smooth, encoder.smooth),
+            replace(trees, member=Trees(steady, trees.view.stop)),
+        ]
+    if recipe.name == "phua":
+        grid = itertools.product(recipe.members, recipe.fraud_shares, range(recipe.partitions))
+        return [
+            partition(replace(recipe, name=name, seed=recipe.seed + index), share, number)
+            for index, (name, share, number) in enumerate(grid)
+        ]
+    return [_single(recipe, encoder)]
+
+
+def _single(recipe: Recipe, encoder: Encoder) -> Seat:
+    view, decay, seed = encoder.evidence, recipe.weight_decay, recipe.seed
+    p = view.stop
+    member: Member
+    one_tree = tree.HoeffdingTreeClassifier(**_tree_options(recipe))
+    match recipe.name:
+        case "logistic_regression" | "linear_svm":
+            member = Logistic(p, decay, hinge=recipe.name == "linear_svm")
+        case "kernel_svm":
+            member = KernelSVM(p, decay, seed)
+        case "naive_bayes":
+            member = NaiveBayes(naive_bayes.GaussianNB(), p)
+        case "hoeffding_tree":
+            member = Trees(one_tree, p)
+        case "adaptive_random_forest":
+            member = Trees(_forest(recipe, None), p)
+        case "bagging":
+            member = Trees(ensemble.BaggingClassifier(one_tree, max(2, recipe.trees), seed), p)
+        case "boosting":
+            member = Trees(ensemble.AdaBoostClassifier(one_tree, max(2, recipe.trees), seed), p)
+        case "two_stage":
+            network = Network(recipe.hidden_units, decay, seed)
+            second = network if recipe.corrector == "network" else KernelSVM(p, decay, seed)
+            member = TwoStage(Logistic(p, decay), second)
+        case _:
+            view, member = slice(0, len(encoder.sources)), Network(recipe.hidden_units, decay, seed)
+    return Seat(member, view)
+
+
+def _forest(recipe: Recipe, detector: drift.NoDrift | None) -> forest.ARFClassifier:
+    watchers: dict[str, Any] = {"drift_detector": detector, "warning_detector": detector}
+    return forest.ARFClassifier(
+        recipe.trees, max_features=0.4, seed=recipe.seed, **watchers, **_tree_options(recipe)
+    )
+
+
+def _tree_options(recipe: Recipe) -> dict[str, Any]:
+    # Fraud is scarce, so they split far sooner than River's defaults allow. Leaves that only
+    # count classes can be compiled.
+    return {
+        "split_criterion": "info_gain" if recipe.criterion == "entropy" else "gini",
+        "max_depth": recipe.max_depth,
+        "grace_period": 200,
+        "delta": 0.01,
+        "tau": 0.15,
+        "leaf_prediction": "mc",
+    }

@@ -1,0 +1,73 @@
+"""A finished classifier: everything needed to score, flag and explain events."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detectors.arrays import Floats, Mask, Singles
+from detectors.learning.blend import Blend
+from detectors.learning.costs import Costs
+from detectors.learning.encoder import Encoder
+from detectors.learning.loss import LossModel
+from detectors.learning.scorers import Scorer
+
+_STRONGEST_OPINION = 12
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The compiled members of a model."""
+
+    encoder: Encoder
+    scorers: list[tuple[Scorer, slice, float]]  # each with its view, and the offset of its sample
+
+    def opinions(self, encoded: Singles) -> Floats:
+        """Each member's log-odds (members, n)."""
+        opinions = np.empty((len(self.scorers), encoded.shape[1]))
+        for row, (scorer, view, offset) in zip(opinions, self.scorers, strict=True):
+            row[:] = scorer(encoded[view]).clip(-_STRONGEST_OPINION, _STRONGEST_OPINION) + offset
+        return opinions
+
+
+@dataclass(frozen=True)
+class Classifier:
+    version: int
+    panel: Panel
+    blend: Blend
+    typical: Singles  # the raw features (p,) of an ordinary genuine event
+    costs: Costs | None
+    loss: LossModel | None
+    threshold: float  # in log-odds; it decides if there are no costs
+    proved: bool
+
+    def log_odds(self, features: Singles) -> Floats:
+        """The calibrated log-odds of fraud for `features` (p, n)."""
+        return self.blend(self.panel.opinions(self.panel.encoder(features)))
+
+    def savings(
+        self, log_odds: Floats, features: Singles, sizes: Floats | Singles
+    ) -> Floats | None:
+        """What looking into each event is expected to save, if there are costs."""
+        if self.costs is None:
+            return None
+        losses = self.loss(sizes, self.panel.encoder(features)) if self.loss else None
+        return self.costs.expected_saving(log_odds, self.costs.at_stake(sizes, losses))
+
+    def flags(self, log_odds: Floats, savings: Floats | None) -> Mask:
+        return log_odds > self.threshold if savings is None else savings > 0
+
+    def shares(self, features: Singles) -> Floats:
+        """Each feature's fraction (p, n) of the suspicion: how far it falls if that one is typical.
+
+        The members' opinions are averaged, not blended, since a vote ignores small changes.
+        """
+        p, n = features.shape
+        variants = np.repeat(features[:, None], p + 1, axis=1)
+        variants[np.arange(p), np.arange(p)] = self.typical[:, None]
+        opinions = self.panel.opinions(self.panel.encoder(variants.reshape(p, -1)))
+        suspicion = self.blend(opinions) if self.blend.voters is None else sum(opinions)
+        by_variant = np.reshape(suspicion, (p + 1, n))
+        falls = (by_variant[p] - by_variant[:p]).clip(0)
+        # Summed row by row, since NumPy would add in another order for a single event.
+        fractions: Floats = falls / np.maximum(sum(falls), np.finfo(float).tiny)
+        return fractions

@@ -1,0 +1,160 @@
+"""River models behind one interface: learn from arrays, and compile to a scorer."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from river import ensemble, forest, linear_model, optim
+
+from detectors.arrays import Floats, Mask, Singles
+from detectors.learning.network import NeuralNetwork
+from detectors.learning.scorers import NODE, Bayes, Forest, Fourier, Linear, Scorer
+
+_COMPONENTS = 128
+
+
+class Member(ABC):
+    """One model. Its features are named 0 to p - 1."""
+
+    least_steps = 0  # a new model goes over few rows several times, if that suits it
+    pace = 100  # rows that take it a few milliseconds
+
+    @abstractmethod
+    def learn(self, rows: Singles, fraud: Mask) -> None:
+        """Learn from `rows` (n, p) in turn."""
+
+    @abstractmethod
+    def scorer(self) -> Scorer: ...
+
+
+class RiverMember(Member):
+    def __init__(self, model: Any, p: int) -> None:
+        self.model, self._p = model, p
+
+    def learn(self, rows: Singles, fraud: Mask) -> None:
+        for row, label in zip(rows.tolist(), fraud.tolist(), strict=True):
+            self.model.learn_one(dict(enumerate(row)), label)
+
+
+class Logistic(RiverMember):
+    """Logistic regression or, with `hinge`, a linear SVM."""
+
+    least_steps = 10_000
+
+    def __init__(self, p: int, weight_decay: float, *, hinge: bool = False) -> None:
+        loss = optim.losses.Hinge() if hinge else None
+        model = linear_model.LogisticRegression(optim.AdaGrad(0.1), loss, l2=weight_decay)
+        super().__init__(model, p)
+
+    def scorer(self) -> Linear:
+        weights = self.model.weights
+        return Linear(np.array([weights.get(j, 0.0) for j in range(self._p)]), self.model.intercept)
+
+
+class KernelSVM(Logistic):
+    """River's own sampler expands each feature alone, and so would miss interactions."""
+
+    pace = 20
+
+    def __init__(self, p: int, weight_decay: float, seed: int) -> None:
+        super().__init__(_COMPONENTS, weight_decay, hinge=True)
+        random = np.random.default_rng(seed)
+        frequencies = random.normal(0, 0.5 / math.sqrt(p), (_COMPONENTS, p))
+        self.expand = Fourier(frequencies, random.uniform(0, math.tau, _COMPONENTS))
+
+    def learn(self, rows: Singles, fraud: Mask) -> None:
+        super().learn(self.expand(rows.T).T, fraud)
+
+    def scorer(self) -> Scorer:  # type: ignore[override]
+        linear, expand = super().scorer(), self.expand
+        return lambda features: linear(expand(features))
+
+
+class NaiveBayes(RiverMember):
+    def scorer(self) -> Bayes:
+        gaussians = [[self.model.gaussians[y][j] for j in range(self._p)] for y in (False, True)]
+        means, deviations = np.array([[(g.mu, g.sigma) for g in row] for row in gaussians]).T
+        counts = self.model.class_counts
+        return Bayes(
+            means.T, deviations.T**2, math.log(max(counts[True], 0.5) / max(counts[False], 0.5))
+        )
+
+
+class Trees(RiverMember):
+    """A Hoeffding tree, or River's forest, bagging or boosting of them."""
+
+    least_steps = 5000
+    pace = 50
+
+    def scorer(self) -> Forest:
+        model = self.model
+        if not isinstance(model, Sequence):
+            return _flattened([model], [1])
+        weights = [1.0] * len(model)
+        if isinstance(model, forest.ARFClassifier):
+            weights = [metric.get() for metric in model._metrics]
+        elif isinstance(model, ensemble.AdaBoostClassifier):
+            wrong, right = model.wrong_weight, model.correct_weight
+            errors = [(wrong[i] + 1e-16) / (wrong[i] + right[i] + 1e-16) for i in range(len(model))]
+            weights = [1 if error > 0.5 else math.log((1 - error) / error) for error in errors]
+        return _flattened(model, weights)
+
+
+def _flattened(trees: Sequence[Any], weights: Sequence[float]) -> Forest:
+    # River's public view of a tree needs pandas and is far slower. Its version is pinned.
+    grown = [(t, w) for t, w in zip(trees, weights, strict=True) if t._native_model is not None]
+    total, roots = sum(weight for _, weight in grown) or 1, []
+    nodes: list[tuple[float, int, int, int]] = []
+    for tree, weight in grown:
+        roots.append(root := len(nodes))
+        adapter = tree._native_adapter
+        for feature, threshold, left, right, counts, *_ in tree._native_model.nodes():
+            if feature >= 0:
+                nodes.append((threshold, adapter.feature_names[feature], root + left, root + right))
+            else:
+                frauds = counts[adapter.classes.index(True)] if True in adapter.classes else 0
+                nodes.append((frauds / (sum(counts) or 1) * weight / total, -1, 0, 0))
+    return Forest(np.array(nodes, dtype=NODE), np.array(roots, dtype=np.int32))
+
+
+class Network(Member):
+    least_steps = 60_000
+    pace = 2000
+
+    def __init__(self, hidden_units: int, weight_decay: float, seed: int) -> None:
+        self.model = NeuralNetwork(hidden_units, weight_decay=weight_decay, seed=seed)
+
+    def learn(self, rows: Singles, fraud: Mask, offsets: Floats | None = None) -> None:
+        self.model.learn_rows(rows, fraud.astype(np.float64), offsets)
+
+    def scorer(self) -> Scorer:
+        return self.model.scorer()
+
+
+class TwoStage(Member):
+    """Logistic regression, which can be read, plus a second model for what it gets wrong."""
+
+    least_steps = 20_000
+    pace = 20
+
+    def __init__(self, first: Logistic, second: Network | KernelSVM) -> None:
+        self.first, self.second = first, second
+
+    def learn(self, rows: Singles, fraud: Mask) -> None:
+        before = self.first.scorer()(rows.T)
+        if isinstance(self.second, Network):
+            self.second.learn(rows, fraud, before)
+        else:
+            expanded, svm = self.second.expand(rows.T).T.tolist(), self.second.model
+            for row, label, offset in zip(expanded, fraud.tolist(), before, strict=True):
+                # River takes no offset, but the intercept can carry one for a step.
+                svm.intercept = offset
+                svm.learn_one(dict(enumerate(row)), label)
+            svm.intercept = 0.0
+        self.first.learn(rows, fraud)
+
+    def scorer(self) -> Scorer:
+        first, second = self.first.scorer(), self.second.scorer()
+        return lambda features: first(features) + second(features)

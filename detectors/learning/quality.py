@@ -1,0 +1,96 @@
+"""How good a ranking and its decisions are, on a weighted sample of labelled events."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from detectors.arrays import Floats, Mask
+from detectors.learning.costs import Costs
+from detectors.learning.examples import Examples
+
+_FEWEST_FRAUDS = 20
+
+
+@dataclass(frozen=True)
+class Quality:
+    """NaN where the sample cannot tell."""
+
+    average_precision: float
+    precision: float
+    recall: float
+    savings: float
+    savings_share: float  # of what flagging exactly the right events would save; or the recall
+
+    @classmethod
+    def measure(
+        cls, examples: Examples, scores: Floats, flagged: Mask, costs: Costs | None
+    ) -> "Quality":
+        fraud, weights = examples["fraud"], examples["weight"].astype(np.float64)
+        caught = weights[fraud & flagged].sum()
+        recall = _share(caught, weights[fraud].sum())
+        savings, savings_share = math.nan, recall
+        if costs:
+            gains = fraud * costs.at_stake(examples["size"], examples["loss"]) - costs.investigation
+            savings = float((weights * gains)[flagged].sum())
+            savings_share = _share(savings, (weights * gains.clip(0)).sum())
+        precision = _share(caught, weights[flagged].sum())
+        return cls(average_precision(examples, scores), precision, recall, savings, savings_share)
+
+
+REBUILD_CAUSES = ("growth", "errors", "savings", "inputs")
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How one model is doing."""
+
+    name: str
+    version: int  # 0 until it has had a lesson
+    proved: bool
+    quality: Quality | None
+    input_drift: float
+    rebuilds: dict[str, int]  # by cause, since this process started
+
+
+def _share(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan
+
+
+def _curve(examples: Examples, scores: Floats) -> tuple[Floats, Floats]:
+    """The weight of frauds and of genuine events down to each distinct score."""
+    order = np.argsort(-scores)
+    fraud, weights = examples["fraud"][order], examples["weight"][order].astype(np.float64)
+    last = np.append(np.diff(scores[order]) != 0, True)[: len(order)]
+    return (weights * fraud).cumsum()[last], (weights * ~fraud).cumsum()[last]
+
+
+def average_precision(examples: Examples, scores: Floats) -> float:
+    hits, false_alarms = _curve(examples, scores)
+    area = (np.diff(hits, prepend=0) * hits / (hits + false_alarms)).sum()
+    return _share(area, hits[-1] if len(hits) else 0)
+
+
+def has_proved_itself(examples: Examples, scores: Floats) -> bool:
+    """Whether `scores` rank fraud better than chance could, and at least as well as distances."""
+    frauds = int(examples["fraud"].sum())
+    fewer = min(frauds, len(examples) - frauds)
+    if fewer < _FEWEST_FRAUDS:
+        return False
+    hits, false_alarms = _curve(examples, scores)
+    area = (
+        np.trapezoid(np.append(0, hits), np.append(0, false_alarms)) / hits[-1] / false_alarms[-1]
+    )
+    beats_chance = area - 0.5 > 4 / math.sqrt(12 * fewer)  # standard errors of a useless ranking
+    by_distance = average_precision(examples, examples["distance"].astype(np.float64))
+    return bool(beats_chance and average_precision(examples, scores) >= by_distance)
+
+
+def threshold_for_rate(examples: Examples, scores: Floats, rate: float) -> float:
+    """The score that at most a share `rate` of genuine events exceed."""
+    genuine = ~examples["fraud"]
+    order = np.argsort(-scores[genuine])
+    above = examples["weight"][genuine][order].cumsum(dtype=np.float64)
+    if not len(above):
+        return math.inf
+    return float(scores[genuine][order[above.searchsorted(rate * above[-1], side="right")]])

@@ -1,0 +1,45 @@
+"""The model that decides, and the shadows that learn from the same labels beside it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from detectors.arrays import Mask, State
+from detectors.learning.classifier import Classifier
+from detectors.learning.examples import Examples
+from detectors.learning.quality import Standing
+from detectors.learning.recipe import Aims, Recipe
+from detectors.learning.student import Student
+
+
+class School:
+    """The first of `recipes` decides."""
+
+    def __init__(self, recipes: Sequence[Recipe], aims: Aims, categorical: Mask) -> None:
+        self._students = [Student(recipe, aims, categorical) for recipe in recipes]
+        self.shadow_names = [recipe.shown_as for recipe in recipes[1:]]
+
+    @property
+    def classifiers(self) -> list[Classifier | None]:
+        return [student.classifier for student in self._students]
+
+    def offer(self, examples: Examples) -> None:
+        for student in self._students:
+            student.offer(examples)
+
+    def study(self) -> bool:
+        """Work for a few milliseconds. Return whether there is more to do."""
+        return any(student.study() for student in self._students)
+
+    def standings(self) -> list[Standing]:
+        return [student.standing() for student in self._students]
+
+    def snapshot(self) -> State:
+        return {"students": [(asdict(s.recipe), s.snapshot()) for s in self._students]}
+
+    def restore(self, state: State) -> None:
+        """A model that is new in the settings starts from the examples of the one that decided."""
+        inherited = state["students"][0][1] | {"exam": None, "was_saving": False}
+        for student in self._students:
+            wanted = asdict(student.recipe).items()
+            own = (saved for recipe, saved in state["students"] if recipe.items() <= wanted)
+            student.restore(next(own, inherited))

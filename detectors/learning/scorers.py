@@ -1,0 +1,133 @@
+"""Compiled copies of learned models. Each maps features (p, n) to log-odds of fraud (n,).
+
+None uses BLAS, whose rounding depends on the size of the batch.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from detectors.arrays import Floats, Singles
+
+Scorer = Callable[[Singles], Floats]
+
+NODE = np.dtype(
+    [("threshold", "f8"), ("feature", "i4"), ("left", "i4"), ("right", "i4")], align=True
+)
+_BLOCK = 256
+_SUREST = 1e-6  # a pure leaf is not certainty
+_LEAST_DENSITY = 1e-9  # River's
+
+
+@dataclass(frozen=True)
+class Linear:
+    weights: Floats
+    intercept: float
+
+    def __call__(self, features: Singles | Floats) -> Floats:
+        total = np.full(features.shape[1], self.intercept)
+        for weight, row in zip(self.weights, features, strict=True):
+            total += weight * row
+        return total
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A hidden layer of rectified units."""
+
+    weights: Singles  # (p, units)
+    biases: Singles
+    output: Singles
+    intercept: float
+
+    def __call__(self, features: Singles) -> Floats:
+        return _rectified(features, self.weights, self.biases, self.output) + self.intercept
+
+
+@dataclass(frozen=True)
+class Fourier:
+    """Random features whose dot products approach an RBF kernel (Rahimi and Recht 2007)."""
+
+    frequencies: Floats  # (components, p)
+    phases: Floats
+
+    def __call__(self, features: Singles) -> Singles:
+        angles = np.repeat(self.phases[:, None].astype(np.float32), features.shape[1], axis=1)
+        for frequencies, row in zip(self.frequencies.T.astype(np.float32), features, strict=True):
+            angles += frequencies[:, None] * row
+        waves: Singles = np.cos(angles) * np.float32(4 / math.sqrt(len(self.phases)))
+        return waves
+
+
+@dataclass(frozen=True)
+class Bayes:
+    """Independent Gaussians. Row 0 of each array is the genuine class, row 1 fraud."""
+
+    means: Floats  # (2, p)
+    variances: Floats
+    prior: float  # as log-odds
+
+    def __call__(self, features: Singles) -> Floats:
+        total = np.full(features.shape[1], self.prior)
+        for sign, means, variances in zip((-1, 1), self.means, self.variances, strict=True):
+            for row, mean, variance in zip(features, means, variances, strict=True):
+                density = 0.0
+                if variance > 0:
+                    density = np.exp((row - mean) ** 2 / (-2 * variance))
+                    density /= math.sqrt(math.tau * variance)
+                total += sign * np.log(_LEAST_DENSITY + density)
+        return total
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Trees in one array. A leaf has feature -1, and its weighted vote for a threshold."""
+
+    nodes: NDArray[Any]
+    roots: NDArray[np.int32]
+
+    def __call__(self, features: Singles) -> Floats:
+        log_odds: Floats = logit(
+            _votes(features, self.nodes, self.roots).clip(_SUREST, 1 - _SUREST)
+        )
+        return log_odds
+
+
+@njit(cache=True)
+def _rectified(features: Singles, weights: Singles, biases: Singles, output: Singles) -> Floats:
+    p, n = features.shape
+    total, hidden = np.zeros(n), np.zeros(_BLOCK, dtype=np.float32)
+    for start in range(0, n, _BLOCK):
+        size = min(_BLOCK, n - start)
+        block = total[start:]
+        for unit in range(len(biases)):
+            for i in range(size):
+                hidden[i] = biases[unit]
+            for feature in range(p):
+                weight = weights[feature, unit]
+                for i in range(size):
+                    hidden[i] += weight * features[feature, np.uint64(start + i)]
+            for i in range(size):
+                block[i] += output[unit] * max(hidden[i], np.float32(0))
+    return total
+
+
+@njit(cache=True)
+def _votes(features: Singles, nodes: NDArray[Any], roots: NDArray[np.int32]) -> Floats:
+    votes = np.zeros(features.shape[1])
+    for start in range(0, len(votes), _BLOCK):
+        for root in roots:
+            for i in range(start, min(start + _BLOCK, len(votes))):
+                node = nodes[root]
+                while node.feature >= 0:
+                    node = nodes[
+                        node.left if features[node.feature, i] <= node.threshold else node.right
+                    ]
+                votes[i] += node.threshold
+    return votes

@@ -1,0 +1,52 @@
+"""`oddwatch label`: an analyst's verdict, sent to the running detector."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+
+import orjson
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+
+from dataflows import kafka
+from dataflows.errors import OddwatchError
+from dataflows.settings import KafkaSettings, load_settings
+from dataflows.sinks.topics import CheckedProducer
+from oddwatch.terminal import say
+
+
+def label(
+    identifier: str, config: Path | None, *, fraud: bool, of_alert: bool, loss: float | None
+) -> None:
+    settings = load_settings(config)
+    labels = settings.labels
+    if labels.topic is None:
+        raise OddwatchError("set labels.topic, in the configuration that `run` uses")
+    if loss is not None and labels.loss_field is None:
+        raise OddwatchError("--loss needs labels.loss_field in the configuration")
+    event_ids = _events_of(identifier, settings.kafka) if of_alert else [identifier]
+    optional = {labels.time_field: time.time(), labels.loss_field: loss and loss / len(event_ids)}
+    producer = CheckedProducer(settings.kafka, [labels.topic])
+    for event_id in event_ids:
+        message = {labels.id_field: event_id, labels.label_field: fraud}
+        message |= {name: value for name, value in optional.items() if name}
+        producer.send(labels.topic, event_id, orjson.dumps(message))
+    producer.flush()
+    which = f"event {event_ids[0]}" if len(event_ids) == 1 else f"{len(event_ids)} events"
+    say(f"Labelled {which} as {'fraud' if fraud else 'genuine'}.")
+
+
+def _events_of(alert_id: str, settings: KafkaSettings) -> list[str]:
+    """Search the topic of alerts, whose messages are keyed by id."""
+    alerts = settings.model_copy(update={"topic": settings.alerts_topic})
+    with closing(kafka.consumer(alerts)) as client, kafka.kafka_errors("read the alerts"):
+        unread = set(kafka.partitions_of(client, alerts))
+        client.assign([TopicPartition(alerts.topic, p, OFFSET_BEGINNING) for p in unread])
+        while unread and (message := client.poll(kafka.TIMEOUT)) is not None:
+            if message.error():
+                unread.discard(message.partition() or 0)
+            elif message.key() == alert_id.encode():
+                alert = orjson.loads(message.value() or b"{}")
+                if event_ids := alert.get("event_ids") or [*filter(None, [alert["event_id"]])]:
+                    return list(event_ids)
+                raise OddwatchError(f"that is a {alert['kind']} alert, which names no event")
+    raise OddwatchError(f"there is no alert {alert_id!r} in the topic {alerts.topic!r}")
