@@ -1,11 +1,14 @@
 """The usual Python pipeline: Bytewax, orjson and River's HalfSpaceTrees, one event at a time.
 
-Usage: python -m benchmarks.baseline FILE OUT, or: BROKERS/TOPIC OUT. Prints its own seconds.
+Usage: python -m benchmarks.baseline FILE OUT [learn], or with BROKERS/TOPIC for FILE. It prints
+its own seconds. With `learn`, an adaptive random forest scores too, and learns from late labels.
 """
 
 import math
+import random
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +19,7 @@ import orjson
 from bytewax.connectors.files import FileSink, FileSource
 from bytewax.dataflow import Dataflow, Stream
 from bytewax.testing import run_main
-from river import anomaly, preprocessing
+from river import anomaly, forest, preprocessing
 
 Event = dict[str, Any]
 Profile = tuple[float, float, float]  # last time, decayed count, mean amount
@@ -45,6 +48,22 @@ def profiler(name: str) -> Callable[[Profile | None, Event], tuple[Profile, Even
     return update
 
 
+def late_learner() -> Callable[[Event], float]:
+    """Ten trees that learn, a week late, from all the fraud and 5% of the rest."""
+    model, chance = forest.ARFClassifier(n_models=10, seed=0), random.Random(0)
+    waiting: deque[Event] = deque()
+
+    def classify(event: Event) -> float:
+        while waiting and waiting[0]["seconds"] + 7 * 86400 <= event["seconds"]:
+            labelled = waiting.popleft()
+            model.learn_one(labelled["features"], bool(labelled["TX_FRAUD"]))
+        if event["TX_FRAUD"] or chance.random() < 0.05:
+            waiting.append(event)
+        return model.predict_proba_one(event["features"]).get(True, 0)
+
+    return classify
+
+
 def read(flow: Dataflow, source: str) -> Stream[Event]:
     if Path(source).exists():
         return op.map("decode", op.input("read", flow, FileSource(source, BATCH)), decode)
@@ -60,11 +79,14 @@ def read(flow: Dataflow, source: str) -> Stream[Event]:
 def main() -> None:
     # Outside Bytewax's state, which would copy the model at each snapshot.
     model = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0)
+    classify = late_learner() if "learn" in sys.argv[3:] else None
 
     def alert(keyed: tuple[str, Event]) -> tuple[str, str] | None:
         event = keyed[1]
         score = model.score_one(event["features"])
         model.learn_one(event["features"])
+        if classify:
+            score = max(score, classify(event))
         if score > 0.99:
             return "all", orjson.dumps({"id": event["TRANSACTION_ID"], "score": score}).decode()
         return None

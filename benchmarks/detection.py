@@ -4,7 +4,6 @@ Usage: python -m benchmarks.detection DATA_FOLDER
 """
 
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score
 
-from oddwatch.commands.replay import Request, replay
+from benchmarks.replays import replayed
 from oddwatch.simulator.traffic import Scenario, traffic
 from oddwatch.terminal import console
 
@@ -20,18 +19,9 @@ SEEDS = range(5)
 FIRST_RANKED = 500
 
 
-def replayed(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with its scores, from a replay with no configuration."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        table.to_parquet(folder / "events.parquet", index=False)
-        replay(Request(str(folder / "events.parquet"), folder, scores=True))
-        scores = pd.read_parquet(folder / "scores.parquet").set_index("id")
-        alerts = pd.read_json(folder / "alerts.jsonl", lines=True, dtype=False)
-    # In every table here, an id is the row's number.
-    scores["alerted"] = scores.index.isin(alerts.get("event_id", []))
-    scores.index = scores.index.astype(int)
-    return table.reset_index(drop=True).join(scores)
+def with_scores(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.reset_index(drop=True)
+    return table.join(replayed(table))
 
 
 def false_alarms(scored: pd.DataFrame, label: str | None = None) -> float:
@@ -51,20 +41,20 @@ def synthetic() -> Iterator[tuple[str, str]]:
     }
     for name, draw in shapes.items():
         tables = (pd.DataFrame(draw(np.random.default_rng(s))).add_prefix("x") for s in SEEDS)
-        yield f"{name}, flagged", spread([false_alarms(replayed(table)) for table in tables])
+        yield f"{name}, flagged", spread([false_alarms(with_scores(table)) for table in tables])
     recalls = []
     for seed in SEEDS:
         random = np.random.default_rng(seed)
         values = random.normal(size=(70_000, 8))
         attack = (random.random(70_000) < 0.1) & (np.arange(70_000) >= 50_000)
         values[attack, :3] += 4
-        recalls.append(replayed(pd.DataFrame(values).add_prefix("x"))["flagged"][attack].mean())
+        recalls.append(with_scores(pd.DataFrame(values).add_prefix("x"))["flagged"][attack].mean())
     yield "10% attack, flagged", spread(recalls, 1)
 
 
 def simulated() -> Iterator[tuple[str, str]]:
     runs = [
-        replayed(pd.concat(day.to_pandas() for day in traffic(Scenario(300_000, seed=seed))))
+        with_scores(pd.concat(day.to_pandas() for day in traffic(Scenario(300_000, seed=seed))))
         for seed in SEEDS
     ]
     yield "simulator, normal rows flagged", spread([false_alarms(run, "fraud") for run in runs])
@@ -78,7 +68,7 @@ def public(data: Path) -> Iterator[tuple[str, str]]:
     paths = {path.stem: path for path in sorted((data / "outliers").glob("*.parquet"))}
     precisions = []
     for name, path in (paths | {name: data / f"{name}.parquet" for name in labels}).items():
-        scored, label = replayed(pd.read_parquet(path)), labels.get(name, "label")
+        scored, label = with_scores(pd.read_parquet(path)), labels.get(name, "label")
         result = f"{false_alarms(scored, label):.3%} of normal rows flagged"
         if label:
             ranked = scored[FIRST_RANKED:]

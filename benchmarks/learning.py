@@ -4,7 +4,6 @@ Usage: python -m benchmarks.learning DATA_FOLDER [handbook|ulb|claims|models]...
 """
 
 import sys
-import tempfile
 import typing
 from pathlib import Path
 
@@ -12,9 +11,9 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score
 
+from benchmarks.replays import replayed
 from benchmarks.workload import CONFIGURATION
 from detectors.learning.recipe import ModelName
-from oddwatch.commands.replay import Request, replay
 from oddwatch.terminal import console
 
 HANDBOOK = f'{CONFIGURATION}[labels]\ncolumn = "TX_FRAUD"\ndelay = "7d"\n'
@@ -22,17 +21,6 @@ ULB = '[labels]\ncolumn = "Class"\ndelay = "1h"\n'
 CLAIMS_EXAMPLE = Path(__file__).parents[1] / "examples" / "claims.toml"
 MISS, INVESTIGATION = 2640, 203
 _FOLD_STARTS = ("2018-07-25", "2018-08-01", "2018-08-08", "2018-08-15")
-
-
-def replayed(table: pd.DataFrame, configuration: str) -> pd.DataFrame:
-    """The scores of a table whose ids are its row numbers."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        table.to_parquet(source := folder / "events.parquet", index=False)
-        (config := folder / "config.toml").write_text(configuration)
-        replay(Request(str(source), folder, config, scores=True))
-        scores = pd.read_parquet(folder / "scores.parquet")
-    return scores.set_index(scores["id"].astype(int)).sort_index()
 
 
 def handbook_folds(table: pd.DataFrame, scores: pd.Series) -> tuple[float, float]:
@@ -102,9 +90,7 @@ def main() -> None:
         others = [name for name in typing.get_args(ModelName) if name != "ensemble"]
         extra = f"[classifier]\nshadows = {others}" if "models" in chosen else ""
         for name, (precision, cards) in handbook(data, extra).items():
-            print(
-                f"handbook, {name:<32} average precision {precision:.3f}, cards {cards:.3f}"
-            )
+            print(f"handbook, {name:<32} average precision {precision:.3f}, cards {cards:.3f}")
 
 
 if __name__ == "__main__":

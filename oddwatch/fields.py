@@ -31,9 +31,7 @@ def settle_fields(place: Place) -> Settings:
     if not labels.has_source and (
         settings.costs.model_fields_set or settings.classifier.model_fields_set
     ):
-        say(
-            "Note: no classifier runs without labels.topic or, in a replay, labels.column."
-        )
+        say("Note: no classifier runs without labels.topic or, in a replay, labels.column.")
     if labels.delay and place.file and not settings.events.time and settings.events.names:
         say("Note: without events.time, labels.delay counts one second for each row.")
     if settings.events.numeric or settings.events.textual:

@@ -6,6 +6,7 @@ import pytest
 from scipy.stats import chi2
 from sklearn.metrics import average_precision_score
 
+from benchmarks.detection import false_alarms, with_scores
 from tests.replays import PAYMENT_FIELDS, START, gaussian, payments, simulated
 
 SHAPES = {
@@ -102,11 +103,12 @@ def test_simulated_episodes_alert_although_their_amounts_are_ordinary(replay):
         ("purchase_cards", None, 0.0005, 0.005),
     ],
 )
-def test_rate_on_public_data(replay, public_data, name, label, least, most):
-    path = public_data / f"{name}.parquet"
-    scores = replay(path).scores
-    normal = scores["score"].notna() & (pd.read_parquet(path)[label] == 0 if label else True)
-    assert least <= scores["flagged"][normal].mean() <= most
+def test_rate_on_public_data(public_data, name, label, least, most):
+    assert (
+        least
+        <= false_alarms(with_scores(pd.read_parquet(public_data / f"{name}.parquet")), label)
+        <= most
+    )
 
 
 def test_ranking_on_public_data(replay, public_data):

@@ -80,7 +80,7 @@ class Inbox:
             entries = self.ledger.read(numbers)
             silent = entries["hidden"] == UNKNOWN
             genuine = np.full(silent.sum(), GENUINE, np.int8)
-            matured = self._settle(numbers[silent], entries.compress(silent), genuine, "matured")
+            matured = self._settle(numbers[silent], entries[silent], genuine, "matured")
             arrived = joined([arrived, matured])
         self._tidy(now)
         return arrived, delays
@@ -102,7 +102,7 @@ class Inbox:
         believable = entries["time"] < now.clock + _LONGEST_DEFERRAL
         self._deferred = numbers[labelled & ~due & believable][-_MOST_DEFERRED:]
         if not due.all():
-            numbers, entries = numbers[due], entries.compress(due)
+            numbers, entries = numbers[due], entries[due]
         return self._settle(numbers, entries, entries["hidden"], "joined")
 
     def _from_feed(self, now: Moment) -> Entries:
@@ -128,7 +128,7 @@ class Inbox:
         self.counts.update({outcome: int(first.sum()), "repeated": int(same.sum())})
         self.counts["corrected"] += int((~first & ~same).sum())
         entries["example"]["fraud"], entries["example"]["corrected"] = verdicts == FRAUD, ~first
-        return entries.compress(~same) if same.any() else entries
+        return entries[~same] if same.any() else entries
 
     def _last_of_each(self, labels: Labels) -> Labels:
         """The last word on each event, sorted by key."""

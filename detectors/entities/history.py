@@ -21,6 +21,7 @@ class Clue(IntEnum):
     FRAUD_RUN_DAYS = 3  # since the first of those
     DAYS_SINCE_FRAUD = 4  # at most LONG_AGO, which also stands for never
     KNOWN_FRAUDS = 5  # fading with age
+    FRAUD_AMOUNT = 6  # the amount of its last known fraud, over its genuine mean
 
 
 GENUINE, FRAUD, RETRACTED = range(3)  # the last is genuine, after having been called fraud
@@ -39,6 +40,7 @@ _HISTORY = np.dtype(
         ("frauds", "f4"),
         ("run", "f4"),
         ("large", "f4"),
+        ("fraud_amount", "f4"),
     ],
     align=True,
 )
@@ -76,6 +78,7 @@ def _read(
 ) -> None:
     for i in range(len(places)):
         ratio, large, run, run_days, days_since, frauds = np.nan, 0.0, 0.0, 0.0, LONG_AGO, 0.0
+        fraud_ratio = 0.0
         if places[i] != NOBODY:
             row, now = rows[places[i]], clock[i]
             row.key, row.last_seen = entities[i], now
@@ -86,11 +89,14 @@ def _read(
             if ratio > _LARGE and row.genuine >= 3:
                 row.large, row.last_large = large + 1, now
             if row.frauds:
+                fraud_ratio = row.fraud_amount / (row.genuine_amount or np.inf)
                 since = abs(now - row.last_fraud)
                 frauds = row.frauds * math.exp(-since / _FRAUD_FADES)
                 days_since = min(since / DAY, LONG_AGO)
                 run, run_days = row.run, abs(now - row.run_start) / DAY if row.run else 0.0
-        for clue, value in enumerate((ratio, large, run, run_days, days_since, frauds)):
+        for clue, value in enumerate(
+            (ratio, large, run, run_days, days_since, frauds, fraud_ratio)
+        ):
             clues[clue, start + i] = value
 
 
@@ -114,6 +120,7 @@ def _learn(
         if verdicts[i] == FRAUD:
             if row.frauds == 0 or time > row.last_fraud:
                 row.frauds, row.last_fraud = row.frauds * weight + 1, time
+                row.fraud_amount = sizes[i]
             else:
                 row.frauds += weight
             if row.genuine == 0 or time >= row.last_genuine:

@@ -9,7 +9,7 @@ from detectors.arrays import Floats, Ints, Mask
 from detectors.learning.recipe import Combination
 from detectors.learning.scorers import Linear
 
-_SLOPE_PULL, _INTERCEPT_PULL = 10, 1  # towards the plain mean, until labels say otherwise
+_SLOPE_PULL, _INTERCEPT_PULL = 100, 1  # towards the plain mean, until labels say otherwise
 _NEWTON_STEPS = 12
 _SELECTED = 5
 
@@ -39,6 +39,11 @@ class Blend:
                 return cls(stacked)
             voters = np.argsort(-stacked.weights, kind="stable")[:_SELECTED]
         return cls(_regress(_vote(opinions, voters), fraud, weights, prior), voters)
+
+    @property
+    def heard(self) -> Ints:
+        """The members whose opinion counts."""
+        return np.flatnonzero(self.line.weights) if self.voters is None else self.voters
 
     def __call__(self, opinions: Floats) -> Floats:
         return self.line(opinions if self.voters is None else _vote(opinions, self.voters))

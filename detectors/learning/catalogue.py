@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
-from river import drift, ensemble, forest, naive_bayes, tree
+from river import ensemble, forest, naive_bayes, tree
 
 from detectors.learning.encoder import Encoder
 from detectors.learning.members import (
@@ -13,6 +13,7 @@ from detectors.learning.members import (
     Member,
     NaiveBayes,
     Network,
+    SubspaceTrees,
     Trees,
     TwoStage,
 )
@@ -41,13 +42,10 @@ def seats(recipe: Recipe, encoder: Encoder, fraud_odds: float) -> list[Seat]:
 
     if recipe.name == "ensemble":
         smooth = Network(recipe.hidden_units, recipe.weight_decay, recipe.seed + 1)
-        steady = _forest(recipe, drift.NoDrift())  # a change rebuilds all three together
         trees = partition(replace(recipe, name="hoeffding_tree"), _FOREST_FRAUD_SHARE, 0)
-        return [
-            _single(replace(recipe, name="network"), encoder),
-            Seat(smooth, encoder.smooth),
-            replace(trees, member=Trees(steady, trees.view.stop)),
-        ]
+        grove = SubspaceTrees(_tree(recipe), recipe.trees, trees.view.stop, recipe.seed)
+        network = _single(replace(recipe, name="network"), encoder)
+        return [network, Seat(smooth, encoder.smooth), replace(trees, member=grove)]
     if recipe.name == "phua":
         grid = itertools.product(recipe.members, recipe.fraud_shares, range(recipe.partitions))
         return [
@@ -61,7 +59,7 @@ def _single(recipe: Recipe, encoder: Encoder) -> Seat:
     view, decay, seed = encoder.evidence, recipe.weight_decay, recipe.seed
     p = view.stop
     member: Member
-    one_tree = tree.HoeffdingTreeClassifier(**_tree_options(recipe))
+    one_tree = _tree(recipe)
     match recipe.name:
         case "logistic_regression" | "linear_svm":
             member = Logistic(p, decay, hinge=recipe.name == "linear_svm")
@@ -72,7 +70,9 @@ def _single(recipe: Recipe, encoder: Encoder) -> Seat:
         case "hoeffding_tree":
             member = Trees(one_tree, p)
         case "adaptive_random_forest":
-            member = Trees(_forest(recipe, None), p)
+            member = Trees(
+                forest.ARFClassifier(recipe.trees, 0.4, seed=seed, **_tree_options(recipe)), p
+            )
         case "bagging":
             member = Trees(ensemble.BaggingClassifier(one_tree, max(2, recipe.trees), seed), p)
         case "boosting":
@@ -86,11 +86,8 @@ def _single(recipe: Recipe, encoder: Encoder) -> Seat:
     return Seat(member, view)
 
 
-def _forest(recipe: Recipe, detector: drift.NoDrift | None) -> forest.ARFClassifier:
-    watchers: dict[str, Any] = {"drift_detector": detector, "warning_detector": detector}
-    return forest.ARFClassifier(
-        recipe.trees, max_features=0.4, seed=recipe.seed, **watchers, **_tree_options(recipe)
-    )
+def _tree(recipe: Recipe) -> tree.HoeffdingTreeClassifier:
+    return tree.HoeffdingTreeClassifier(**_tree_options(recipe))
 
 
 def _tree_options(recipe: Recipe) -> dict[str, Any]:

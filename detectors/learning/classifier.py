@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detectors.arrays import Floats, Mask, Singles
+from detectors.arrays import Floats, Ints, Mask, Singles
 from detectors.learning.blend import Blend
 from detectors.learning.costs import Costs
 from detectors.learning.encoder import Encoder
 from detectors.learning.loss import LossModel
 from detectors.learning.scorers import Scorer
 
-_STRONGEST_OPINION = 12
+_STRONGEST = 12
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,13 @@ class Panel:
     encoder: Encoder
     scorers: list[tuple[Scorer, slice, float]]  # each with its view, and the offset of its sample
 
-    def opinions(self, encoded: Singles) -> Floats:
-        """Each member's log-odds (members, n)."""
-        opinions = np.empty((len(self.scorers), encoded.shape[1]))
-        for row, (scorer, view, offset) in zip(opinions, self.scorers, strict=True):
-            row[:] = scorer(encoded[view]).clip(-_STRONGEST_OPINION, _STRONGEST_OPINION) + offset
+    def opinions(self, features: Singles, asked: Ints | None = None) -> Floats:
+        """The log-odds (members, n) of every member, or of those `asked` and 0 for the rest."""
+        encoded = self.encoder(features)
+        opinions = np.zeros((len(self.scorers), encoded.shape[1]))
+        for member in range(len(opinions)) if asked is None else asked:
+            scorer, view, offset = self.scorers[member]
+            opinions[member] = scorer(encoded[view]).clip(-_STRONGEST, _STRONGEST) + offset
         return opinions
 
 
@@ -42,7 +44,7 @@ class Classifier:
 
     def log_odds(self, features: Singles) -> Floats:
         """The calibrated log-odds of fraud for `features` (p, n)."""
-        return self.blend(self.panel.opinions(self.panel.encoder(features)))
+        return self.blend(self.panel.opinions(features, self.blend.heard))
 
     def savings(
         self, log_odds: Floats, features: Singles, sizes: Floats | Singles
@@ -59,12 +61,12 @@ class Classifier:
     def shares(self, features: Singles) -> Floats:
         """Each feature's fraction (p, n) of the suspicion: how far it falls if that one is typical.
 
-        The members' opinions are averaged, not blended, since a vote ignores small changes.
+        Voters' opinions are added up, not counted, since a vote ignores small changes.
         """
         p, n = features.shape
         variants = np.repeat(features[:, None], p + 1, axis=1)
         variants[np.arange(p), np.arange(p)] = self.typical[:, None]
-        opinions = self.panel.opinions(self.panel.encoder(variants.reshape(p, -1)))
+        opinions = self.panel.opinions(variants.reshape(p, -1), self.blend.heard)
         suspicion = self.blend(opinions) if self.blend.voters is None else sum(opinions)
         by_variant = np.reshape(suspicion, (p + 1, n))
         falls = (by_variant[p] - by_variant[:p]).clip(0)

@@ -19,12 +19,14 @@ _MOST_PASSES = 8
 class Course:
     """The members of one model. The same syllabus always brings them to the same state."""
 
-    def __init__(self, recipe: Recipe, encoder: Encoder, first: Examples) -> None:
+    def __init__(
+        self, recipe: Recipe, encoder: Encoder, first: Examples, categorical: Mask
+    ) -> None:
         self.encoder, self._recipe, self._taught = encoder, recipe, 0
         frauds = first["fraud"].sum()
         self._seats = seats(recipe, encoder, float(frauds / (len(first) - frauds)))
         genuine = first["features"][~first["fraud"]][-1000:]
-        self.typical = _typical(genuine, encoder)
+        self.typical = _typical(genuine, categorical)
         scores = encoder(genuine.T)[encoder.scores]
         self._means, self._spreads = scores.mean(axis=1), np.maximum(scores.std(axis=1), 0.5)
 
@@ -34,7 +36,7 @@ class Course:
     ) -> Generator[None, None, "Course"]:
         features = np.ascontiguousarray(first["features"].T)
         encoder = yield from fit_encoder(features, first["fraud"].copy(), categorical)
-        return cls(recipe, encoder, first)
+        return cls(recipe, encoder, first, categorical)
 
     def catch_up(self, syllabus: Syllabus) -> Iterator[None]:
         """Teach the lessons that the members have not had."""
@@ -74,13 +76,12 @@ class Course:
         return float(np.max(np.abs(scores.mean(axis=1) - self._means) / self._spreads, initial=0))
 
 
-def _typical(genuine: Singles, encoder: Encoder) -> Singles:
+def _typical(genuine: Singles, categorical: Mask) -> Singles:
     """Each number's median and each category's commonest code, among `genuine` (n, p)."""
     typical = np.full(genuine.shape[1], np.nan, dtype=np.float32)
-    categorical = set(encoder.sources[len(encoder.cuts) : encoder.scores.start].tolist())
     for index, column in enumerate(genuine.T):
         values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
         if len(values):
             middle = counts.cumsum().searchsorted(counts.sum() / 2)
-            typical[index] = values[counts.argmax() if index in categorical else middle]
+            typical[index] = values[counts.argmax() if categorical[index] else middle]
     return typical

@@ -17,8 +17,8 @@ _FARTHEST = 1e6
 class Encoder:
     """Encodes features as three blocks of rows: steps, categories, and soft standard scores.
 
-    A number has a row of steps only if the share of fraud changes along it. A missing number
-    counts as the median.
+    A number has a row of steps only if the share of fraud changes along it, and a category a row
+    only if it has predicted fraud. A missing number counts as the median.
     """
 
     sources: Ints  # the raw feature behind each encoded row
@@ -60,10 +60,12 @@ def fit_encoder(
 ) -> Generator[None, None, Encoder]:
     """Fit to `features` (p, n), which hold both classes. It pauses after each feature."""
     centre, scale = np.zeros(len(features), np.float32), np.ones(len(features), np.float32)
-    stepped, cuts, rises, categories = [], [], [], []
+    stepped, cuts, rises = [], [], []
+    categories = {}
     for index, row in enumerate(features):
         if categorical[index]:
-            categories.append(CategoryEvidence.fit(row, fraud))
+            if CategoryEvidence.carries_over(row, fraud):
+                categories[index] = CategoryEvidence.fit(row, fraud)
         elif len(present := row[~np.isnan(row)].astype(np.float64)):
             present.sort()
             centre[index], spread, _ = centre_and_scale(present)
@@ -77,9 +79,9 @@ def fit_encoder(
                 cuts.append(np.pad(np.append(-np.inf, edges), unused))
                 rises.append(np.pad(np.diff(shifts / 2, prepend=0), unused))
         yield
-    sources = np.array([*stepped, *np.flatnonzero(categorical), *np.flatnonzero(~categorical)])
+    sources = np.array([*stepped, *categories, *np.flatnonzero(~categorical)])
     tables = (np.array(table, np.float32).reshape(-1, MOST_STEPS) for table in (cuts, rises))
-    return Encoder(sources, centre, scale, next(tables), next(tables), categories)
+    return Encoder(sources, centre, scale, next(tables), next(tables), list(categories.values()))
 
 
 @njit(cache=True, error_model="numpy")

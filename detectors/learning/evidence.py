@@ -13,9 +13,11 @@ from scipy.special import xlogy
 from detectors.arrays import Floats, Ints, Mask, Singles
 
 MOST_STEPS = 8
-_LEAST_GAIN = 8  # in log-likelihood; chance alone rarely offers as much
+_LEAST_GAIN = 12  # in log-likelihood; chance alone rarely offers as much
 _FEWEST_ROWS = 15
 _CATEGORY_PRIOR, _STEP_PRIOR = 30, 4  # imagined rows with the overall share of fraud
+_STRETCHES = 6
+_STANDARD_ERRORS = 2.5
 _MISSING_CODE = -1
 
 
@@ -35,11 +37,27 @@ class CategoryEvidence:
 
     @classmethod
     def fit(cls, codes: Singles, fraud: Mask) -> "CategoryEvidence":
-        distinct, groups = np.unique(np.nan_to_num(codes, nan=_MISSING_CODE), return_inverse=True)
+        distinct, groups = np.unique(np.fmax(codes, _MISSING_CODE), return_inverse=True)
         rows = np.bincount(groups)
         shifts = _shifts(rows, np.bincount(groups, fraud).astype(np.float64), _CATEGORY_PRIOR)
         common = rows >= _FEWEST_ROWS  # or a code would only give away its own rows' labels
         return cls(np.append(distinct[common], np.float32(np.inf)), np.append(shifts[common], 0))
+
+    @classmethod
+    def carries_over(cls, codes: Singles, fraud: Mask) -> bool:
+        """Whether earlier examples predict later ones, and nowhere clearly mislead.
+
+        Noise does not, and nor does a category like the month, which only dates its examples.
+        """
+        agreements, variances = [0.0], [0.0]
+        for stretch in np.array_split(np.arange(len(codes)), _STRETCHES)[1:]:
+            earlier, own = fraud[: stretch[0]], fraud[stretch]
+            if earlier.any() and not earlier.all():
+                shifts = cls.fit(codes[: stretch[0]], earlier)(codes[stretch])
+                agreements.append((shifts - shifts.mean()) @ own)
+                variances.append(shifts.var() * own.var() * len(own) + 1e-12)
+        misleads = (agreements < -_STANDARD_ERRORS * np.sqrt(variances)).any()
+        return bool(sum(agreements) > _STANDARD_ERRORS * sum(variances) ** 0.5 and not misleads)
 
     def __call__(self, codes: Singles) -> Floats:
         codes = np.fmax(codes, _MISSING_CODE)
@@ -56,31 +74,31 @@ def fit_steps(values: Singles, fraud: Mask) -> tuple[Singles, Floats]:
     >>> fit_steps(amounts, amounts >= 220)[0]
     array([220.], dtype=float32)
     """
-    order = values.argsort()
-    values, frauds_before = values[order], np.append(0.0, fraud[order].cumsum())
-    candidates = np.flatnonzero(values[1:] > values[:-1]) + 1
+    ordered, of_frauds = np.sort(values), np.sort(values[fraud])
+    # Between two frauds there is nothing to gain, so a step starts at one or just after it.
+    beside = [ordered.searchsorted(of_frauds, side) for side in ("left", "right")]
+    rows_before = np.unique(np.concatenate([[0, len(values)], *beside]))
+    frauds_before = np.append(of_frauds.searchsorted(ordered[rows_before[:-1]]), len(of_frauds))
 
     def likelihood(start: Ints | int, stop: Ints | int) -> Floats:
-        rows, frauds = np.subtract(stop, start), frauds_before[stop] - frauds_before[start]
+        rows = rows_before[stop] - rows_before[start]
+        frauds = frauds_before[stop] - frauds_before[start]
         total: Floats = xlogy(frauds, frauds / rows) + xlogy(rows - frauds, 1 - frauds / rows)
         return total
 
     def best_cut(start: int, stop: int) -> tuple[float, int, int, int]:
-        cuts = candidates[
-            (candidates >= start + _FEWEST_ROWS) & (candidates <= stop - _FEWEST_ROWS)
-        ]
-        # The best cut always has a fraud beside it, unless it follows a run of equal values.
-        beside_fraud = frauds_before[cuts + 1] > frauds_before[cuts - 1]
-        after_ties = (values[cuts - 1] == values[cuts - 2]) | (values[cuts] == values[cuts + 1])
-        if not len(cuts := cuts[beside_fraud | after_ties]):
+        bounds = rows_before[start] + _FEWEST_ROWS, rows_before[stop] - _FEWEST_ROWS + 1
+        if not len(cuts := np.arange(*rows_before.searchsorted(bounds))):
             return 0, start, start, stop
         gains = likelihood(start, cuts) + likelihood(cuts, stop) - likelihood(start, stop)
         return float(gains.max()), int(cuts[gains.argmax()]), start, stop
 
-    edges, options = [0, len(values)], [best_cut(0, len(values))]
+    edges = [0, len(rows_before) - 1]
+    options = [best_cut(*edges)]
     while len(edges) <= MOST_STEPS and (best := max(options))[0] >= _LEAST_GAIN:
         _, cut, start, stop = best
         bisect.insort(edges, cut)
         options.remove(best)
         options += best_cut(start, cut), best_cut(cut, stop)
-    return values[edges[1:-1]], _shifts(np.diff(edges), np.diff(frauds_before[edges]), _STEP_PRIOR)
+    rows, frauds = np.diff(rows_before[edges]), np.diff(frauds_before[edges]).astype(np.float64)
+    return ordered[rows_before[edges[1:-1]]], _shifts(rows, frauds, _STEP_PRIOR)

@@ -18,7 +18,7 @@ def exam_sample(examples: Examples, genuine_share: float) -> Examples:
     chance = np.fmax(_SUSPECT_BOOST * examples["probability"], genuine_share).clip(max=1)
     chance[examples["fraud"] | examples["flagged"] | examples["corrected"]] = 1
     drawn = draws(examples, 1) < chance
-    sample = examples.compress(drawn)
+    sample = examples[drawn]
     sample["weight"] /= chance[drawn]
     return sample
 
@@ -34,7 +34,8 @@ class Exam:
     def __getitem__(self, rows: slice | Ints) -> "Exam":
         return Exam(self.examples[rows], self.opinions[:, rows], self.flagged[rows])
 
-    def followed_by(self, later: "Exam") -> "Exam":
+    def followed_by(self, later: "Exam", frauds: int) -> "Exam":
+        """Both together, back to that many `frauds` or as far as the bounds allow."""
         whole = Exam(
             joined([self.examples, later.examples]),
             np.hstack([self.opinions, later.opinions]),
@@ -42,7 +43,7 @@ class Exam:
         )
         if not (current := is_current(whole.examples)).all():
             whole = whole[np.flatnonzero(current)]
-        return whole.latest(_MOST_FRAUDS)[-_MOST_ROWS:]
+        return whole.latest(min(frauds, _MOST_FRAUDS))[-_MOST_ROWS:]
 
     def latest(self, frauds: int) -> "Exam":
         return self[newest(self.examples["fraud"], frauds)]

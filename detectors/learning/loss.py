@@ -39,6 +39,8 @@ def fit_loss(
         regression.learn_one(dict(enumerate(inputs[row].tolist())), float(losses[row]) / unit)
         if count % 50 == 0:
             yield
-    units: Iterator[dict[Any, float]] = (dict(enumerate(row)) for row in np.eye(inputs.shape[1]).tolist())
+    units: Iterator[dict[Any, float]] = (
+        dict(enumerate(row)) for row in np.eye(inputs.shape[1]).tolist()
+    )
     weights = unit * np.array([regression.predict_one(x) for x in units])
     return LossModel(100 * weights[0] / size_unit, Linear(weights[2:], 100 * weights[1]))

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from river import ensemble, forest, linear_model, optim
+from river import ensemble, forest, linear_model, optim, tree
 
 from detectors.arrays import Floats, Mask, Singles
 from detectors.learning.network import NeuralNetwork
 from detectors.learning.scorers import NODE, Bayes, Forest, Fourier, Linear, Scorer
 
 _COMPONENTS = 128
+_SUBSPACE, _ROW_SHARE, _ROW_WEIGHT = 0.6, 0.3, 12
 
 
 class Member(ABC):
@@ -102,25 +103,56 @@ class Trees(RiverMember):
         return _flattened(model, weights)
 
 
+class SubspaceTrees(Member):
+    """Hoeffding trees, each on its own features and with its own random weights on the rows.
+
+    This is River's forest without its bookkeeping, which takes most of that one's time.
+    """
+
+    least_steps = 5000
+    pace = 200
+
+    def __init__(
+        self, template: tree.HoeffdingTreeClassifier, count: int, p: int, seed: int
+    ) -> None:
+        self._random = np.random.default_rng(seed)
+        size = max(min(p, 3), round(_SUBSPACE * p))
+        self.trees = [template.clone() for _ in range(count)]
+        self._columns = [self._random.permutation(p)[:size].tolist() for _ in range(count)]
+
+    def learn(self, rows: Singles, fraud: Mask) -> None:
+        for model, columns in zip(self.trees, self._columns, strict=True):
+            # Each sees some of the rows, weighted up so that it splits as soon as River's do.
+            seen = np.flatnonzero(self._random.random(len(rows)) < _ROW_SHARE)
+            for row, label in zip(
+                rows[seen][:, columns].tolist(), fraud[seen].tolist(), strict=True
+            ):
+                model.learn_one(dict(zip(columns, row)), label, w=_ROW_WEIGHT)  # noqa: B905
+
+    def scorer(self) -> Forest:
+        return _flattened(self.trees, [1] * len(self.trees))
+
+
 def _flattened(trees: Sequence[Any], weights: Sequence[float]) -> Forest:
     # River's public view of a tree needs pandas and is far slower. Its version is pinned.
     grown = [(t, w) for t, w in zip(trees, weights, strict=True) if t._native_model is not None]
-    total, roots = sum(weight for _, weight in grown) or 1, []
-    nodes: list[tuple[float, int, int, int]] = []
-    for tree, weight in grown:
+    total, roots, deepest = sum(weight for _, weight in grown) or 1, [], 0
+    nodes: list[tuple[float, float, int, tuple[int, int]]] = []
+    for model, weight in grown:
         roots.append(root := len(nodes))
-        adapter = tree._native_adapter
-        for feature, threshold, left, right, counts, *_ in tree._native_model.nodes():
+        names, classes = model._native_adapter.feature_names, model._native_adapter.classes
+        for feature, threshold, left, right, counts, depth, _ in model._native_model.nodes():
             if feature >= 0:
-                nodes.append((threshold, adapter.feature_names[feature], root + left, root + right))
+                nodes.append((threshold, 0, names[feature], (root + left, root + right)))
             else:
-                frauds = counts[adapter.classes.index(True)] if True in adapter.classes else 0
-                nodes.append((frauds / (sum(counts) or 1) * weight / total, -1, 0, 0))
-    return Forest(np.array(nodes, dtype=NODE), np.array(roots, dtype=np.int32))
+                share = counts[classes.index(True)] / (sum(counts) or 1) if True in classes else 0
+                nodes.append((0, share * weight / total, 0, (len(nodes), len(nodes))))
+                deepest = max(deepest, depth)
+    return Forest(np.array(nodes, dtype=NODE), np.array(roots, dtype=np.int64), deepest)
 
 
 class Network(Member):
-    least_steps = 60_000
+    least_steps = 40_000
     pace = 2000
 
     def __init__(self, hidden_units: int, weight_decay: float, seed: int) -> None:

@@ -13,13 +13,11 @@ from numba import njit
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from detectors.arrays import Floats, Singles
+from detectors.arrays import Floats, Ints, Singles
 
 Scorer = Callable[[Singles], Floats]
 
-NODE = np.dtype(
-    [("threshold", "f8"), ("feature", "i4"), ("left", "i4"), ("right", "i4")], align=True
-)
+NODE = np.dtype([("threshold", "f8"), ("vote", "f8"), ("feature", "u8"), ("children", "u4", 2)])
 _BLOCK = 256
 _SUREST = 1e-6  # a pure leaf is not certainty
 _LEAST_DENSITY = 1e-9  # River's
@@ -87,15 +85,15 @@ class Bayes:
 
 @dataclass(frozen=True)
 class Forest:
-    """Trees in one array. A leaf has feature -1, and its weighted vote for a threshold."""
+    """Trees in one array. A leaf holds its weighted vote, and is both of its own children."""
 
     nodes: NDArray[Any]
-    roots: NDArray[np.int32]
+    roots: Ints
+    depth: int
 
     def __call__(self, features: Singles) -> Floats:
-        log_odds: Floats = logit(
-            _votes(features, self.nodes, self.roots).clip(_SUREST, 1 - _SUREST)
-        )
+        votes = _votes(features, self.nodes, self.roots, self.depth)
+        log_odds: Floats = logit(votes.clip(_SUREST, 1 - _SUREST))
         return log_odds
 
 
@@ -119,15 +117,19 @@ def _rectified(features: Singles, weights: Singles, biases: Singles, output: Sin
 
 
 @njit(cache=True)
-def _votes(features: Singles, nodes: NDArray[Any], roots: NDArray[np.int32]) -> Floats:
-    votes = np.zeros(features.shape[1])
+def _votes(features: Singles, nodes: NDArray[Any], roots: Ints, depth: int) -> Floats:
+    # A level at a time for many events, with no branch for the processor to guess wrong.
+    votes, places = np.zeros(features.shape[1]), np.zeros(_BLOCK, dtype=np.uint32)
     for start in range(0, len(votes), _BLOCK):
+        size = min(_BLOCK, len(votes) - start)
         for root in roots:
-            for i in range(start, min(start + _BLOCK, len(votes))):
-                node = nodes[root]
-                while node.feature >= 0:
-                    node = nodes[
-                        node.left if features[node.feature, i] <= node.threshold else node.right
-                    ]
-                votes[i] += node.threshold
+            for i in range(size):
+                places[i] = root
+            for _ in range(depth):
+                for i in range(size):
+                    node = nodes[places[i]]
+                    beyond = features[node.feature, np.uint64(start + i)] > node.threshold
+                    places[i] = node.children[np.uint8(beyond)]
+            for i in range(size):
+                votes[start + i] += nodes[places[i]].vote
     return votes

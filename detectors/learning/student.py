@@ -18,10 +18,10 @@ from detectors.learning.quality import Quality, Standing, has_proved_itself, thr
 from detectors.learning.recipe import Aims, Recipe
 from detectors.learning.syllabus import FEWEST_FRAUDS, Syllabus
 
-_SMALLEST_LESSON, _LARGEST_LESSON = 200, 3000
-_MOST_FRAUDS_WAITING = 300
+_SMALLEST_LESSON, _LARGEST_LESSON = 200, 4000
+_MOST_FRAUDS_WAITING = 500
 _JUDGED_FRAUDS = 100  # savings are judged on this many, and a rebuild keeps at least as many
-_INPUT_DRIFT = 1.0
+_INPUT_DRIFT = 2.0
 
 
 class Student:
@@ -49,8 +49,8 @@ class Student:
         rows = sum(len(lesson) for lesson, _ in self._waiting)
         frauds = sum(np.count_nonzero(lesson["fraud"]) for lesson, _ in self._waiting)
         if self._work is None and (
-            rows >= np.clip(syllabus.rows / 8, _SMALLEST_LESSON, _LARGEST_LESSON)
-            or frauds >= min(max(syllabus.frauds / 10, FEWEST_FRAUDS), _MOST_FRAUDS_WAITING)
+            rows >= np.clip(syllabus.rows / 5, _SMALLEST_LESSON, _LARGEST_LESSON)
+            or frauds >= min(max(syllabus.frauds / 5, FEWEST_FRAUDS), _MOST_FRAUDS_WAITING)
         ):
             self._begin_lesson()
 
@@ -81,7 +81,7 @@ class Student:
             syllabus.start_over()
         else:
             cause, kept_frauds = self._reason_to_rebuild(self._sit(self.classifier, tests))
-            genuine = lesson.compress(~lesson["fraud"])
+            genuine = lesson[~lesson["fraud"]]
             if len(genuine) >= _SMALLEST_LESSON / 2:
                 self.input_drift = self._course.input_drift(genuine)
                 cause = cause or ("inputs" if self.input_drift > _INPUT_DRIFT else None)
@@ -93,11 +93,13 @@ class Student:
 
     def _sit(self, classifier: Classifier, tests: Examples) -> Exam:
         features, panel = tests["features"].T, classifier.panel
-        opinions = panel.opinions(panel.encoder(features))
+        opinions = panel.opinions(features)
         log_odds = classifier.blend(opinions)
         flagged = classifier.flags(log_odds, classifier.savings(log_odds, features, tests["size"]))
         latest = Exam(tests, opinions, flagged)
-        self.exam = (self.exam or latest[:0]).followed_by(latest)
+        # What a model said when it knew much less says little about it now.
+        frauds = max(2 * _JUDGED_FRAUDS, self.syllabus.frauds // 3)
+        self.exam = (self.exam or latest[:0]).followed_by(latest, frauds)
         return self.exam
 
     def _reason_to_rebuild(self, exam: Exam) -> tuple[str | None, int | None]:
@@ -124,7 +126,7 @@ class Student:
             self.syllabus, self._course = fresh, None
             self.rebuilds[cause] += 1
         if kept_frauds and self.exam:
-            self.exam = self.exam.latest(_JUDGED_FRAUDS // 2)
+            self.exam = self.exam.latest(kept_frauds // 2)
 
     def _prepare(self) -> Iterator[None]:
         syllabus, aims, exam = self.syllabus, self._aims, self.exam
@@ -137,7 +139,7 @@ class Student:
         panel, prior = yield from course.compile(syllabus.genuine_share)
         loss = None
         if aims.costs and aims.costs.miss == "learned":
-            frauds = joined([lesson.compress(lesson["fraud"]) for lesson in syllabus.lessons])
+            frauds = joined([lesson[lesson["fraud"]] for lesson in syllabus.lessons])
             encoded = course.encoder(frauds["features"].T)
             loss = yield from fit_loss(frauds["size"], encoded, frauds["loss"])
 

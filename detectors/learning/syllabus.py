@@ -7,7 +7,7 @@ from detectors.learning.examples import Examples, draws, is_current, joined, new
 FEWEST_FRAUDS = 10
 _FEWEST_GENUINE = 200
 _MOST_FRAUDS = 4000
-_ENOUGH_GENUINE, _GENUINE_PER_FRAUD = 8000, 4
+_ENOUGH_GENUINE, _GENUINE_PER_FRAUD = 16_000, 4
 _MOST_ROWS = 50_000
 
 
@@ -21,7 +21,7 @@ class Syllabus:
     def select(self, examples: Examples) -> Examples:
         """Those of `examples` to learn from."""
         drawn = draws(examples, 1) < self.genuine_share
-        return examples.compress(drawn | examples["fraud"] | examples["corrected"])
+        return examples[drawn | examples["fraud"] | examples["corrected"]]
 
     @property
     def rows(self) -> int:
@@ -43,16 +43,14 @@ class Syllabus:
     @property
     def is_outgrown(self) -> bool:
         """Whether a new model, with a new encoding, would do clearly better or bound the state."""
-        first = self.lessons[0]
-        first_frauds = int(first["fraud"].sum())
+        first_frauds = int(self.lessons[0]["fraud"].sum())
         young = first_frauds < _MOST_FRAUDS / 2
-        doubled = self.frauds >= 2 * first_frauds or self.rows >= 3 * len(first)
-        return (young and doubled) or self.rows > _MOST_ROWS
+        return (young and self.frauds >= 2 * first_frauds) or self.rows > _MOST_ROWS
 
     def start_over(self, frauds: int = _MOST_FRAUDS) -> None:
         """Make one lesson of the newest examples, back to that many `frauds`."""
         examples = joined(self.lessons)
-        examples = examples.compress(is_current(examples))
+        examples = examples[is_current(examples)]
         examples["corrected"] = False
         examples = examples[newest(examples["fraud"], frauds)]
         count = int(examples["fraud"].sum())
