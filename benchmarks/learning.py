@@ -69,9 +69,14 @@ def claims(data: Path, configuration: str, year: int = 1996) -> int:
     return int((flagged & fraud).sum() * MISS - flagged.sum() * INVESTIGATION)
 
 
-def default_claims() -> str:
-    """The example without its choice of a model."""
-    return CLAIMS_EXAMPLE.read_text().partition("[classifier")[0]
+def all_claim_fields(data: Path) -> str:
+    """The default model, on every field but the row's id and the year."""
+    table = pd.read_parquet(data / "carclaims.parquet")
+    table = table.drop(columns=["PolicyNumber", "Year", "FraudFound"])
+    numbers = [name for name in table.select_dtypes("number") if name != "RepNumber"]
+    events = f"numbers = {numbers}\ncategories = {list(table.columns.drop(numbers))}\n"
+    costs = f"miss = {MISS}\ninvestigation = {INVESTIGATION}\n"
+    return f'[events]\n{events}[labels]\ncolumn = "FraudFound"\n[costs]\n{costs}'
 
 
 def main() -> None:
@@ -81,7 +86,7 @@ def main() -> None:
         print(f"ULB, second day: average precision {ulb(data):.3f}")
     if "claims" in chosen:
         for name, text in {
-            "default": default_claims(),
+            "all fields": all_claim_fields(data),
             "example": CLAIMS_EXAMPLE.read_text(),
         }.items():
             savings = ", ".join(f"{year} ${claims(data, text, year):,}" for year in (1995, 1996))

@@ -120,7 +120,8 @@ class Layout:
         """The classifier's features, but for the last rows, which the label histories fill."""
         p = len(self.origins)
         matrix = np.empty((len(self.classifier_origins), len(distances)), dtype=np.float32)
-        matrix[:p], matrix[p] = profiled.features, distances.clip(max=1e30)
+        # Short of the tail, distances swap places from one fit to the next and would mislead.
+        matrix[:p], matrix[p] = profiled.features, distances.clip(self.tail_start, 1e30)
         if self.timed:  # the hour at which its part of the day begins
             matrix[p + 1] = (
                 profiled.batch.events.time % DAY // (DAY // DAY_PARTS) * (24 // DAY_PARTS)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 from typing import Any
 
 from dataflows.layout import Origin
@@ -24,6 +25,7 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
 
 
+@cache
 def noun(field: str) -> str:
     """What to call the entity in a field: "CUSTOMER_ID" holds a customer."""
     return " ".join(word for word in words_of(field) if word not in ID_WORDS) or "entity"
@@ -75,7 +77,7 @@ def phrase(origin: Origin, fields: Fields, value: Any, typical: float | None) ->
             side = "above" if value > typical else "below"
             return f"{origin.field} {figure(value)} is {side} the usual {figure(typical)}"
         case "distance":
-            return f"{'unusual' if value > typical else 'very ordinary'} as a whole"
+            return "unusual as a whole"
         case "hour":
             return f"between {value:02.0f}:00 and {value + 24 // DAY_PARTS:02.0f}:00 UTC"
         case "history":

@@ -19,7 +19,8 @@ from detectors.learning.members import (
 )
 from detectors.learning.recipe import Recipe
 
-_FOREST_FRAUD_SHARE = 0.3  # trees are the slowest to learn, so the default's see fewer rows
+_AMPLE_FRAUDS = 2000
+_FOREST_FRAUD_SHARE = 0.35  # trees are the slowest to learn, so the default's see fewer rows
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,14 @@ class Seat:
     genuine_from: float = 0
 
 
-def seats(recipe: Recipe, encoder: Encoder, fraud_odds: float) -> list[Seat]:
-    """The members of a model, for examples with `fraud_odds` frauds to each genuine one."""
+def seats(recipe: Recipe, encoder: Encoder, frauds: int, genuine: int) -> list[Seat]:
+    """The members of a model, for a first lesson with that many examples."""
+
+    # The fewer the examples, the more a model must be kept from learning them by heart.
+    recipe = replace(
+        recipe, weight_decay=min(1, recipe.weight_decay * max(1, _AMPLE_FRAUDS / frauds) ** 0.5)
+    )
+    fraud_odds = frauds / genuine
 
     def partition(member: Recipe, fraud_share: float, number: int) -> Seat:
         """All the fraud, and the `number`-th slice of the rest that gives it this share."""

@@ -1,6 +1,7 @@
 """A finished classifier: everything needed to score, flag and explain events."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,14 @@ from detectors.learning.encoder import Encoder
 from detectors.learning.loss import LossModel
 from detectors.learning.scorers import Scorer
 
-_STRONGEST = 12
+
+class Voice(NamedTuple):
+    """One compiled member."""
+
+    scorer: Scorer
+    view: slice  # of the encoded rows
+    trust: float  # beyond these log-odds, its certainty is softened
+    offset: float  # undoes the sampling of its examples
 
 
 @dataclass(frozen=True)
@@ -19,15 +27,15 @@ class Panel:
     """The compiled members of a model."""
 
     encoder: Encoder
-    scorers: list[tuple[Scorer, slice, float]]  # each with its view, and the offset of its sample
+    voices: list[Voice]
 
     def opinions(self, features: Singles, asked: Ints | None = None) -> Floats:
         """The log-odds (members, n) of every member, or of those `asked` and 0 for the rest."""
         encoded = self.encoder(features)
-        opinions = np.zeros((len(self.scorers), encoded.shape[1]))
+        opinions = np.zeros((len(self.voices), encoded.shape[1]))
         for member in range(len(opinions)) if asked is None else asked:
-            scorer, view, offset = self.scorers[member]
-            opinions[member] = scorer(encoded[view]).clip(-_STRONGEST, _STRONGEST) + offset
+            scorer, view, trust, offset = self.voices[member]
+            opinions[member] = trust * np.arcsinh(scorer(encoded[view]) / trust) + offset
         return opinions
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from detectors.arrays import Mask, Singles
 from detectors.learning.catalogue import seats
-from detectors.learning.classifier import Panel
+from detectors.learning.classifier import Panel, Voice
 from detectors.learning.encoder import Encoder, fit_encoder
 from detectors.learning.examples import Examples, draws
 from detectors.learning.recipe import Recipe
@@ -23,8 +23,8 @@ class Course:
         self, recipe: Recipe, encoder: Encoder, first: Examples, categorical: Mask
     ) -> None:
         self.encoder, self._recipe, self._taught = encoder, recipe, 0
-        frauds = first["fraud"].sum()
-        self._seats = seats(recipe, encoder, float(frauds / (len(first) - frauds)))
+        frauds = int(first["fraud"].sum())
+        self._seats = seats(recipe, encoder, frauds, len(first) - frauds)
         genuine = first["features"][~first["fraud"]][-1000:]
         self.typical = _typical(genuine, categorical)
         scores = encoder(genuine.T)[encoder.scores]
@@ -64,11 +64,14 @@ class Course:
         takes corrected opinions; a vote is cast on those that the members learned.
         """
         offsets = [math.log(genuine_share * seat.genuine_share) for seat in self._seats]
-        corrected, scorers = self._recipe.combine == "stacking", []
+        corrected, voices = self._recipe.combine == "stacking", []
         for seat, offset in zip(self._seats, offsets, strict=True):
-            scorers.append((seat.member.scorer(), seat.view, offset if corrected else 0))
+            member = seat.member
+            voices.append(
+                Voice(member.scorer(), seat.view, member.trust, offset if corrected else 0)
+            )
             yield
-        return Panel(self.encoder, scorers), 0 if corrected else float(np.mean(offsets))
+        return Panel(self.encoder, voices), 0 if corrected else float(np.mean(offsets))
 
     def input_drift(self, genuine: Examples) -> float:
         """The largest move of a number's mean since lesson 0, in standard deviations."""

@@ -11,6 +11,7 @@ from detectors.learning.evidence import MOST_STEPS, CategoryEvidence, fit_steps
 from detectors.robust.standardise import centre_and_scale
 
 _FARTHEST = 1e6
+_SCALE_ROWS = 4000
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def fit_encoder(
         if categorical[index]:
             if CategoryEvidence.carries_over(row, fraud):
                 categories[index] = CategoryEvidence.fit(row, fraud)
-        elif len(present := row[~np.isnan(row)].astype(np.float64)):
+        elif len(present := row[~np.isnan(row)][:: len(row) // _SCALE_ROWS + 1].astype(np.float64)):
             present.sort()
             centre[index], spread, _ = centre_and_scale(present)
             # A feature that mostly hovers near one value is not measured by that hovering.

@@ -1,16 +1,19 @@
 """A model's record on labelled events that it had not yet learned from."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from river.drift import ADWIN
 
 from detectors.arrays import Floats, Ints, Mask
+from detectors.learning.classifier import Classifier
 from detectors.learning.examples import Examples, draws, is_current, joined, newest
 
 _MOST_FRAUDS, _MOST_ROWS = 1000, 15_000
 _SUSPECT_BOOST = 10
-_FALSE_DRIFT = 1e-4
+_FALSE_DRIFT = 0.002
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 def exam_sample(examples: Examples, genuine_share: float) -> Examples:
@@ -30,9 +33,26 @@ class Exam:
     examples: Examples
     opinions: Floats  # (members, n)
     flagged: Mask
+    outranked: Floats  # the share of genuine events, tested along with it, that scored higher
+
+    @classmethod
+    def sit(cls, classifier: Classifier, tests: Examples) -> "Exam":
+        features = tests["features"].T
+        opinions = classifier.panel.opinions(features)
+        log_odds = classifier.blend(opinions)
+        flagged = classifier.flags(log_odds, classifier.savings(log_odds, features, tests["size"]))
+        order = log_odds.argsort()
+        below = np.append(0, (tests["weight"] * ~tests["fraud"])[order].cumsum(dtype=np.float64))
+        # Ties count half, and with no genuine event to compare there is no answer.
+        ranks = sum(below[log_odds[order].searchsorted(log_odds, side)] for side in _SIDES) / 2
+        return cls(tests, opinions, flagged, 1 - ranks / (below[-1] or np.nan))
+
+    @classmethod
+    def blank(cls, like: Examples, members: int) -> "Exam":
+        return cls(like[:0], np.empty((members, 0)), np.empty(0, dtype=bool), np.empty(0))
 
     def __getitem__(self, rows: slice | Ints) -> "Exam":
-        return Exam(self.examples[rows], self.opinions[:, rows], self.flagged[rows])
+        return Exam(*(column[..., rows] for column in vars(self).values()))
 
     def followed_by(self, later: "Exam", frauds: int) -> "Exam":
         """Both together, back to that many `frauds` or as far as the bounds allow."""
@@ -40,6 +60,7 @@ class Exam:
             joined([self.examples, later.examples]),
             np.hstack([self.opinions, later.opinions]),
             np.append(self.flagged, later.flagged),
+            np.append(self.outranked, later.outranked),
         )
         if not (current := is_current(whole.examples)).all():
             whole = whole[np.flatnonzero(current)]
@@ -48,13 +69,17 @@ class Exam:
     def latest(self, frauds: int) -> "Exam":
         return self[newest(self.examples["fraud"], frauds)]
 
-    def frauds_since_misses_rose(self) -> int | None:
-        """If River's ADWIN finds that more frauds slip through than before, since how many."""
-        missed = ~self.flagged[self.examples["fraud"]]
+    @property
+    def errors(self) -> Floats:
+        """How far down the ranking each fraud came: 0 at the top, and 0.5 by chance."""
+        return self.outranked[self.examples["fraud"] & ~np.isnan(self.outranked)]
+
+    def errors_rose(self) -> bool:
+        """Whether, by River's ADWIN, frauds have begun to rank lower than they did."""
         detector = ADWIN(delta=_FALSE_DRIFT, clock=8)
-        for count, miss in enumerate(missed.tolist(), 1):
+        for error in self.errors.tolist():
             before = detector.estimation
-            detector.update(miss)
+            detector.update(error)
             if detector.drift_detected and detector.estimation > before:
-                return int(detector.width) + len(missed) - count
-        return None
+                return True
+        return False

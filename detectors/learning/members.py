@@ -21,6 +21,7 @@ class Member(ABC):
 
     least_steps = 0  # a new model goes over few rows several times, if that suits it
     pace = 100  # rows that take it a few milliseconds
+    trust = 16.0  # the log-odds up to which it can be believed
 
     @abstractmethod
     def learn(self, rows: Singles, fraud: Mask) -> None:
@@ -74,6 +75,8 @@ class KernelSVM(Logistic):
 
 
 class NaiveBayes(RiverMember):
+    trust = 2.0
+
     def scorer(self) -> Bayes:
         gaussians = [[self.model.gaussians[y][j] for j in range(self._p)] for y in (False, True)]
         means, deviations = np.array([[(g.mu, g.sigma) for g in row] for row in gaussians]).T
@@ -88,6 +91,7 @@ class Trees(RiverMember):
 
     least_steps = 5000
     pace = 50
+    trust = 2.0
 
     def scorer(self) -> Forest:
         model = self.model
@@ -111,6 +115,7 @@ class SubspaceTrees(Member):
 
     least_steps = 5000
     pace = 200
+    trust = 4.0
 
     def __init__(
         self, template: tree.HoeffdingTreeClassifier, count: int, p: int, seed: int

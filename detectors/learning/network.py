@@ -12,7 +12,7 @@ from river.base import Classifier
 from detectors.arrays import Floats, Singles
 from detectors.learning.scorers import Dense
 
-_AVERAGED_STEPS = 2000
+_AVERAGED_STEPS = 20_000
 _AVERAGE_EVERY = 16
 
 

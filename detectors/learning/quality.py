@@ -71,19 +71,27 @@ def average_precision(examples: Examples, scores: Floats) -> float:
     return _share(area, hits[-1] if len(hits) else 0)
 
 
-def has_proved_itself(examples: Examples, scores: Floats) -> bool:
-    """Whether `scores` rank fraud better than chance could, and at least as well as distances."""
+def has_proved_itself(examples: Examples, scores: Floats, *, already: bool) -> bool:
+    """Whether `scores` rank fraud better than chance could, and at least as well as distances.
+
+    A model that has `already` done so gets some benefit of the doubt, or noise would toggle it.
+    """
     frauds = int(examples["fraud"].sum())
     fewer = min(frauds, len(examples) - frauds)
     if fewer < _FEWEST_FRAUDS:
-        return False
+        return already
     hits, false_alarms = _curve(examples, scores)
     area = (
         np.trapezoid(np.append(0, hits), np.append(0, false_alarms)) / hits[-1] / false_alarms[-1]
     )
-    beats_chance = area - 0.5 > 4 / math.sqrt(12 * fewer)  # standard errors of a useless ranking
+    beats_chance = area - 0.5 > (2 if already else 4) / math.sqrt(
+        12 * fewer
+    )  # standard errors of a useless ranking
     by_distance = average_precision(examples, examples["distance"].astype(np.float64))
-    return bool(beats_chance and average_precision(examples, scores) >= by_distance)
+    return bool(
+        beats_chance
+        and average_precision(examples, scores) >= by_distance * (0.8 if already else 1)
+    )
 
 
 def threshold_for_rate(examples: Examples, scores: Floats, rate: float) -> float:

@@ -38,7 +38,11 @@ class School:
 
     def restore(self, state: State) -> None:
         """A model that is new in the settings starts from the examples of the one that decided."""
-        inherited = state["students"][0][1] | {"exam": None, "was_saving": False}
+        inherited = state["students"][0][1] | {
+            "exam": None,
+            "was_saving": False,
+            "was_proved": False,
+        }
         for student in self._students:
             wanted = asdict(student.recipe).items()
             own = (saved for recipe, saved in state["students"] if recipe.items() <= wanted)

@@ -21,6 +21,7 @@ from detectors.learning.syllabus import FEWEST_FRAUDS, Syllabus
 _SMALLEST_LESSON, _LARGEST_LESSON = 200, 4000
 _MOST_FRAUDS_WAITING = 500
 _JUDGED_FRAUDS = 100  # savings are judged on this many, and a rebuild keeps at least as many
+_USELESS = 0.4  # as a mean error of ranking
 _INPUT_DRIFT = 2.0
 
 
@@ -38,7 +39,7 @@ class Student:
         self._course: Course | None = None
         self._work: Iterator[None] | None = None
         self._waiting: list[tuple[Examples, Examples]] = []  # to learn from, and to be tested on
-        self._version, self._was_saving = 0, False
+        self._version, self._was_saving, self._was_proved = 0, False, False
 
     def offer(self, examples: Examples) -> None:
         """Take newly labelled events, and begin a lesson if enough have gathered."""
@@ -80,53 +81,50 @@ class Student:
         if self.classifier is None or self._course is None:
             syllabus.start_over()
         else:
-            cause, kept_frauds = self._reason_to_rebuild(self._sit(self.classifier, tests))
-            genuine = lesson[~lesson["fraud"]]
-            if len(genuine) >= _SMALLEST_LESSON / 2:
+            latest = Exam.sit(self.classifier, tests)
+            # What a model said when it knew much less says little about it now.
+            frauds = max(2 * _JUDGED_FRAUDS, syllabus.frauds // 3)
+            self.exam = exam = (self.exam or latest[:0]).followed_by(latest, frauds)
+            if len(genuine := lesson[~lesson["fraud"]]) >= _SMALLEST_LESSON / 2:
                 self.input_drift = self._course.input_drift(genuine)
-                cause = cause or ("inputs" if self.input_drift > _INPUT_DRIFT else None)
-            if cause := cause or ("growth" if syllabus.is_outgrown else None):
-                self._rebuild(cause, kept_frauds)
-        if syllabus.can_teach:
-            self._version += 1
+            causes = {
+                "errors": exam.errors_rose(),
+                "savings": self._savings_fell(exam.latest(_JUDGED_FRAUDS)),
+                "inputs": len(genuine) >= _SMALLEST_LESSON / 2 and self.input_drift > _INPUT_DRIFT,
+                "growth": syllabus.is_outgrown,
+            }
+            if cause := next(filter(causes.get, causes), None):
+                self._rebuild(cause, exam)
+        if self.syllabus.can_teach:
+            self._version, self._was_proved = self._version + 1, self.standing().proved
             self._work = self._prepare()
 
-    def _sit(self, classifier: Classifier, tests: Examples) -> Exam:
-        features, panel = tests["features"].T, classifier.panel
-        opinions = panel.opinions(features)
-        log_odds = classifier.blend(opinions)
-        flagged = classifier.flags(log_odds, classifier.savings(log_odds, features, tests["size"]))
-        latest = Exam(tests, opinions, flagged)
-        # What a model said when it knew much less says little about it now.
-        frauds = max(2 * _JUDGED_FRAUDS, self.syllabus.frauds // 3)
-        self.exam = (self.exam or latest[:0]).followed_by(latest, frauds)
-        return self.exam
-
-    def _reason_to_rebuild(self, exam: Exam) -> tuple[str | None, int | None]:
-        """A cause for which old examples mislead, and how many of the newest frauds do not."""
-        if (since := exam.frauds_since_misses_rose()) is not None:
-            return "errors", max(since, _JUDGED_FRAUDS)
-        recent = exam.latest(_JUDGED_FRAUDS)
+    def _savings_fell(self, recent: Exam) -> bool:
+        """A model that never cleared the bar would be no better for being rebuilt each time."""
         if recent.examples["fraud"].sum() < _JUDGED_FRAUDS:
-            return None, None
+            return False
         quality = Quality.measure(
-            recent.examples, recent.opinions[0], recent.flagged, self._aims.costs
+            recent.examples, -recent.outranked, recent.flagged, self._aims.costs
         )
-        # A model that never reached the bar would only get worse on fewer examples.
-        fell = self._was_saving and quality.savings_share < self._aims.rebuild_below
-        self._was_saving = not fell and (
-            self._was_saving or quality.savings_share >= 2 * self._aims.rebuild_below
+        was_saving, self._was_saving = (
+            self._was_saving,
+            quality.savings_share >= self._aims.rebuild_below,
         )
-        return ("savings", _JUDGED_FRAUDS) if fell else (None, None)
+        return was_saving and not self._was_saving
 
-    def _rebuild(self, cause: str, kept_frauds: int | None) -> None:
+    def _rebuild(self, cause: str, exam: Exam) -> None:
+        """Old examples go only if what they taught has stopped working altogether."""
+        failing, recent = cause in ("errors", "savings"), exam.errors[-_JUDGED_FRAUDS // 2 :]
         fresh = replace(self.syllabus)
-        fresh.start_over(*[kept_frauds] if kept_frauds else [])
+        if failing and len(recent) and recent.mean() > _USELESS:
+            fresh.start_over(_JUDGED_FRAUDS)
+        else:
+            fresh.start_over()
         if fresh.can_teach:
             self.syllabus, self._course = fresh, None
             self.rebuilds[cause] += 1
-        if kept_frauds and self.exam:
-            self.exam = self.exam.latest(kept_frauds // 2)
+        if cause == "errors":  # or the same rise would be found again
+            self.exam = exam.latest(_JUDGED_FRAUDS // 2)
 
     def _prepare(self) -> Iterator[None]:
         syllabus, aims, exam = self.syllabus, self._aims, self.exam
@@ -143,9 +141,7 @@ class Student:
             encoded = course.encoder(frauds["features"].T)
             loss = yield from fit_loss(frauds["size"], encoded, frauds["loss"])
 
-        exam = exam or Exam(
-            syllabus.lessons[0][:0], np.empty((len(panel.scorers), 0)), np.empty(0, bool)
-        )
+        exam = exam or Exam.blank(syllabus.lessons[0], len(panel.voices))
         examples = exam.examples
         weights = examples["weight"].astype(np.float64)
         blend = Blend.fit(
@@ -154,7 +150,7 @@ class Student:
         yield
         log_odds = blend(exam.opinions)
         threshold = threshold_for_rate(examples, log_odds, aims.rate)
-        proved = has_proved_itself(examples, log_odds)
+        proved = has_proved_itself(examples, log_odds, already=self._was_proved)
         self.quality = Quality.measure(examples, log_odds, exam.flagged, aims.costs)
         self.classifier = Classifier(
             self._version, panel, blend, course.typical, aims.costs, loss, threshold, proved
@@ -168,6 +164,7 @@ class Student:
             "waiting": list(self._waiting),
             "version": self._version,
             "was_saving": self._was_saving,
+            "was_proved": self._was_proved,
         }
 
     def restore(self, state: State) -> None:
@@ -176,6 +173,7 @@ class Student:
         self.exam = state["exam"] and Exam(**state["exam"])
         self._waiting = list(state["waiting"])
         self._version, self._was_saving = state["version"], state["was_saving"]
+        self._was_proved = state["was_proved"]
         if self.syllabus.can_teach:
             for _ in self._prepare():
                 pass
