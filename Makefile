@@ -23,6 +23,7 @@ bench: .venv/installed-dev
 
 bench-detection: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.detection $(DATA)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.learning $(DATA)
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error Oddwatch needs Python 3.11 or 3.12; name one with PYTHON=...)) -m venv .venv

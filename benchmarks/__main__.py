@@ -1,7 +1,8 @@
-"""Every speed benchmark. Usage: python -m benchmarks DATA_FOLDER [library|throughput|latency]..."""
+"""Every speed benchmark. Usage: python -m benchmarks DATA_FOLDER [library or a name below]..."""
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from benchmarks import latency, library, throughput, workload
@@ -10,7 +11,12 @@ from tests.broker import running_broker
 data, *chosen = sys.argv[1:]
 if not chosen or "library" in chosen:
     library.measure()
-flows = {"throughput": throughput.measure, "latency": latency.measure}
+flows = {
+    "throughput": throughput.measure,
+    "learning": throughput.measure_learning,
+    "latency": latency.measure,
+    "learning-latency": partial(latency.measure, learning=True),
+}
 if wanted := [measure for name, measure in flows.items() if not chosen or name in chosen]:
     events = workload.table(Path(data))
     with running_broker() as broker, tempfile.TemporaryDirectory() as folder:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -17,18 +18,27 @@ RATE = 20_000
 _SECONDS = 45  # long enough for several snapshots and many fits
 _START_UP = 10  # seconds of traffic that are not counted, while the process and the JVM start
 _PARTITIONS = 6
+_WEEK = 67_000  # events
 
 
-def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
-    messages = workload.messages(events[: RATE * (_START_UP + _SECONDS)])
+def measure(events: pa.Table, folder: Path, broker: Broker, *, learning: bool = False) -> None:
+    """With `learning`, each fraud is reported a week later, and the rest matures then."""
+    events = events[: RATE * (_START_UP + _SECONDS)]
+    messages = workload.messages(events.drop_columns(workload.LABEL))
+    frauds, ids = events[workload.LABEL].to_pylist(), events["TRANSACTION_ID"].to_pylist()
+    index_of = {str(event_id): index for index, event_id in enumerate(ids)}
+    labels = broker.topic()
+    feed = f'[labels]\ntopic = "{labels}"\nmaturity = "8d"\n' if learning else ""
     topic, alerts = broker.topic(_PARTITIONS), broker.topic()
     kafka = f'brokers = "{broker.address}"\ntopic = "{topic}"\nalerts_topic = "{alerts}"'
-    config = folder / "live.toml"
-    config.write_text(f"{workload.CONFIGURATION}[metrics]\nport = 0\n[kafka]\n{kafka}")
+    config = folder / topic / "live.toml"
+    config.parent.mkdir()
+    config.write_text(f"{workload.CONFIGURATION}{feed}[metrics]\nport = 0\n[kafka]\n{kafka}")
     command = [sys.executable, "-m", "oddwatch", "run", "--config", str(config)]
     producer = Producer(broker.client | {"linger.ms": 2})
     consumer = broker.consumer(alerts)
     produced_at, latencies, sent = np.zeros(len(messages)), [], 0
+    raisers: Counter[str] = Counter()
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as oddwatch:
         started = time.perf_counter()
         while (now := time.perf_counter()) < started + _START_UP + _SECONDS + 2:
@@ -36,19 +46,20 @@ def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
             produced_at[sent:due] = now
             for index in range(sent, due):
                 producer.produce(topic, messages[index], partition=index % _PARTITIONS)
+                if learning and index >= _WEEK and frauds[index - _WEEK]:
+                    producer.produce(labels, orjson.dumps({"id": ids[index - _WEEK], "label": 1}))
             sent = due
             producer.poll(0)
             for message in consumer.consume(100, 0.002):
                 alert = {} if message.error() else orjson.loads(message.value())
                 # Low severity means caught at the close of a window, not on arrival.
                 if alert.get("kind") == "event" and alert["severity"] != "low":
-                    index = int(alert["event_id"])
+                    index = index_of[alert["event_id"]]
                     if index >= RATE * _START_UP:
                         latencies.append(time.perf_counter() - produced_at[index])
+                        raisers[alert["raised_by"]] += 1
         oddwatch.terminate()
     consumer.close()
     median, p99, worst = np.quantile(latencies, [0.5, 0.99, 1]) * 1000
-    print(
-        f"produce to alert at {RATE:,} events/s: median {median:.0f} ms, p99 {p99:.0f} ms, "
-        f"worst {worst:.0f} ms ({len(latencies):,} alerts)"
-    )
+    times = f"median {median:.0f} ms, p99 {p99:.0f} ms, worst {worst:.0f} ms"
+    print(f"produce to alert at {RATE:,} events/s: {times}; alerts by {dict(raisers)}")

@@ -12,11 +12,10 @@ import pandas as pd
 from sklearn.metrics import average_precision_score
 
 from benchmarks.replays import replayed
-from benchmarks.workload import CONFIGURATION
+from benchmarks.workload import LEARNING
 from detectors.learning.recipe import ModelName
 from oddwatch.terminal import console
 
-HANDBOOK = f'{CONFIGURATION}[labels]\ncolumn = "TX_FRAUD"\ndelay = "7d"\n'
 ULB = '[labels]\ncolumn = "Class"\ndelay = "1h"\n'
 CLAIMS_EXAMPLE = Path(__file__).parents[1] / "examples" / "claims.toml"
 MISS, INVESTIGATION = 2640, 203
@@ -48,7 +47,7 @@ def handbook_folds(table: pd.DataFrame, scores: pd.Series) -> tuple[float, float
 
 def handbook(data: Path, extra: str = "") -> dict[str, tuple[float, float]]:
     table = pd.read_parquet(data / "handbook.parquet")
-    scores = replayed(table, HANDBOOK + extra)
+    scores = replayed(table, LEARNING + extra)
     columns = ["score", "distance", *scores.filter(like="shadows.")]
     return {column: handbook_folds(table, scores[column]) for column in columns}
 

@@ -41,9 +41,9 @@ def _on_one_core(module: str, *arguments: object) -> tuple[float, list[str]]:
     return time.perf_counter() - started, done.stdout.decode().split()
 
 
-def time_baseline(source: object, folder: Path) -> Timing:
+def time_baseline(source: object, folder: Path, *options: str) -> Timing:
     (out := folder / "baseline.jsonl").touch()
-    process, (flow, kilobytes) = _on_one_core("benchmarks.baseline", source, out)
+    process, (flow, kilobytes) = _on_one_core("benchmarks.baseline", source, out, *options)
     return Timing(process, float(flow), int(kilobytes) / 1024)
 
 
@@ -61,7 +61,7 @@ def time_replay(source: object, folder: Path, events: int) -> Timing:
 
 
 def _report(name: str, events: int, timing: Timing, baseline: Timing | None = None) -> None:
-    line = f"{name:<22} {events / timing.flow:>11,.0f} events/s {timing.megabytes:>5.0f} MB"
+    line = f"{name:<23} {events / timing.flow:>11,.0f} events/s {timing.megabytes:>5.0f} MB"
     line += f" {timing.process:>6.1f} s with start-up"
     if baseline:
         line += f"   {baseline.flow / timing.flow:.1f}× ({baseline.process / timing.process:.1f}×)"
@@ -69,6 +69,7 @@ def _report(name: str, events: int, timing: Timing, baseline: Timing | None = No
 
 
 def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
+    events = events.drop_columns(workload.LABEL)
     count, messages = len(events), workload.messages(events)
     (folder / "config.toml").write_text(workload.CONFIGURATION)
     (file := folder / "events.jsonl").write_bytes(b"\n".join(messages) + b"\n")
@@ -84,3 +85,11 @@ def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
     source = f"{broker.address}/{topic}"
     _report("baseline, Kafka", count, baseline := time_baseline(source, folder))
     _report("Oddwatch, Kafka", count, time_replay(f"kafka://{source}", folder, count), baseline)
+
+
+def measure_learning(events: pa.Table, folder: Path, _: Broker) -> None:
+    count = len(events)
+    (folder / "config.toml").write_text(workload.LEARNING)
+    (file := folder / "events.jsonl").write_bytes(b"\n".join(workload.messages(events)) + b"\n")
+    _report("baseline with a forest", count, baseline := time_baseline(file, folder, "learn"))
+    _report("Oddwatch with learning", count, time_replay(file, folder, count), baseline)

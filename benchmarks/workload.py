@@ -16,7 +16,9 @@ time = "TX_DATETIME"
 amount = "TX_AMOUNT"
 entities = ["CUSTOMER_ID", "TERMINAL_ID"]
 """
-_COLUMNS = ["TRANSACTION_ID", "TX_DATETIME", "CUSTOMER_ID", "TERMINAL_ID", "TX_AMOUNT"]
+LABEL = "TX_FRAUD"
+LEARNING = f'{CONFIGURATION}[labels]\ncolumn = "{LABEL}"\ndelay = "7d"\n'
+_COLUMNS = ["TRANSACTION_ID", "TX_DATETIME", "CUSTOMER_ID", "TERMINAL_ID", "TX_AMOUNT", LABEL]
 
 
 def table(data: Path) -> pa.Table:
@@ -24,7 +26,9 @@ def table(data: Path) -> pa.Table:
     if not handbook.exists():
         print(f"{handbook} is absent, so the events are simulated.")
         days = traffic(Scenario(events=1_750_000, cards=5000, merchants=10_000))
-        simulated = pa.concat_tables(days).select(["id", "time", "card", "merchant", "amount"])
+        simulated = pa.concat_tables(days).select(
+            ["id", "time", "card", "merchant", "amount", "fraud"]
+        )
         return simulated.rename_columns(_COLUMNS)
     events = pyarrow.parquet.read_table(handbook, columns=_COLUMNS)
     times = pc.strftime(events["TX_DATETIME"].cast(pa.timestamp("s")), "%Y-%m-%dT%H:%M:%S")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dataflows.errors import OddwatchError
+from dataflows.disk import Folder
 from dataflows.labels.verdicts import UNKNOWN
 from detectors.arrays import Hashes, Ints, State
 from detectors.learning.examples import example_type, joined
@@ -19,7 +19,6 @@ Entries = NDArray[Any]
 NOWHERE = -1
 _LARGEST_PAGE = 32_768
 _FEWEST_PAGES = 32
-_SNAPSHOTS_TO_OUTLIVE = 3  # a file goes only when no snapshot that could be resumed needs it
 
 
 def entry_type(features: int, entities: int) -> np.dtype[Any]:
@@ -32,6 +31,10 @@ def entry_type(features: int, entities: int) -> np.dtype[Any]:
             ("hidden", "i1"),  # a label that came with the event, and is not due yet
         ]
     )
+
+
+def _page_name(first: int) -> str:
+    return f"{first:015}.rows"
 
 
 class _Page:
@@ -68,18 +71,12 @@ class _Page:
 class Ledger:
     """Entries numbered from the first ever stored. The oldest page goes when space runs out."""
 
-    def __init__(
-        self, folder: Path, entry: np.dtype[Any], most_bytes: int, *, durable: bool
-    ) -> None:
-        folder.mkdir(mode=0o700, exist_ok=True)
-        self._folder, self.entry, self._durable = folder, entry, durable
+    def __init__(self, folder: Folder, entry: np.dtype[Any], most_bytes: int) -> None:
+        self._folder, self.entry = folder, entry
         self.capacity = most_bytes // entry.itemsize
         self._page_rows = max(1, min(_LARGEST_PAGE, self.capacity // _FEWEST_PAGES))
         self._pages: deque[_Page] = deque()
         self.start = self.end = 0
-        self._unsynced: set[Path] = set()
-        self._retired: dict[Path, int] = {}
-        self._tidy = False
 
     @property
     def size(self) -> int:
@@ -87,16 +84,17 @@ class Ledger:
         return (self.end - self.start) * self.entry.itemsize
 
     def append(self, entries: Entries) -> None:
-        self._remove_strays()
         while len(entries):
             if self.end % self._page_rows == 0 or not self._pages:
-                self._pages.append(self._new_page(self.end))
+                path = self._folder.new(_page_name(self.end))
+                self._pages.append(_Page(path, self.entry, self._page_rows))
             page = self._pages[-1]
             part, entries = np.split(entries, [self._page_rows - page.count])
             with page.path.open("ab") as file:
                 file.write(part.view(np.uint8).data)
             page.note(part)
-            self._unsynced.add(page.path)
+            if page.count == self._page_rows:
+                self._folder.sync(page.path)
             self.end += len(part)
 
     def find(self, keys: Hashes) -> Ints:
@@ -137,13 +135,8 @@ class Ledger:
         """Drop the pages that end by entry `before`, and any that exceed the space."""
         before = max(before, self.end - self.capacity + 3 * self._page_rows)
         while self.start + self._page_rows <= min(before, self.end):
-            path = self._pages.popleft().path
+            self._folder.retire(self._pages.popleft().path)
             self.start += self._page_rows
-            self._unsynced.discard(path)
-            if self._durable:
-                self._retired[path] = _SNAPSHOTS_TO_OUTLIVE
-            else:
-                path.unlink()
 
     def _locate(self, numbers: Ints) -> Iterator[tuple[_Page, Ints, slice]]:
         done = 0
@@ -154,25 +147,10 @@ class Ledger:
             yield self._pages[index], numbers[part] - first, part
             done = part.stop
 
-    def _new_page(self, first: int) -> _Page:
-        return _Page(self._folder / f"{first:015}.rows", self.entry, self._page_rows)
-
-    def _remove_strays(self) -> None:
-        """Files from after the snapshot that was resumed, or from long before it."""
-        if not self._tidy:
-            for path in set(self._folder.glob("*.rows")) - {page.path for page in self._pages}:
-                path.unlink()
-            self._tidy = True
-
     def snapshot(self) -> State:
-        for path in (*self._unsynced, self._folder):
-            descriptor = os.open(path, os.O_RDONLY)
-            os.fsync(descriptor)
-            os.close(descriptor)
-        self._unsynced.clear()
-        for path in [path for path, left in self._retired.items() if left == 0]:
-            path.unlink()
-        self._retired = {path: left - 1 for path, left in self._retired.items() if left}
+        if self.end % self._page_rows:
+            self._folder.sync(self._pages[-1].path)
+        self._folder.settle()
         verdicts = [page.verdicts[: page.count].copy() for page in self._pages]
         return {"start": self.start, "page_rows": self._page_rows, "verdicts": verdicts}
 
@@ -180,12 +158,9 @@ class Ledger:
         self.start = self.end = state["start"]
         self._page_rows = state["page_rows"]
         for verdicts in state["verdicts"]:
-            page, size = self._new_page(self.end), len(verdicts) * self.entry.itemsize
-            if not page.path.exists() or page.path.stat().st_size < size:
-                raise OddwatchError(
-                    f"{page.path} is missing or cut short; restore it with the state"
-                )
-            os.truncate(page.path, size)
+            size = len(verdicts) * self.entry.itemsize
+            os.truncate(path := self._folder.claim(_page_name(self.end), size), size)
+            page = _Page(path, self.entry, self._page_rows)
             page.note(page.read(np.arange(len(verdicts))))
             page.verdicts[: len(verdicts)] = verdicts
             self._pages.append(page)

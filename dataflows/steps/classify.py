@@ -13,6 +13,7 @@ import numpy as np
 from dataflows.assessment import Assessor
 from dataflows.batches import Judged, Learning
 from dataflows.control import Control
+from dataflows.disk import Folder, Shelf
 from dataflows.labels.inbox import Inbox, Moment
 from dataflows.labels.ledger import Entries, Ledger, entry_type
 from dataflows.layout import Layout
@@ -40,12 +41,14 @@ class Classify:
         entities, profiles = layout.fields.entities, settings.profiles
         entry = entry_type(len(layout.classifier_origins), len(entities))
         with control.watching():
-            ledger = Ledger(
-                settings.state.directory / "pending",
-                entry,
-                settings.labels.megabytes * 10**6,
-                durable=durable,
+            pending, shelf = (
+                Folder(settings.state.directory / name, durable=durable)
+                for name in ("pending", "lessons")
             )
+        ledger, self._shelf = (
+            Ledger(pending, entry, settings.labels.megabytes * 10**6),
+            Shelf(shelf),
+        )
         self._inbox = Inbox(settings.labels, ledger)
         self._histories = [Histories(profiles.capacity, profiles.expiry) for _ in entities]
         self._school = School(settings.classifier.recipes, settings.aims, layout.categorical)
@@ -131,15 +134,17 @@ class Classify:
 
     def snapshot(self) -> State:
         with self._control.watching():
-            return {
+            state = {
                 "inbox": self._inbox.snapshot(),
                 "histories": [histories.snapshot() for histories in self._histories],
                 "school": self._school.snapshot(),
                 "progress": (self._clock, self._age, self._seen, self._round_ends),
             }
+            return dict(self._shelf.put(state))
 
     def restore(self, state: State) -> None:
         with self._control.watching():
+            state = self._shelf.take(state)
             self._inbox.restore(state["inbox"])
         for histories, saved in zip(self._histories, state["histories"], strict=True):
             histories.restore(saved)

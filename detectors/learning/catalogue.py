@@ -51,7 +51,9 @@ def seats(recipe: Recipe, encoder: Encoder, frauds: int, genuine: int) -> list[S
         smooth = Network(recipe.hidden_units, recipe.weight_decay, recipe.seed + 1)
         trees = partition(replace(recipe, name="hoeffding_tree"), _FOREST_FRAUD_SHARE, 0)
         grove = SubspaceTrees(_tree(recipe), recipe.trees, trees.view.stop, recipe.seed)
-        network = _single(replace(recipe, name="network"), encoder)
+        network = Seat(
+            Network(recipe.hidden_units, recipe.weight_decay, recipe.seed), encoder.evidence
+        )
         return [network, Seat(smooth, encoder.smooth), replace(trees, member=grove)]
     if recipe.name == "phua":
         grid = itertools.product(recipe.members, recipe.fraud_shares, range(recipe.partitions))

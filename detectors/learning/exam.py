@@ -1,7 +1,6 @@
 """A model's record on labelled events that it had not yet learned from."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from river.drift import ADWIN
@@ -13,7 +12,6 @@ from detectors.learning.examples import Examples, draws, is_current, joined, new
 _MOST_FRAUDS, _MOST_ROWS = 1000, 15_000
 _SUSPECT_BOOST = 10
 _FALSE_DRIFT = 0.002
-_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 def exam_sample(examples: Examples, genuine_share: float) -> Examples:
@@ -21,7 +19,7 @@ def exam_sample(examples: Examples, genuine_share: float) -> Examples:
     chance = np.fmax(_SUSPECT_BOOST * examples["probability"], genuine_share).clip(max=1)
     chance[examples["fraud"] | examples["flagged"] | examples["corrected"]] = 1
     drawn = draws(examples, 1) < chance
-    sample = examples[drawn]
+    sample: Examples = examples[drawn]
     sample["weight"] /= chance[drawn]
     return sample
 
@@ -44,7 +42,10 @@ class Exam:
         order = log_odds.argsort()
         below = np.append(0, (tests["weight"] * ~tests["fraud"])[order].cumsum(dtype=np.float64))
         # Ties count half, and with no genuine event to compare there is no answer.
-        ranks = sum(below[log_odds[order].searchsorted(log_odds, side)] for side in _SIDES) / 2
+        ordered = log_odds[order]
+        ranks = (
+            below[ordered.searchsorted(log_odds)] + below[ordered.searchsorted(log_odds, "right")]
+        ) / 2
         return cls(tests, opinions, flagged, 1 - ranks / (below[-1] or np.nan))
 
     @classmethod
@@ -72,7 +73,7 @@ class Exam:
     @property
     def errors(self) -> Floats:
         """How far down the ranking each fraud came: 0 at the top, and 0.5 by chance."""
-        return self.outranked[self.examples["fraud"] & ~np.isnan(self.outranked)]
+        return self.outranked.compress(self.examples["fraud"] & ~np.isnan(self.outranked))
 
     def errors_rose(self) -> bool:
         """Whether, by River's ADWIN, frauds have begun to rank lower than they did."""

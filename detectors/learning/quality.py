@@ -84,9 +84,8 @@ def has_proved_itself(examples: Examples, scores: Floats, *, already: bool) -> b
     area = (
         np.trapezoid(np.append(0, hits), np.append(0, false_alarms)) / hits[-1] / false_alarms[-1]
     )
-    beats_chance = area - 0.5 > (2 if already else 4) / math.sqrt(
-        12 * fewer
-    )  # standard errors of a useless ranking
+    standard_error = 1 / math.sqrt(12 * fewer)  # of the area, for a useless ranking
+    beats_chance = area - 0.5 > (2 if already else 4) * standard_error
     by_distance = average_precision(examples, examples["distance"].astype(np.float64))
     return bool(
         beats_chance

@@ -107,7 +107,15 @@ def _rectified(features: Singles, weights: Singles, biases: Singles, output: Sin
         for unit in range(len(biases)):
             for i in range(size):
                 hidden[i] = biases[unit]
-            for feature in range(p):
+            # Four features to a pass, since loading and storing `hidden` is most of the work.
+            for first in range(0, p - 3, 4):
+                a, b = weights[first, unit], weights[first + 1, unit]
+                c, d = weights[first + 2, unit], weights[first + 3, unit]
+                for i in range(size):
+                    at = np.uint64(start + i)
+                    one = a * features[first, at] + b * features[first + 1, at]
+                    hidden[i] += one + (c * features[first + 2, at] + d * features[first + 3, at])
+            for feature in range(p - p % 4, p):
                 weight = weights[feature, unit]
                 for i in range(size):
                     hidden[i] += weight * features[feature, np.uint64(start + i)]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detectors.arrays import Mask, State
+from detectors.arrays import Ints, Mask, State
 from detectors.learning.blend import Blend
 from detectors.learning.classifier import Classifier
 from detectors.learning.course import Course
@@ -18,8 +18,8 @@ from detectors.learning.quality import Quality, Standing, has_proved_itself, thr
 from detectors.learning.recipe import Aims, Recipe
 from detectors.learning.syllabus import FEWEST_FRAUDS, Syllabus
 
-_SMALLEST_LESSON, _LARGEST_LESSON = 200, 4000
-_MOST_FRAUDS_WAITING = 500
+_SMALLEST_LESSON, _LARGEST_LESSON = (200, FEWEST_FRAUDS), (5000, 500)  # in rows, or in frauds
+_ENOUGH_FOR_DRIFT = 100  # genuine rows
 _JUDGED_FRAUDS = 100  # savings are judged on this many, and a rebuild keeps at least as many
 _USELESS = 0.4  # as a mean error of ranking
 _INPUT_DRIFT = 2.0
@@ -40,19 +40,16 @@ class Student:
         self._work: Iterator[None] | None = None
         self._waiting: list[tuple[Examples, Examples]] = []  # to learn from, and to be tested on
         self._version, self._was_saving, self._was_proved = 0, False, False
+        self._recount()
 
     def offer(self, examples: Examples) -> None:
         """Take newly labelled events, and begin a lesson if enough have gathered."""
         syllabus = self.syllabus
         if len(examples):
             tests = exam_sample(examples, syllabus.genuine_share)
-            self._waiting.append((syllabus.select(examples), tests))
-        rows = sum(len(lesson) for lesson, _ in self._waiting)
-        frauds = sum(np.count_nonzero(lesson["fraud"]) for lesson, _ in self._waiting)
-        if self._work is None and (
-            rows >= np.clip(syllabus.rows / 5, _SMALLEST_LESSON, _LARGEST_LESSON)
-            or frauds >= min(max(syllabus.frauds / 5, FEWEST_FRAUDS), _MOST_FRAUDS_WAITING)
-        ):
+            self._waiting.append((lesson := syllabus.select(examples), tests))
+            self._gathered += len(lesson), np.count_nonzero(lesson["fraud"])
+        if self._work is None and (self._gathered >= self._enough).any():
             self._begin_lesson()
 
     def standing(self) -> Standing:
@@ -85,19 +82,27 @@ class Student:
             # What a model said when it knew much less says little about it now.
             frauds = max(2 * _JUDGED_FRAUDS, syllabus.frauds // 3)
             self.exam = exam = (self.exam or latest[:0]).followed_by(latest, frauds)
-            if len(genuine := lesson[~lesson["fraud"]]) >= _SMALLEST_LESSON / 2:
+            if len(genuine := lesson[~lesson["fraud"]]) >= _ENOUGH_FOR_DRIFT:
                 self.input_drift = self._course.input_drift(genuine)
             causes = {
                 "errors": exam.errors_rose(),
                 "savings": self._savings_fell(exam.latest(_JUDGED_FRAUDS)),
-                "inputs": len(genuine) >= _SMALLEST_LESSON / 2 and self.input_drift > _INPUT_DRIFT,
+                "inputs": len(genuine) >= _ENOUGH_FOR_DRIFT and self.input_drift > _INPUT_DRIFT,
                 "growth": syllabus.is_outgrown,
             }
             if cause := next(filter(causes.get, causes), None):
                 self._rebuild(cause, exam)
+        self._recount()
         if self.syllabus.can_teach:
             self._version, self._was_proved = self._version + 1, self.standing().proved
             self._work = self._prepare()
+
+    def _recount(self) -> None:
+        """The rows and frauds that wait, and how many of either make a lesson."""
+        sizes = [(len(lesson), lesson["fraud"].sum()) for lesson, _ in self._waiting]
+        self._gathered: Ints = np.sum([(0, 0), *sizes], axis=0)
+        known = np.array([self.syllabus.rows, self.syllabus.frauds])
+        self._enough = (known // 5).clip(_SMALLEST_LESSON, _LARGEST_LESSON)
 
     def _savings_fell(self, recent: Exam) -> bool:
         """A model that never cleared the bar would be no better for being rebuilt each time."""
@@ -174,6 +179,7 @@ class Student:
         self._waiting = list(state["waiting"])
         self._version, self._was_saving = state["version"], state["was_saving"]
         self._was_proved = state["was_proved"]
+        self._recount()
         if self.syllabus.can_teach:
             for _ in self._prepare():
                 pass

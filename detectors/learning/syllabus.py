@@ -21,7 +21,8 @@ class Syllabus:
     def select(self, examples: Examples) -> Examples:
         """Those of `examples` to learn from."""
         drawn = draws(examples, 1) < self.genuine_share
-        return examples[drawn | examples["fraud"] | examples["corrected"]]
+        chosen: Examples = examples[drawn | examples["fraud"] | examples["corrected"]]
+        return chosen
 
     @property
     def rows(self) -> int:
@@ -44,8 +45,9 @@ class Syllabus:
     def is_outgrown(self) -> bool:
         """Whether a new model, with a new encoding, would do clearly better or bound the state."""
         first_frauds = int(self.lessons[0]["fraud"].sum())
-        young = first_frauds < _MOST_FRAUDS / 2
-        return (young and self.frauds >= 2 * first_frauds) or self.rows > _MOST_ROWS
+        young = first_frauds < _MOST_FRAUDS / 3
+        growth = 2 if len(self.lessons[0]) < _ENOUGH_GENUINE / 2 else 3  # a small model is cheap
+        return (young and self.frauds >= growth * first_frauds) or self.rows > _MOST_ROWS
 
     def start_over(self, frauds: int = _MOST_FRAUDS) -> None:
         """Make one lesson of the newest examples, back to that many `frauds`."""
