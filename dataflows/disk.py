@@ -41,9 +41,7 @@ class Folder:
         """A file that the resumed snapshot needs."""
         path = self.path / name
         if not path.exists() or path.stat().st_size < least_bytes:
-            raise OddwatchError(
-                f"{path} is missing or cut short; restore the whole state directory"
-            )
+            raise OddwatchError(f"{path} is missing or cut short; restore it with the state")
         self._strays.discard(path)
         return path
 

@@ -1,8 +1,10 @@
 """Runs a job: to its end on one or more workers, or live with recovery."""
 
 import multiprocessing
+import os
 import signal
 import socket
+import sys
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
@@ -67,6 +69,7 @@ def _free_addresses(count: int) -> list[str]:
 def _help(job: Job, addresses: list[str], index: int) -> None:
     # Ctrl-C reaches every process, but only the reader can end the flow cleanly.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Bytewax prints each retry
     _work(job, addresses, index)
 
 

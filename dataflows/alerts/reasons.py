@@ -42,13 +42,16 @@ def reasons(
     """For each of `rows`, whose `events` are given, the main reasons, largest first."""
     facts = _Facts(layout, judged, model, rows, events)
     explained = [judged.explanations.get(row) for row in rows.tolist()]
-    shares = np.zeros((len(rows), len(layout.classifier_origins)))
-    if by_distance := [event for event, explanation in enumerate(explained) if explanation is None]:
-        features = judged.profiled.features.take(rows[by_distance], axis=1)
-        shares[by_distance, : len(features)] = model.shares(features).T
+    # The distance is no reason in itself, so its share goes to the features behind it.
+    p, shares = len(layout.origins), np.zeros((len(rows), len(layout.classifier_origins)))
+    shares[:, p] = 1
     for event, explanation in enumerate(explained):
         if explanation:
             shares[event] = explanation.shares
+    shares[:, :p] += (
+        shares[:, p, None] * model.shares(judged.profiled.features.take(rows, axis=1)).T
+    )
+    shares[:, p] = 0
     rankings = np.argsort(-shares, axis=1, kind="stable")[:, :_MOST_REASONS]
     leading = np.take_along_axis(shares, rankings, axis=1)
     for event, ranked in enumerate(zip(rankings.tolist(), leading.tolist(), strict=True)):

@@ -76,8 +76,6 @@ def phrase(origin: Origin, fields: Fields, value: Any, typical: float | None) ->
         case "number":
             side = "above" if value > typical else "below"
             return f"{origin.field} {figure(value)} is {side} the usual {figure(typical)}"
-        case "distance":
-            return "unusual as a whole"
         case "hour":
             return f"between {value:02.0f}:00 and {value + 24 // DAY_PARTS:02.0f}:00 UTC"
         case "history":

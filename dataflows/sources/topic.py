@@ -74,9 +74,10 @@ class TopicReader:
             self._live = lag <= (_BACKLOG if self._live else _CAUGHT_UP)
         with kafka.kafka_errors(f"read {self._settings.kafka.topic!r}"):
             messages = self._consumer.consume(max(self._settings.flow.batch_size, 1000), 0)
+            if messages or not self._waiting:  # time spent downstream is not silence
+                self._heard = now
             self._waiting = not messages
             if messages:
-                self._heard = now
                 self._take(messages)
             if self._end is None:
                 self._follow_new_partitions(now)

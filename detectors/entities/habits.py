@@ -182,8 +182,9 @@ def _compare_pace(
     """
     if profile.events == 0:
         profile.last_seen = profile.burst_start = profile.day_start = now
-    if time - profile.burst_start >= BURST_SPAN and profile.burst_count:
-        profile.usual_burst = _blend(profile.usual_burst, profile.burst_count, _SPAN_MEMORY)
+    if time - profile.burst_start >= BURST_SPAN:
+        if profile.burst_count:
+            profile.usual_burst = _blend(profile.usual_burst, profile.burst_count, _SPAN_MEMORY)
         profile.burst_start, profile.burst_count = now, 0
     if time - profile.day_start >= DAY and profile.day_count:
         profile.usual_day_count = _blend(profile.usual_day_count, profile.day_count, _SPAN_MEMORY)

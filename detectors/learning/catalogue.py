@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
-from river import ensemble, forest, naive_bayes, tree
+from river import ensemble, forest, tree
 
 from detectors.learning.encoder import Encoder
 from detectors.learning.members import (
@@ -75,7 +75,7 @@ def _single(recipe: Recipe, encoder: Encoder) -> Seat:
         case "kernel_svm":
             member = KernelSVM(p, decay, seed)
         case "naive_bayes":
-            member = NaiveBayes(naive_bayes.GaussianNB(), p)
+            member = NaiveBayes(p)
         case "hoeffding_tree":
             member = Trees(one_tree, p)
         case "adaptive_random_forest":

@@ -1,16 +1,17 @@
 """River models behind one interface: learn from arrays, and compile to a scorer."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from river import ensemble, forest, linear_model, optim, tree
+from river import ensemble, forest, linear_model, naive_bayes, optim, tree
 
 from detectors.arrays import Floats, Mask, Singles
 from detectors.learning.network import NeuralNetwork
-from detectors.learning.scorers import NODE, Bayes, Forest, Fourier, Linear, Scorer
+from detectors.learning.scorers import LEVELS, NODE, Bayes, Forest, Fourier, Linear, Scorer
 
 _COMPONENTS = 128
 _SUBSPACE, _ROW_SHARE, _ROW_WEIGHT = 0.6, 0.3, 12
@@ -74,16 +75,29 @@ class KernelSVM(Logistic):
         return lambda features: linear(expand(features))
 
 
-class NaiveBayes(RiverMember):
+class NaiveBayes(Member):
+    """Counts each feature's levels: evidence takes few values, so Gaussians would collapse."""
+
     trust = 2.0
 
+    def __init__(self, p: int) -> None:
+        self.model, self._p = naive_bayes.MultinomialNB(), p
+
+    @staticmethod
+    def counts(rows: Singles) -> list[dict[Any, float]]:
+        return [dict.fromkeys(enumerate(levels), 1) for levels in Bayes.levels(rows).tolist()]
+
+    def learn(self, rows: Singles, fraud: Mask) -> None:
+        for counts, label in zip(self.counts(rows), fraud.tolist(), strict=True):
+            self.model.learn_one(counts, label)
+
     def scorer(self) -> Bayes:
-        gaussians = [[self.model.gaussians[y][j] for j in range(self._p)] for y in (False, True)]
-        means, deviations = np.array([[(g.mu, g.sigma) for g in row] for row in gaussians]).T
-        counts = self.model.class_counts
-        return Bayes(
-            means.T, deviations.T**2, math.log(max(counts[True], 0.5) / max(counts[False], 0.5))
-        )
+        likelihood, prior = self.model.p_feature_given_class, self.model.p_class
+        cells = itertools.product(range(self._p), range(LEVELS))
+        odds = [likelihood(cell, True) / likelihood(cell, False) for cell in cells]
+        # A partition of a small first lesson can lack the genuine class altogether.
+        prior_odds = max(prior(True), 1e-6) / max(prior(False), 1e-6)
+        return Bayes(np.log(odds).reshape(self._p, LEVELS), math.log(prior_odds))
 
 
 class Trees(RiverMember):

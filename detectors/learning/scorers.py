@@ -18,9 +18,9 @@ from detectors.arrays import Floats, Ints, Singles
 Scorer = Callable[[Singles], Floats]
 
 NODE = np.dtype([("threshold", "f8"), ("vote", "f8"), ("feature", "u8"), ("children", "u4", 2)])
+LEVELS = 81
 _BLOCK = 256
 _SUREST = 1e-6  # a pure leaf is not certainty
-_LEAST_DENSITY = 1e-9  # River's
 
 
 @dataclass(frozen=True)
@@ -65,21 +65,21 @@ class Fourier:
 
 @dataclass(frozen=True)
 class Bayes:
-    """Independent Gaussians. Row 0 of each array is the genuine class, row 1 fraud."""
+    """Each feature's level adds its own log-odds."""
 
-    means: Floats  # (2, p)
-    variances: Floats
-    prior: float  # as log-odds
+    table: Floats  # (p, LEVELS)
+    prior: float
+
+    @staticmethod
+    def levels(features: Singles) -> Ints:
+        """Encoded values in eighths, counted from 0."""
+        levels: Ints = (np.rint(features * 8) + LEVELS // 2).clip(0, LEVELS - 1).astype(np.int64)
+        return levels
 
     def __call__(self, features: Singles) -> Floats:
         total = np.full(features.shape[1], self.prior)
-        for sign, means, variances in zip((-1, 1), self.means, self.variances, strict=True):
-            for row, mean, variance in zip(features, means, variances, strict=True):
-                density = 0.0
-                if variance > 0:
-                    density = np.exp((row - mean) ** 2 / (-2 * variance))
-                    density /= math.sqrt(math.tau * variance)
-                total += sign * np.log(_LEAST_DENSITY + density)
+        for log_odds, levels in zip(self.table, self.levels(features), strict=True):
+            total += log_odds[levels]
         return total
 
 

@@ -48,7 +48,7 @@ class Student:
         if len(examples):
             tests = exam_sample(examples, syllabus.genuine_share)
             self._waiting.append((lesson := syllabus.select(examples), tests))
-            self._gathered += len(lesson), np.count_nonzero(lesson["fraud"])
+            self._gathered += np.array([len(lesson), np.count_nonzero(lesson["fraud"])])
         if self._work is None and (self._gathered >= self._enough).any():
             self._begin_lesson()
 

@@ -1,5 +1,7 @@
 """Renders the report: one page with no script and nothing to fetch."""
 
+import math
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dataflows.alerts.wording import figure
@@ -7,6 +9,12 @@ from dataflows.settings import Settings
 from oddwatch.report import chart
 from oddwatch.report.digest import Digest
 from oddwatch.totals import Totals
+
+
+def _percent(share: float) -> str:
+    if math.isnan(share):
+        return "–"
+    return f"{100 * share:.2g}%" if abs(share) < 0.1 else f"{share:.0%}"
 
 
 def render(source: str, settings: Settings, totals: Totals, digest: Digest) -> str:
@@ -19,9 +27,7 @@ def render(source: str, settings: Settings, totals: Totals, digest: Digest) -> s
     )
     templates.filters["count"] = "{:,}".format
     templates.filters["figure"] = lambda value: value if isinstance(value, str) else figure(value)
-    templates.filters["percent"] = lambda share: (
-        f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
-    )
+    templates.filters["percent"] = _percent
     templates.filters["moment"] = lambda time: time[:19].replace("T", " ")
     return templates.get_template("report.html.jinja").render(
         source=source,

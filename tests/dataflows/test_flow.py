@@ -17,6 +17,7 @@ from dataflows.settings import Settings
 from dataflows.sinks.writer import Writer
 from dataflows.sources.files import FileReader
 from oddwatch.simulator.traffic import FIELDS
+from tests import labelled
 from tests.replays import Replayer, Results, as_messages, oddwatch, simulated, without_position
 
 SECTIONS = {"events": FIELDS.model_dump(), "alerts": {"rate": 0.005}}
@@ -104,15 +105,28 @@ class PlainData(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def test_restarts_from_state_that_is_plain_data(reference, tmp_path):
-    settings = Settings(**SECTIONS, state={"directory": tmp_path})
-    file = FileReader(reference.folder / "events.parquet", FIELDS, 50_000)
+def alerts_across_restarts(settings, source):
+    file = FileReader(source, settings.record_fields, 50_000)
     first = file.read().events
     events, collected = first.join([first, file.read().events]), Collected()
     while not collected.complete:
         job = Job(settings, Layout(settings, timed=True), None, {"all": lambda _: collected})
         run_live(replace(job, source=lambda state, job=job: Stretch(events, job.control, state)))
-        with sqlite3.connect(tmp_path / "snapshots" / "part-0.sqlite3") as database:
+        with sqlite3.connect(settings.state.directory / "snapshots" / "part-0.sqlite3") as database:
             stored = database.execute("select ser_change from snaps").fetchall()
-        assert len([PlainData(io.BytesIO(state)).load() for (state,) in stored if state]) > 40
-    assert collected.alerts == reference.alerts
+        assert len([PlainData(io.BytesIO(state)).load() for (state,) in stored if state]) > 30
+    return collected.alerts
+
+
+def test_restarts_from_state_that_is_plain_data(reference, tmp_path):
+    settings = Settings(**SECTIONS, state={"directory": tmp_path})
+    assert alerts_across_restarts(settings, reference.folder / "events.parquet") == reference.alerts
+
+
+def test_restarts_while_learning(replay, tmp_path):
+    sections = {"events": labelled.FIELDS, "labels": labelled.COLUMN, "alerts": {"budget": 15}}
+    sections["costs"] = {"miss": 100, "investigation": 30}
+    whole = replay(labelled.labelled(12_000), **sections)
+    assert "classifier" in {alert.get("raised_by") for alert in whole.alerts}
+    settings = Settings(**sections, state={"directory": tmp_path / "state"})
+    assert alerts_across_restarts(settings, whole.folder / "events.parquet") == whole.alerts

@@ -29,6 +29,12 @@ def load(tmp_path):
         ("[events]\namount = 'a'\nnumbers = ['a']", "'a' twice"),
         ("[events]\nnumbers = ['y']\n[labels]\ncolumn = 'y'", "is the label"),
         ("[kafka]\ntopic = 'a'\nalerts_topic = 'a'", "would write to the topic it reads"),
+        ("[classifier]\nmodel = 'forest'", "classifier.model: .*'adaptive_random_forest'"),
+        ("[classifier]\nmodel = { tres = 5 }", "unknown option 'tres'; did you mean 'trees'"),
+        ("[classifier]\nshadows = ['ensemble']", "give one a title"),
+        ("[costs]\nmiss = 5", "needs both"),
+        ("[costs]\nmiss = 'learned'\ninvestigation = 1", "needs labels.loss_field"),
+        ("[events]\namount = 'a'\n[labels]\ntopic = 'b'", "events.id must be set"),
         ("[alerts", "not valid TOML"),
     ],
 )

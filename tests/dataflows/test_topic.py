@@ -8,6 +8,7 @@ from dataflows.settings import KafkaSettings
 from dataflows.sinks.topics import CheckedProducer
 from dataflows.sources import topic as topic_source
 from tests.broker import wait_for
+from tests.labelled import COLUMN, FIELDS, labelled
 from tests.replays import PAYMENT_FIELDS, START, as_messages, payments
 
 
@@ -106,3 +107,14 @@ def test_a_full_buffer_waits_instead_of_losing_messages(broker):
         producer.send(topic, None, b"%d" % number)
     producer.flush()
     assert broker.read(topic) == [b"%d" % number for number in range(100)]
+
+
+def test_labels_from_a_topic_arrive_at_their_timestamps(replay, broker):
+    table, topic = labelled(6000), broker.topic(2, **{"retention.ms": -1})
+    messages = as_messages(table[["id"]].assign(label=table["fraud"]))
+    stamps = ((table["time"] + 86_400) * 1000).tolist()
+    broker.send(topic, zip((table["id"] % 2).tolist(), messages, stamps, strict=True))
+    labels = {"topic": topic, "maturity": "never", "delay": "1d"}
+    results = replay(table, events=FIELDS, labels=labels, kafka={"brokers": broker.address})
+    assert results.scores["fraud_probability"].notna().any()
+    assert results.scores.equals(replay(table, events=FIELDS, labels=COLUMN).scores)

@@ -22,7 +22,7 @@ def test_keys_never_change_because_stored_state_holds_them():
 
 
 def test_readings_hold_the_counts_and_amounts_a_person_would_work_out():
-    times = [day * DAY for day in range(6)] + [6 * DAY + n * MINUTE for n in range(4)]
+    times = [day * DAY for day in range(6)] + [6 * DAY + n * MINUTE for n in range(1, 5)]
     sizes = [10, 20, 30, 20, 20, 20, 200, 5, 5, 5]
     readings = Profiles(100, 90 * DAY).read(visits(1, times, sizes, [0] * 7 + [1, 2, 3]))
     assert readings[6, Signal.AMOUNT, VALUE:].tolist() == [200, 20]

@@ -12,6 +12,7 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests import labelled
 from tests.broker import free_port, wait_for
 from tests.replays import COMMAND, PAYMENT_FIELDS, as_messages, oddwatch, payments, toml
 
@@ -30,7 +31,7 @@ class Live:
         self.config = folder / "config.toml"
         self.configure()
 
-    def configure(self, events=PAYMENT_FIELDS, interval="200ms", **kafka):
+    def configure(self, events=PAYMENT_FIELDS, interval="200ms", more=None, **kafka):
         topics = {"alerts_topic": self.alerts_topic, "dead_letter_topic": self.dead_topic}
         sections = {
             "events": events,
@@ -39,7 +40,7 @@ class Live:
             "state": {"snapshot_interval": interval},
             "metrics": {"port": self.port},
         }
-        self.config.write_text(toml(**sections))
+        self.config.write_text(toml(**sections | (more or {})))
 
     def send(self, messages):
         self.broker.send(self.topic, ((i % 2, value) for i, value in enumerate(messages)))
@@ -198,3 +199,58 @@ def test_an_undelivered_alert_stops_the_run_and_is_sent_after_the_repair(live):
     live.configure()
     live.start()
     wait_for(lambda: "300" in {alert["event_id"] for alert in live.alerts()})
+
+
+def test_it_learns_from_a_topic_of_labels_and_an_analyst_across_a_crash(live, tool):
+    def configure(shadows):
+        more = {"labels": {"topic": labels, "maturity": "2d"}, "classifier": {"shadows": shadows}}
+        live.configure(labelled.FIELDS, more=more | {"costs": {"miss": 100, "investigation": 30}})
+
+    def send(rows):
+        live.send(as_messages(rows.drop(columns="fraud")))
+        chargebacks = rows.query("fraud == 1")[["id", "fraud"]].rename(columns={"fraud": "label"})
+        live.broker.send(labels, [(0, message) for message in as_messages(chargebacks)])
+
+    labels, table = live.broker.topic(), labelled.labelled(16_000)
+    configure([])
+    live.start()
+    for start in range(0, 14_000, 1000):
+        send(table[start : start + 1000])
+        live.await_read(start + 1000)
+        wait_for(
+            lambda n=start + 1000: (
+                live.metric("labels_total", outcome="joined") == table["fraud"][:n].sum()
+            )
+        )
+    wait_for(lambda: live.metric("classifier_proved") == 1)
+    assert live.metric("classifier_average_precision_ratio") > 0.5
+    assert live.metric("label_delay_seconds_count") == table["fraud"][:14_000].sum()
+    subprocess.run(
+        [tool("promtool"), "check", "metrics"], input=live.exposition(), text=True, check=True
+    )
+    live.stop(signal.SIGKILL)
+
+    configure(["naive_bayes"])
+    live.start()
+    assert live.metric("classifier_proved", role="main") == 1
+    assert live.metric("classifier_version", model="naive_bayes") > 0
+    send(table[14_000:])
+    alert = wait_for(
+        lambda: [
+            a
+            for a in live.alerts()
+            if int(a["event_id"] or 0) > 15_500 and table["fraud"][int(a["event_id"])]
+        ]
+    )[0]
+    assert alert["raised_by"] == "classifier"
+
+    wait_for(lambda: live.metric("labels_total", outcome="joined") >= table["fraud"][14_000:].sum())
+    done = oddwatch("label", alert["alert_id"], "genuine", "--alert", "--config", live.config)
+    assert f"Labelled event {alert['event_id']} as genuine" in done.stderr
+    wait_for(lambda: live.metric("labels_total", outcome="corrected") == 1)
+    assert (
+        "no alert 'x'" in oddwatch("label", "x", "fraud", "--alert", "--config", live.config).stderr
+    )
+    live.broker.send(labels, [(0, b'{"id": 1, "label": "perhaps"}')])
+    (letter,) = map(json.loads, wait_for(lambda: live.broker.read(live.dead_topic)))
+    assert (letter["topic"], letter["field"]) == (labels, "label")
