@@ -50,6 +50,14 @@ def test_a_batch_decodes_as_its_messages_do_alone(seed):
         assert decoded(parse, payloads) == decoded(parse_apart, payloads), payloads
 
 
+def test_a_large_batch_with_some_pretty_printed_messages():
+    event = {"t": 1, "pay": {"sum": 2}, "items": [{"a": 1}, {"a": 2}]}
+    payloads = [
+        json.dumps(event | {"id": i}, indent=0 if i else None).encode() for i in range(20_000)
+    ]
+    assert decoded(parse, payloads) == decoded(parse_apart, payloads)
+
+
 def test_two_objects_and_a_split_one_cannot_cancel_out():
     payloads = [b'{"id":1}{"id":2}', b'{"id":3,"a":{"b":1}', b'{"c":2}}', b""]
     assert set(parse(Messages.of(payloads), FIELDS).unreadable) == {0, 1, 2, 3}
