@@ -64,6 +64,8 @@ class _Column:
     @cached_property
     def numbers(self) -> list[float]:
         """Its values as numbers, if most are."""
+        with suppress(ValueError):
+            return list(map(float, self.texts))
         return self._if_mostly(number_of)
 
     @cached_property
@@ -140,7 +142,7 @@ def _part(column: _Column) -> str:
         "address",
     }:
         return "entities"
-    if column.times and (not column.numbers or (words <= _TIME | _EVENT and _runs_forward(column))):
+    if _is_time(column):
         return "time" if column.complete else "a time that is often missing"
     if column.named_like_id and not _is_quantity(column):
         return "entities" if 0.01 < column.unique_share < 0.5 else "looks like an id"
@@ -149,9 +151,13 @@ def _part(column: _Column) -> str:
     return _measure(column)
 
 
-def _runs_forward(column: _Column) -> bool:
-    """A numeric "time" could be a duration, unless it is in order or as large as an epoch."""
-    return min(column.numbers) > 1e8 or bool(np.mean(np.diff([0, *column.numbers]) >= 0) > 0.9)
+def _is_time(column: _Column) -> bool:
+    if not column.numbers:
+        return bool(column.times)
+    # A numeric "time" could be a duration, unless it is in order or as large as an epoch.
+    rising = np.mean(np.diff([0, *column.numbers]) >= 0) > 0.9
+    named = column.words <= _TIME | _EVENT and bool(column.words)
+    return named and bool(rising or min(column.numbers) > 1e8)
 
 
 def _is_quantity(column: _Column) -> bool:

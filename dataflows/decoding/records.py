@@ -30,6 +30,8 @@ def flat_columns(table: pa.Table) -> dict[str, pa.Array]:
     flat: dict[str, pa.Array] = {}
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+        if pa.types.is_duration(column.type) or pa.types.is_time64(column.type):
+            column = column.view(pa.int64())  # a number, in the column's own unit
         flat[name] = pc.coalesce(flat[name], column) if name in flat else column
     return flat
 

@@ -94,16 +94,19 @@ def first_records(path: Path, count: int) -> list[json_messages.Record]:
     records: list[json_messages.Record] = []
     with closing(_chunks(path, None, count)) as table_chunks:
         for chunk in table_chunks:
-            table = pa.table(chunk.raw.columns)[: count - len(records)]
-            # Python has no nanoseconds, and a sample does not need them.
-            for index, kind in enumerate(table.schema.types):
-                if pa.types.is_timestamp(kind):
-                    coarse = table[index].cast(pa.timestamp("us"), safe=False).cast(pa.string())
-                    table = table.set_column(index, table.column_names[index], coarse)
+            columns = {name: _sampled(column) for name, column in chunk.raw.columns.items()}
+            table = pa.table(columns)[: count - len(records)]
             records += table.to_pylist()
             if len(records) == count:
                 break
     return records
+
+
+def _sampled(column: pa.Array) -> pa.Array:
+    """Python has no nanoseconds, and a sample needs neither those nor lists."""
+    if pa.types.is_timestamp(column.type):
+        return column.cast(pa.timestamp("us"), safe=False).cast(pa.string())
+    return pa.nulls(len(column)) if pa.types.is_nested(column.type) else column
 
 
 def _chunks(path: Path, fields: Fields | None, rows: int) -> Generator[_Chunk, None, None]:
@@ -120,8 +123,8 @@ def _chunks(path: Path, fields: Fields | None, rows: int) -> Generator[_Chunk, N
             elif fields:
                 yield from _json_chunks(file, fields, rows * _BYTES_PER_RECORD, size)
     except (pa.ArrowException, UnicodeDecodeError) as error:
-        # Arrow's own message may quote a row.
-        cause = str(error).split(":")[0] if form == "csv" else error
+        # For CSV, Arrow's own message may quote a row.
+        cause = "it must be UTF-8, with no row over 2 MB" if form == "csv" else error
         raise OddwatchError(f"{path} cannot be read as {form}: {cause}") from None
 
 
@@ -153,6 +156,8 @@ def _csv_chunks(path: Path, fields: Fields | None, chunk_bytes: int, size: int) 
 
     def skip(row: Any) -> str:
         reason = f"has {row.actual_columns} values for {row.expected_columns} columns"
+        if breaks := row.text.rstrip().count("\n"):
+            reason += f", over {breaks + 1:,} lines: is a quote left open?"
         skipped.append(Rejection(FILE, row.number - 2, None, reason))
         return "skip"
 

@@ -1,9 +1,13 @@
 import csv
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from dataflows.errors import OddwatchError
+from dataflows.sources.files import first_records
 from tests.replays import PAYMENT_FIELDS, as_messages, payments
 
 
@@ -70,6 +74,7 @@ def test_bad_csv_rows_are_rejected_by_row_across_blocks(replay, tmp_path, config
         ("a.csv", b"amount,amount\n1,2\n", "more than one column"),
         ("a.csv", b"id;amount\n1;2\n", "separated by commas"),
         ("a.csv", b"Title,,\nid,time,amount\n", "must start with its column names"),
+        ("a.csv", "amount\n1\n".encode("utf-16"), "must be UTF-8"),
         ("a.csv", b"", "is empty"),
         ("a.txt", b"amount\n1\n", "must end in"),
         ("a.parquet", b"amount\n1\n", "cannot be read as parquet"),
@@ -82,6 +87,23 @@ def test_unusable_files_name_the_cause(replay, tmp_path, name, content, complain
     (tmp_path / name).write_bytes(content)
     with pytest.raises(OddwatchError, match=complaint):
         replay(tmp_path / name, events={"amount": "amount"})
+
+
+def test_an_open_quote_says_how_much_it_swallowed(replay, tmp_path):
+    (path := tmp_path / "a.csv").write_text('id,amount\n1,5\n"2,6\n3,7\n4,8\n')
+    (rejection,) = replay(path, events={"amount": "amount"}).rejected
+    assert rejection["reason"].endswith("over 3 lines: is a quote left open?")
+
+
+def test_parquet_types_that_python_lacks(tmp_path):
+    ticks = np.arange(1, 301) % 7
+    columns = {
+        "wait": pa.array(ticks, pa.duration("ns")),
+        "clock": pa.array(ticks, pa.time64("ns")),
+    }
+    columns["visits"] = pa.array([[1]] * 300, pa.list_(pa.timestamp("ns")))
+    pyarrow.parquet.write_table(pa.table(columns), path := tmp_path / "a.parquet")
+    assert first_records(path, 1) == [{"wait": 1, "clock": 1, "visits": None}]
 
 
 @pytest.mark.parametrize(("form", "card"), [("csv", "'=1+1"), ("parquet", "=1+1")])
