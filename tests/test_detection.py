@@ -76,6 +76,12 @@ def test_uncalibrated_cutoffs_are_the_textbook_ones(replay, cutoff):
     assert bool(skewed.of_kind("window")) == (cutoff == "adaptive")
 
 
+@pytest.mark.parametrize(("cards", "seconds_apart"), [(20, 0.1), (1000, 0.01), (1000, 1e-5)])
+def test_profiles_that_fill_up_in_a_fast_stream_raise_no_storm(replay, cards, seconds_apart):
+    table = payments(100_000, cards=cards).assign(time=START + np.arange(100_000) * seconds_apart)
+    assert replay(table, events=PAYMENT_FIELDS).rate < 0.0025
+
+
 def test_a_window_length_can_be_set(replay):
     table = payments(1000).assign(time=lambda table: table["time"] - START)
     windows = replay(table, events=PAYMENT_FIELDS, detector={"window": "1h"}).windows

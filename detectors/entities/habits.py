@@ -63,7 +63,15 @@ PROFILE = np.dtype(
     align=True,
 )
 # What a shard knows of all its entities together; a new entity is compared with this.
-POPULATION = np.dtype([("events", "f8"), ("burst", "f8"), ("day_parts", "f8", DAY_PARTS)])
+POPULATION = np.dtype(
+    [
+        ("events", "f8"),
+        ("burst", "f8"),
+        ("spans", "f8"),
+        ("span_count", "f8"),
+        ("day_parts", "f8", DAY_PARTS),
+    ]
+)
 
 _SIGNALS = len(Signal)
 _LEAST_HISTORY = 3  # events, before an entity has habits
@@ -72,6 +80,7 @@ _SPAN_MEMORY = 8  # the same, in bursts or days
 _POPULATION_MEMORY = 4096
 _MOST_PULL = 4  # one event counts as at most this many times the usual value
 _PRIOR_SPREAD, _LEAST_SPREAD = 0.6, 0.1
+_QUIET_BURST = 2  # a mean count up to which it is no sign of a span still filling
 _FULL_FILTER = 96  # bits
 
 
@@ -185,6 +194,10 @@ def _compare_pace(
     if time - profile.burst_start >= BURST_SPAN:
         if profile.burst_count:
             profile.usual_burst = _blend(profile.usual_burst, profile.burst_count, _SPAN_MEMORY)
+            population.spans = min(population.spans + 1, _POPULATION_MEMORY)
+            population.span_count += (
+                profile.burst_count - population.span_count
+            ) / population.spans
         profile.burst_start, profile.burst_count = now, 0
     if time - profile.day_start >= DAY and profile.day_count:
         profile.usual_day_count = _blend(profile.usual_day_count, profile.day_count, _SPAN_MEMORY)
@@ -193,8 +206,11 @@ def _compare_pace(
     # Midnight to the microsecond is a date without a time, which says nothing about minutes.
     if time > profile.burst_start - BURST_SPAN and time % DAY:
         profile.burst_count += 1
-        count, usual = profile.burst_count, profile.usual_burst or max(population.burst, 1.0)
-        _note(readings, Signal.BURST, _surplus(count, usual), count, usual)
+        count, usual = profile.burst_count, profile.usual_burst or population.span_count
+        # In a stream's first span, only quiet traffic shows already what is usual.
+        known = usual > 0 or population.burst <= _QUIET_BURST
+        usual = usual or max(population.burst, 1.0)
+        _note(readings, Signal.BURST, _surplus(count, usual) if known else np.nan, count, usual)
         population.burst += (count - population.burst) / population.events
     if time > profile.day_start - DAY:
         profile.day_count += 1
