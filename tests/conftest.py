@@ -39,7 +39,7 @@ def tool():
 def public_data():
     folder = Path(os.environ.get("PUBLIC_DATA", "../shared/data"))
     if not folder.is_dir():
-        pytest.skip(f"the public data sets are not in {folder}; set PUBLIC_DATA")
+        pytest.skip(f"the public data sets are not in {folder}; see docs/benchmarks.md")
     return folder
 
 
