@@ -37,6 +37,8 @@ def demo(seconds: float, seed: int) -> None:
         )
         dashboard = Dashboard(Layout(settings, timed=True), scenario.events)
         _play(scenario, settings, dashboard)
+    if not console.is_terminal:
+        console.line()  # Rich ends its view with a new line only on a terminal
     say(str(dashboard))
     _compare_with_labels(scenario, dashboard)
     say("Next, your own data: oddwatch replay FILE --out results")
