@@ -22,3 +22,4 @@ SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+NEVER, FOREVER = -(2**63), 2**63 - 1  # before and after every time

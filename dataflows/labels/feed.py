@@ -10,11 +10,10 @@ from dataflows.events import Records
 from dataflows.labels.verdicts import LABEL, labels_in
 from dataflows.settings import Fields, Settings
 from dataflows.sources.files import FileReader
-from dataflows.sources.merge import NEVER
 from dataflows.sources.offsets import Bound
 from dataflows.sources.reader import Reader
 from dataflows.sources.topic import TopicReader
-from detectors.arrays import State
+from detectors.arrays import NEVER, State
 
 _PATIENCE = 5  # seconds that events wait for a label topic that has stopped answering
 

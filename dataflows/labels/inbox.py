@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from dataflows.events import Labels
 from dataflows.labels.ledger import NOWHERE, Entries, Ledger
-from dataflows.labels.verdicts import FRAUD, GENUINE, LABEL, UNKNOWN, WITH_ITS_EVENT
+from dataflows.labels.verdicts import LABEL, UNKNOWN, WITH_ITS_EVENT
 from dataflows.settings import LabelSettings
-from detectors.arrays import DAY, Ints, State
+from detectors.arrays import DAY, FOREVER, Ints, State
+from detectors.entities.history import FRAUD, GENUINE
 from detectors.learning.examples import draws, joined
 
 _EARLY_WAIT = DAY
 _MOST_EARLY = 100_000
 _MOST_DEFERRED = 10_000
 _LONGEST_DEFERRAL = 366 * DAY
-_FOREVER = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Inbox:
         """Take labels from the feed."""
         timeless = labels["arrival"] == WITH_ITS_EVENT
         self._queue = np.concatenate([self._queue, labels[~timeless]])
-        self._await_events(labels[timeless], _FOREVER)
+        self._await_events(labels[timeless], FOREVER)
 
     def store(self, entries: Entries) -> None:
         """Keep scored events. If they would outgrow the space: the flagged, and a sample."""
@@ -146,8 +146,8 @@ class Inbox:
 
     def _tidy(self, now: Moment) -> None:
         ledger, until = self.ledger, self._early["arrival"]
-        if len(until) and (soonest := until.min()) < _FOREVER:
-            timed = np.flatnonzero(until < _FOREVER)
+        if len(until) and (soonest := until.min()) < FOREVER:
+            timed = np.flatnonzero(until < FOREVER)
             surplus = timed[until[timed].argsort(kind="stable")[:-_MOST_EARLY]]
             if soonest <= now.age or len(surplus):
                 over = np.union1d(surplus, np.flatnonzero(until <= now.age))

@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 
 from dataflows.events import Events, Labels, Rejection
 from dataflows.settings import LabelSettings
+from detectors.arrays import NEVER
+from detectors.entities.history import FRAUD, GENUINE
 
-UNKNOWN, GENUINE, FRAUD, UNREADABLE = -1, 0, 1, -2
+UNKNOWN, UNREADABLE = -1, -2  # beside GENUINE and FRAUD
 _SPELLINGS = {
     **dict.fromkeys(("0", "0.0", "false", "no", "n", "genuine"), GENUINE),
     **dict.fromkeys(("1", "1.0", "true", "yes", "y", "fraud"), FRAUD),
@@ -18,7 +20,7 @@ LABEL_OUTCOMES = ("joined", "matured", "corrected", "repeated", "too_late", "rej
 UNREADABLE_REASON = "not 0 or 1, true or false, yes or no"
 
 LABEL = np.dtype([("key", "u8"), ("arrival", "i8"), ("loss", "f4"), ("verdict", "i1")])
-WITH_ITS_EVENT = -(2**63)  # the arrival of a label that has no time of its own
+WITH_ITS_EVENT = NEVER  # the arrival of a label that has no time of its own
 
 
 def verdicts(texts: pa.Array) -> NDArray[np.int8]:
@@ -42,13 +44,9 @@ def labels_in(
     labels["loss"] = feed.number(settings.loss_field) if settings.loss_field else np.nan
     labels["verdict"] = verdicts(feed.column(settings.label_field))
     nameless = labels["key"] == 0
-    rejections = [
-        Rejection(int(feed.partition[row]), int(feed.offset[row]), *fault)
-        for row in np.flatnonzero(nameless | (labels["verdict"] == UNREADABLE))
-        for fault in [
-            (settings.id_field, "missing")
-            if nameless[row]
-            else (settings.label_field, UNREADABLE_REASON)
-        ]
-    ]
+    rejections = []
+    for row in np.flatnonzero(nameless | (labels["verdict"] == UNREADABLE)):
+        field = settings.id_field if nameless[row] else settings.label_field
+        reason = "missing" if nameless[row] else UNREADABLE_REASON
+        rejections.append(Rejection(int(feed.partition[row]), int(feed.offset[row]), field, reason))
     return labels.compress(~nameless & (labels["verdict"] >= GENUINE)), rejections

@@ -20,9 +20,9 @@ from dataflows.errors import OddwatchError, suggestion
 from dataflows.events import FILE, Records, Rejection
 from dataflows.settings import Fields
 from dataflows.sources.json_lines import read_messages
-from dataflows.sources.merge import FOREVER, Merger
+from dataflows.sources.merge import Merger
 from dataflows.sources.reader import no_events
-from detectors.arrays import Ints, State
+from detectors.arrays import FOREVER, Ints, State
 
 Format = Literal["jsonl", "csv", "parquet"]
 _FORMATS: dict[str, Format] = {

@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataflows.events import Events, Records, Rejection
-from detectors.arrays import Ints
+from detectors.arrays import FOREVER, NEVER, Ints
 
-NEVER, FOREVER = -(2**63), 2**63 - 1
 _LOOKAHEAD = 5
 _MOST_WAITING = 500_000  # in one partition; no instant may hold back more
 

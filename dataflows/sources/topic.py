@@ -17,11 +17,11 @@ from dataflows.decoding.records import validate
 from dataflows.errors import OddwatchError
 from dataflows.events import Records
 from dataflows.settings import KafkaSettings, Settings
-from dataflows.sources.merge import FOREVER, NEVER, Merger
+from dataflows.sources.merge import Merger
 from dataflows.sources.offsets import Bound, Offsets, offsets_at, resumed, stored_range
 from dataflows.sources.reader import no_events
 from dataflows.state import first_start
-from detectors.arrays import State
+from detectors.arrays import FOREVER, NEVER, State
 
 _GRACE = 0.02  # seconds that an event at the live edge waits for earlier ones elsewhere
 _PAUSE_ABOVE = 100_000  # events of one partition that wait for the others to catch up

@@ -42,23 +42,27 @@ def seats(recipe: Recipe, encoder: Encoder, frauds: int, genuine: int) -> list[S
     )
     fraud_odds = frauds / genuine
 
-    def partition(member: Recipe, fraud_share: float, number: int) -> Seat:
+    def partition(seat: Seat, fraud_share: float, number: int) -> Seat:
         """All the fraud, and the `number`-th slice of the rest that gives it this share."""
         share = min(1.0, fraud_odds * (1 - fraud_share) / fraud_share)
-        return replace(_single(member, encoder), genuine_share=share, genuine_from=number * share)
+        return replace(seat, genuine_share=share, genuine_from=number * share)
 
     if recipe.name == "ensemble":
-        smooth = Network(recipe.hidden_units, recipe.weight_decay, recipe.seed + 1)
-        trees = partition(replace(recipe, name="hoeffding_tree"), _FOREST_FRAUD_SHARE, 0)
-        grove = SubspaceTrees(_tree(recipe), recipe.trees, trees.view.stop, recipe.seed)
-        network = Seat(
-            Network(recipe.hidden_units, recipe.weight_decay, recipe.seed), encoder.evidence
-        )
-        return [network, Seat(smooth, encoder.smooth), replace(trees, member=grove)]
+        units, decay, seed = recipe.hidden_units, recipe.weight_decay, recipe.seed
+        grove = SubspaceTrees(_tree(recipe), recipe.trees, encoder.evidence.stop, seed)
+        return [
+            Seat(Network(units, decay, seed), encoder.evidence),
+            Seat(Network(units, decay, seed + 1), encoder.smooth),
+            partition(Seat(grove, encoder.evidence), _FOREST_FRAUD_SHARE, 0),
+        ]
     if recipe.name == "phua":
         grid = itertools.product(recipe.members, recipe.fraud_shares, range(recipe.partitions))
         return [
-            partition(replace(recipe, name=name, seed=recipe.seed + index), share, number)
+            partition(
+                _single(replace(recipe, name=name, seed=recipe.seed + index), encoder),
+                share,
+                number,
+            )
             for index, (name, share, number) in enumerate(grid)
         ]
     return [_single(recipe, encoder)]

@@ -44,11 +44,9 @@ class Student:
 
     def offer(self, examples: Examples) -> None:
         """Take newly labelled events, and begin a lesson if enough have gathered."""
-        syllabus = self.syllabus
-        if len(examples):
-            tests = exam_sample(examples, syllabus.genuine_share)
-            self._waiting.append((lesson := syllabus.select(examples), tests))
-            self._gathered += np.array([len(lesson), np.count_nonzero(lesson["fraud"])])
+        lesson = self.syllabus.select(examples)
+        self._waiting.append((lesson, exam_sample(examples, self.syllabus.genuine_share)))
+        self._gathered += np.array([len(lesson), np.count_nonzero(lesson["fraud"])])
         if self._work is None and (self._gathered >= self._enough).any():
             self._begin_lesson()
 

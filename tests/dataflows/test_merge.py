@@ -4,7 +4,8 @@ import pytest
 
 from dataflows.events import Events, Records, Rejection
 from dataflows.settings import Fields
-from dataflows.sources.merge import FOREVER, Merger
+from dataflows.sources.merge import Merger
+from detectors.arrays import FOREVER
 
 FIELDS = Fields(id="id")
 
