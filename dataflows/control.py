@@ -2,12 +2,14 @@
 
 import os
 import signal
+import sqlite3
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dataflows.errors import OddwatchError
+from dataflows.vitals import Vitals
 
 _STDERR = 2
 
@@ -17,6 +19,7 @@ class Control:
 
     def __init__(self) -> None:
         self.stopping = False  # once set, the source ends, so that state is saved
+        self.vitals = Vitals()
         self._failure: Exception | None = None
         self._real_stderr: int | None = None
 
@@ -28,7 +31,7 @@ class Control:
         """Wrap code in the flow that can fail through no fault of ours."""
         try:
             yield
-        except (OddwatchError, OSError) as error:
+        except (OddwatchError, OSError, sqlite3.Error) as error:
             # It has to pass through Bytewax, so that no snapshot is taken. Bytewax turns it
             # into a Rust panic, whose backtrace would bury the one line that matters.
             if self._failure is None:

@@ -12,6 +12,9 @@ from dataflows.layout import Layout
 from dataflows.settings import Settings
 from dataflows.sinks.writer import OpenWriter, WriterSink
 from dataflows.sources.reader import OpenReader, ReaderSource
+from dataflows.state.checkpoint import Checkpoint
+from dataflows.state.directory import ARRAYS
+from dataflows.state.folder import Folder
 from dataflows.steps import deduplicate, profile
 from dataflows.steps.clock import Clock
 from dataflows.steps.decide import Decide
@@ -36,7 +39,8 @@ def build_flow(job: Job, *, durable: bool) -> Dataflow:
     The names of the steps are keys of the stored state.
     """
     settings, layout = job.settings, job.layout
-    flow, steps = Dataflow("oddwatch"), Operators(durable)
+    arrays = Folder(settings.state.directory / ARRAYS) if durable else None
+    flow, steps = Dataflow("oddwatch"), Operators(job.control, arrays)
     id_shard = partial(deduplicate.Shard, settings.flow.duplicate_horizon)
     entity_shard = partial(profile.Shard, settings.profiles)
 
@@ -46,15 +50,20 @@ def build_flow(job: Job, *, durable: bool) -> Dataflow:
     timed = steps.stateful("clock", unique, Clock)
     compared = steps.sharded("profile", timed, profile.ask, entity_shard)
     profiled = op.map("assemble", compared, partial(profile.assemble, layout))
-    judged = steps.stateful("score", profiled, partial(Score, settings, layout))
+    judged = steps.stateful("score", profiled, partial(Score, settings, layout), bulky=True)
     if settings.labels.has_source:
         from dataflows.steps.classify import Classify  # River takes half a second to load
 
-        classify = partial(Classify, settings, layout, job.control, durable=durable)
-        judged = steps.stateful("classify", judged, classify)
+        classify = partial(Classify, settings, layout, durable=durable)
+        judged = steps.stateful("classify", judged, classify, bulky=True)
     outcomes = steps.stateful("decide", judged, partial(Decide, settings, layout))
 
     keyed = op.key_on("write", outcomes, lambda _: "all")
-    for name, open_writer in job.sinks.items():
+    sinks = dict(job.sinks)
+    if arrays:
+        sinks["checkpoint"] = lambda _: Checkpoint(
+            settings.state.directory, arrays, job.control.vitals
+        )
+    for name, open_writer in sinks.items():
         op.output(name, keyed, WriterSink(open_writer, job.control))
     return flow

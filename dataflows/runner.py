@@ -16,7 +16,7 @@ from bytewax.testing import cluster_main, run_main
 from dataflows.control import Control
 from dataflows.errors import OddwatchError
 from dataflows.flow import Job, build_flow
-from dataflows.state import open_state
+from dataflows.state.directory import open_state
 
 # Bytewax holds a source back only at the end of an epoch, so this bounds the queues.
 _CLUSTER_EPOCH = timedelta(milliseconds=100)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dataflows.disk import Folder
 from dataflows.labels.verdicts import UNKNOWN
+from dataflows.state.folder import Folder
 from detectors.arrays import Hashes, Ints, State
 from detectors.learning.examples import example_type, joined
 

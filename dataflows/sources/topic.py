@@ -20,7 +20,7 @@ from dataflows.settings import KafkaSettings, Settings
 from dataflows.sources.merge import Merger
 from dataflows.sources.offsets import Bound, Offsets, offsets_at, resumed, stored_range
 from dataflows.sources.reader import no_events
-from dataflows.state import first_start
+from dataflows.state.directory import first_start
 from detectors.arrays import FOREVER, NEVER, State
 
 _GRACE = 0.02  # seconds that an event at the live edge waits for earlier ones elsewhere

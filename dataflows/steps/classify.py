@@ -12,12 +12,12 @@ import numpy as np
 
 from dataflows.assessment import Assessor
 from dataflows.batches import Judged, Learning
-from dataflows.control import Control
-from dataflows.disk import Folder, Shelf
 from dataflows.labels.inbox import Inbox, Moment
 from dataflows.labels.ledger import Entries, Ledger, entry_type
 from dataflows.layout import Layout
 from dataflows.settings import Settings
+from dataflows.state.directory import PENDING
+from dataflows.state.folder import Folder
 from detectors.arrays import DAY, HOUR, Floats, Ints, State
 from detectors.entities.history import FRAUD, GENUINE, RETRACTED, Histories
 from detectors.learning.school import School
@@ -34,21 +34,12 @@ class Classify:
     On a backlog a lesson takes effect at once. At the live edge it is spread over many batches.
     """
 
-    def __init__(
-        self, settings: Settings, layout: Layout, control: Control, *, durable: bool
-    ) -> None:
-        self._layout, self._control = layout, control
+    def __init__(self, settings: Settings, layout: Layout, *, durable: bool) -> None:
+        self._layout = layout
         entities, profiles = layout.fields.entities, settings.profiles
         entry = entry_type(len(layout.classifier_origins), len(entities))
-        with control.watching():
-            pending, shelf = (
-                Folder(settings.state.directory / name, durable=durable)
-                for name in ("pending", "lessons")
-            )
-        ledger, self._shelf = (
-            Ledger(pending, entry, settings.labels.megabytes * 10**6),
-            Shelf(shelf),
-        )
+        pending = Folder(settings.state.directory / PENDING, durable=durable)
+        ledger = Ledger(pending, entry, settings.labels.megabytes * 10**6)
         self._inbox = Inbox(settings.labels, ledger)
         self._histories = [Histories(profiles.capacity, profiles.expiry) for _ in entities]
         self._school = School(settings.classifier.recipes, settings.aims, layout.categorical)
@@ -64,19 +55,18 @@ class Classify:
         assessor = Assessor(self._layout, judged, inbox.ledger.entry, self._school.shadow_names)
         inbox.counts["rejected"] += assessor.unreadable_labels
         inbox.counts["rejected"] += sum(rejection.label for rejection in batch.rejections)
-        with self._control.watching():
-            if batch.labels is not None:
-                inbox.receive(batch.labels)
-                if live and len(batch.labels) and self._clock is not None:
-                    self._deliver(Moment(self._clock, self._age, live))
-            ages = self._ages(clock)
-            for rows in self._rounds(clock, ages, live=live):
-                entries = assessor.assess(rows, self._histories, self._school)
-                entries["age"] = ages[rows]
-                inbox.store(entries)
-            if batch.last and self._clock is not None:
+        if batch.labels is not None:
+            inbox.receive(batch.labels)
+            if live and len(batch.labels) and self._clock is not None:
                 self._deliver(Moment(self._clock, self._age, live))
-                inbox.give_up()
+        ages = self._ages(clock)
+        for rows in self._rounds(clock, ages, live=live):
+            entries = assessor.assess(rows, self._histories, self._school)
+            entries["age"] = ages[rows]
+            inbox.store(entries)
+        if batch.last and self._clock is not None:
+            self._deliver(Moment(self._clock, self._age, live))
+            inbox.give_up()
         until = time.monotonic() + (_LIVE_STUDY if len(clock) else _IDLE_STUDY)
         while self._school.study() and time.monotonic() < until:
             pass
@@ -133,19 +123,15 @@ class Classify:
         return Learning(counts, delays, self._inbox.ledger.size, self._school.standings())
 
     def snapshot(self) -> State:
-        with self._control.watching():
-            state = {
-                "inbox": self._inbox.snapshot(),
-                "histories": [histories.snapshot() for histories in self._histories],
-                "school": self._school.snapshot(),
-                "progress": (self._clock, self._age, self._seen, self._round_ends),
-            }
-            return dict(self._shelf.put(state))
+        return {
+            "inbox": self._inbox.snapshot(),
+            "histories": [histories.snapshot() for histories in self._histories],
+            "school": self._school.snapshot(),
+            "progress": (self._clock, self._age, self._seen, self._round_ends),
+        }
 
     def restore(self, state: State) -> None:
-        with self._control.watching():
-            state = self._shelf.take(state)
-            self._inbox.restore(state["inbox"])
+        self._inbox.restore(state["inbox"])
         for histories, saved in zip(self._histories, state["histories"], strict=True):
             histories.restore(saved)
         self._school.restore(state["school"])

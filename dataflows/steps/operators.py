@@ -11,6 +11,9 @@ import numpy as np
 from bytewax.dataflow import Stream
 from numpy.typing import NDArray
 
+from dataflows.control import Control
+from dataflows.state.folder import Folder
+from dataflows.state.shelf import Shelf
 from detectors.arrays import Hashes, Ints, State
 from detectors.entities.hashing import by_shard
 
@@ -47,16 +50,34 @@ Answers = list[NDArray[Any]]  # by query, with an entry per event
 
 @dataclass(frozen=True)
 class Operators:
-    """Builds stateful Bytewax steps. Unless `durable`, they skip the cost of snapshots."""
+    """Builds stateful Bytewax steps. Without a folder for `arrays`, they skip snapshots."""
 
-    durable: bool
+    control: Control
+    arrays: Folder | None
+
+    def _logic(
+        self, make: Callable[[], Step[Item, Result]], *, bulky: bool
+    ) -> Callable[[State | None], "_Logic[Item, Result]"]:
+        def build(state: State | None) -> _Logic[Item, Result]:
+            with self.control.watching():
+                step = _Shelved(make(), Shelf(self.arrays)) if bulky and self.arrays else make()
+                if state is not None:
+                    step.restore(state)
+            return _Logic(step, self.control, durable=self.arrays is not None)
+
+        return build
 
     def stateful(
-        self, name: str, items: Stream[Item], make: Callable[[], Step[Item, Result]]
+        self,
+        name: str,
+        items: Stream[Item],
+        make: Callable[[], Step[Item, Result]],
+        *,
+        bulky: bool = False,
     ) -> Stream[Result]:
-        """One step sees every item, in order."""
+        """One step sees every item, in order. If `bulky`, its large arrays go to files."""
         keyed = op.key_on(f"{name}_key", items, lambda _: _WHOLE_STREAM)
-        results = op.stateful_batch(name, keyed, lambda state: _Logic(make(), state, self.durable))
+        results = op.stateful_batch(name, keyed, self._logic(make, bulky=bulky))
         return op.key_rm(f"{name}_done", results)
 
     def sharded(
@@ -73,7 +94,7 @@ class Operators:
         )
         questions = op.flat_map(f"{name}_questions", scattered, lambda pair: pair[1])
         answers = op.stateful_batch(
-            name, questions, lambda state: _Logic(_Shard(make_shard()), state, self.durable)
+            name, questions, self._logic(lambda: _Shard(make_shard()), bulky=True)
         )
         arrivals: Stream[tuple[str, Any]] = op.merge(
             f"{name}_arrivals",
@@ -85,16 +106,31 @@ class Operators:
 
 
 class _Logic(op.StatefulBatchLogic[Item, Result, State | None]):
-    def __init__(self, step: Step[Item, Result], state: State | None, durable: bool) -> None:
-        self._step, self._durable = step, durable
-        if state is not None:
-            step.restore(state)
+    def __init__(self, step: Step[Item, Result], control: Control, *, durable: bool) -> None:
+        self._step, self._control, self._durable = step, control, durable
 
     def on_batch(self, values: list[Item]) -> tuple[Iterable[Result], bool]:
-        return [self._step(value) for value in values], self.RETAIN
+        with self._control.watching():
+            return [self._step(value) for value in values], self.RETAIN
 
     def snapshot(self) -> State | None:
-        return self._step.snapshot() if self._durable else None
+        with self._control.watching():
+            return self._step.snapshot() if self._durable else None
+
+
+@dataclass(frozen=True)
+class _Shelved(Generic[Item, Result]):
+    step: Step[Item, Result]
+    shelf: Shelf
+
+    def __call__(self, item: Item) -> Result:
+        return self.step(item)
+
+    def snapshot(self) -> State:
+        return self.shelf.put(self.step.snapshot())
+
+    def restore(self, state: State) -> None:
+        self.step.restore(self.shelf.take(state))
 
 
 @dataclass(frozen=True)

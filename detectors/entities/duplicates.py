@@ -18,6 +18,7 @@ class RecentIds:
         self._horizon = horizon
         self._older, self._newer = empty_table(0), empty_table(horizon)
         self._room = horizon
+        self._older_keys: Hashes | None = None  # the same array each time is stored only once
 
     def repeats(self, keys: Hashes) -> Mask:
         """Remember `keys`, and mark those already known."""
@@ -28,13 +29,14 @@ class RecentIds:
             self._room -= _remember(self._older, self._newer, keys[rows], repeated[rows])
             if self._room == 0:
                 self._older, self._newer = self._newer, empty_table(self._horizon)
-                self._room = self._horizon
+                self._room, self._older_keys = self._horizon, None
             start = rows.stop
         return repeated
 
     def snapshot(self) -> State:
-        older, newer = (table.compress(table != ABSENT) for table in (self._older, self._newer))
-        return {"older": older, "newer": newer}
+        if self._older_keys is None:
+            self._older_keys = self._older.compress(self._older != ABSENT)
+        return {"older": self._older_keys, "newer": self._newer.compress(self._newer != ABSENT)}
 
     def restore(self, state: State) -> None:
         self.repeats(state["older"])

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from detectors.arrays import Hashes, Ints, State
+from detectors.arrays import Hashes, Ints, Mask, State
 from detectors.entities.hashing import ABSENT, empty_table, slot_of
 
 NOBODY = -1  # the place of a missing entity
@@ -23,11 +23,13 @@ class EntityTable:
 
     rows: NDArray[Any]
     _used: int
+    _changed: Mask
     _keys: Hashes  # with `_places`, an index from key to row
     _places: NDArray[np.int32]
 
     def __init__(self, row: np.dtype[Any], capacity: int, expiry: int) -> None:
         self._capacity, self.expiry = capacity, expiry
+        self._row = row
         self._arrange(np.zeros(0, dtype=row), min(_FIRST_ROOM, capacity))
 
     def __len__(self) -> int:
@@ -41,7 +43,7 @@ class EntityTable:
         done = 0
         while True:
             found, self._used = _find(
-                self._keys, self._places, entities[done:], self._used, len(self.rows)
+                self._keys, self._places, entities[done:], self._used, self._changed
             )
             yield slice(done, done + len(found)), found
             done += len(found)
@@ -58,22 +60,26 @@ class EntityTable:
         self._arrange(self.rows.take(kept), min(max(2 * len(kept), _FIRST_ROOM), self._capacity))
 
     def _arrange(self, rows: NDArray[Any], room: int) -> None:
-        self._used, self.rows = len(rows), np.zeros(room, dtype=rows.dtype)
-        self.rows[: len(rows)] = rows
+        self._used, self.rows = len(rows), np.zeros(room, dtype=self._row)
+        self.rows[: len(rows)].view(np.uint8)[:] = rows.view(np.uint8)
+        self._changed = np.zeros(room, dtype=bool)
         self._keys = empty_table(room)
         self._places = np.zeros(len(self._keys), dtype=np.int32)
-        _find(self._keys, self._places, rows["key"].copy(), 0, room)
+        _find(self._keys, self._places, rows["key"].copy(), 0, self._changed)
 
     def snapshot(self) -> State:
-        return {"rows": self.rows[: self._used].copy(), "room": len(self.rows)}
+        """The rows are no copy. "changed" marks those that may differ from the last snapshot's."""
+        changed, self._changed = self._changed[: self._used], np.zeros_like(self._changed)
+        return {"rows": self.rows[: self._used], "changed": changed, "room": len(self.rows)}
 
     def restore(self, state: State) -> None:
         self._arrange(state["rows"], state["room"])
+        self._changed[:] = False
 
 
 @njit(cache=True)
 def _find(
-    keys: Hashes, places: NDArray[np.int32], entities: Hashes, used: int, room: int
+    keys: Hashes, places: NDArray[np.int32], entities: Hashes, used: int, changed: Mask
 ) -> tuple[Ints, int]:
     """Each entity's row, as far as there is room for new ones, and the rows used after that."""
     found = np.full(len(entities), NOBODY)
@@ -82,9 +88,9 @@ def _find(
             continue
         slot = slot_of(keys, entities[i])
         if keys[slot] == ABSENT:
-            if used == room:
+            if used == len(changed):
                 return found[:i], used
             keys[slot], places[slot] = entities[i], used
             used += 1
-        found[i] = places[slot]
+        found[i], changed[places[slot]] = places[slot], True
     return found, used

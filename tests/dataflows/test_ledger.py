@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from dataflows.disk import Folder, Shelf
 from dataflows.errors import OddwatchError
 from dataflows.labels.inbox import Inbox, Moment
 from dataflows.labels.ledger import Ledger, entry_type
 from dataflows.labels.verdicts import UNKNOWN
 from dataflows.layout import Layout
 from dataflows.settings import LabelSettings, Settings
+from dataflows.state.folder import Folder
 from detectors.arrays import DAY, SECOND
 from detectors.entities.hashing import hash_numbers
 from tests.replays import PAYMENT_FIELDS
@@ -77,12 +77,3 @@ def test_a_missing_page_is_named(tmp_path):
     next(tmp_path.iterdir()).unlink()
     with pytest.raises(OddwatchError, match="missing or cut short"):
         Ledger(Folder(tmp_path), ENTRY, 100_000).restore(state)
-
-
-def test_a_shelf_writes_an_array_once_and_clears_old_ones_away(tmp_path):
-    shelf, lasting = Shelf(Folder(tmp_path)), np.arange(50_000)
-    states = [shelf.put({"both": [lasting, (np.full(50_000, n), n)]}) for n in range(20)]
-    assert len({state["both"][0]["shelved"] for state in states}) == 1
-    assert len(list(tmp_path.iterdir())) < 8
-    first, (second, number) = Shelf(Folder(tmp_path)).take(states[-2])["both"]
-    assert (first.tolist(), set(second), number) == (lasting.tolist(), {18}, 18)

@@ -1,0 +1,72 @@
+"""Files that belong to the state, beside Bytewax's snapshots."""
+
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from dataflows.errors import OddwatchError
+
+_SNAPSHOTS_TO_OUTLIVE = 2  # a file goes only when no snapshot that could be resumed needs it
+_SYNCERS = ThreadPoolExecutor(8)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace a private file, so that a crash leaves the old content or the new."""
+    (draft := path.with_suffix(".new")).touch(0o600)
+    draft.write_bytes(content)
+    _sync(draft)
+    draft.replace(path)
+
+
+class Folder:
+    """Makes files safe before a snapshot names them, and deletes them well after the last has."""
+
+    def __init__(self, path: Path, *, durable: bool = True) -> None:
+        path.mkdir(mode=0o700, exist_ok=True)
+        self.path, self._durable = path, durable
+        self._syncs: list[Future[None]] = []
+        # Whatever the resumed snapshot does not claim is left from a crash.
+        self._retired = dict.fromkeys(path.iterdir(), _SNAPSHOTS_TO_OUTLIVE)
+
+    def claim(self, name: str, least_bytes: int = 1) -> Path:
+        """A file that the resumed snapshot needs."""
+        path = self.path / name
+        if not path.exists() or path.stat().st_size < least_bytes:
+            raise OddwatchError(f"{path} is missing or cut short; restore it with the state")
+        self._retired.pop(path, None)
+        return path
+
+    def new(self, name: str) -> Path:
+        """An empty file."""
+        self._retired.pop(path := self.path / name, None)
+        os.close(os.open(path, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600))
+        return path
+
+    def sync(self, path: Path) -> None:
+        """Start sending `path` to the disk, so that the next snapshot has less to wait for."""
+        if self._durable:
+            self._syncs.append(_SYNCERS.submit(_sync, path))
+
+    def retire(self, path: Path) -> None:
+        if self._durable:
+            self._retired[path] = _SNAPSHOTS_TO_OUTLIVE
+        else:
+            path.unlink()
+
+    def settle(self) -> None:
+        """Call once for each snapshot."""
+        if self._syncs:
+            self.sync(self.path)
+        while self._syncs:
+            self._syncs.pop().result()
+        for path in [path for path, left in self._retired.items() if left == 0]:
+            path.unlink()
+        self._retired = {path: left - 1 for path, left in self._retired.items() if left}

@@ -1,0 +1,130 @@
+"""Keeps the bulk of a step's state in files.
+
+Bytewax stalls the flow for about 10 ms for each megabyte that it stores, so it gets only notes
+that say where the bulk is.
+"""
+
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+from numpy.typing import NDArray
+
+from dataflows.state.folder import Folder
+from detectors.arrays import Mask, State
+
+_BULKY = 1 << 16  # bytes
+_MOST_ENTRIES_PER_ROW, _MOST_BLOCKS = 3, 360  # beyond either, a journal starts anew
+
+Route = tuple[Any, ...]  # the keys that lead to a part of a state
+
+
+class Shelf:
+    """Writes a large array once, and of an `EntityTable` only the rows that changed."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._shelved: dict[int, tuple[Any, Path]] = {}  # holding the array keeps its id unique
+        self._journals: dict[Route, _Journal] = {}
+
+    def put(self, state: State) -> State:
+        """`state`, with a note in place of each large array. None of those may change later."""
+        before, self._shelved = self._shelved, {}
+
+        def shelve(part: Any, route: Route) -> Any:
+            if isinstance(part, dict) and "changed" in part:
+                table = dict(part)
+                journal = self._journals.setdefault(route, _Journal(self._folder))
+                table["rows"] = journal.save(table["rows"], table.pop("changed"))
+                return table
+            if not isinstance(part, np.ndarray) or part.nbytes < _BULKY:
+                return part
+            if id(part) not in before:
+                with (path := self._folder.new(f"{uuid.uuid4().hex}.npy")).open("wb") as file:
+                    np.save(file, part)
+                self._folder.sync(path)
+                before[id(part)] = part, path
+            self._shelved[id(part)] = before[id(part)]
+            return {"shelved": before[id(part)][1].name}
+
+        light: State = _transformed(state, shelve)
+        for key in before.keys() - self._shelved.keys():
+            self._folder.retire(before[key][1])
+        return light
+
+    def take(self, state: State) -> State:
+        """The reverse of `put`."""
+
+        def fetch(part: Any, route: Route) -> Any:
+            if isinstance(part, dict) and "journal" in part:
+                journal = self._journals[route[:-1]] = _Journal(self._folder)
+                return journal.load(part)
+            if isinstance(part, dict) and "shelved" in part:
+                array = np.load(path := self._folder.claim(part["shelved"]))
+                self._shelved[id(array)] = array, path
+                return array
+            return part
+
+        whole: State = _transformed(state, fetch)
+        return whole
+
+
+def _transformed(state: Any, change: Callable[[Any, Route], Any], route: Route = ()) -> Any:
+    state = change(state, route)
+    if isinstance(state, dict):
+        return {key: _transformed(part, change, (*route, key)) for key, part in state.items()}
+    if isinstance(state, list | tuple):
+        return type(state)(_transformed(part, change, (*route, i)) for i, part in enumerate(state))
+    return state
+
+
+class _Journal:
+    """An append-only file of blocks: some places in a table, and then the rows at them."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._path: Path | None = None
+        self._blocks: list[int] = []  # their lengths in rows
+
+    def save(self, rows: NDArray[Any], changed: Mask) -> Any:
+        """A note, or a copy of a small table."""
+        places = np.flatnonzero(changed)
+        outgrown = (
+            sum(self._blocks) + len(places) > _MOST_ENTRIES_PER_ROW * len(rows)
+            or len(self._blocks) >= _MOST_BLOCKS
+        )
+        if self._path and (outgrown or len(places) == len(rows) or rows.nbytes < _BULKY):
+            self._folder.retire(self._path)
+            self._path = None
+        if rows.nbytes < _BULKY:
+            return rows.copy()
+        if self._path is None:
+            self._path, self._blocks = self._folder.new(f"{uuid.uuid4().hex}.rows"), []
+            places = np.arange(len(rows))
+        if len(places):
+            with self._path.open("ab") as file:
+                file.write(places.data)
+                file.write(
+                    (rows if len(places) == len(rows) else rows.take(places)).view("u1").data
+                )
+            self._folder.sync(self._path)
+            self._blocks.append(len(places))
+        note = {"journal": self._path.name, "rows": len(rows), "row": dtype_to_descr(rows.dtype)}
+        return note | {"blocks": list(self._blocks)}
+
+    def load(self, note: State) -> NDArray[Any]:
+        rows = np.zeros(note["rows"], descr_to_dtype(note["row"]))
+        self._blocks = list(note["blocks"])
+        size = sum(self._blocks) * (8 + rows.itemsize)
+        self._path = self._folder.claim(note["journal"], size)
+        os.truncate(self._path, size)
+        plain = rows.view((np.void, rows.itemsize))  # or NumPy would copy field by field
+        with self._path.open("rb") as file:
+            for count in self._blocks:
+                places = np.fromfile(file, np.int64, count)
+                plain[places] = np.fromfile(file, plain.dtype, count)
+        return rows
