@@ -4,19 +4,25 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
 DATA ?= ../shared/data
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-detection
+.PHONY: demo test lint faults dashboards bench bench-detection
 
 demo: .venv/installed
 	$(BIN)/oddwatch demo
 
 test: lint
-	PUBLIC_DATA=$(DATA) $(BIN)/pytest
+	PUBLIC_DATA=$(DATA) $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+faults: .venv/installed-dev
+	$(BIN)/python -m tests.faults
+
+dashboards: .venv/installed-dev
+	$(BIN)/python -m grafana
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(DATA) $(ONLY)

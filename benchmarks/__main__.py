@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import latency, library, throughput, workload
+from benchmarks import latency, library, state, throughput, workload
 from tests.broker import running_broker
 
 data, *chosen = sys.argv[1:]
@@ -16,6 +16,7 @@ flows = {
     "learning": throughput.measure_learning,
     "latency": latency.measure,
     "learning-latency": partial(latency.measure, learning=True),
+    "state": state.measure,
 }
 if wanted := [measure for name, measure in flows.items() if not chosen or name in chosen]:
     events = workload.table(Path(data))

@@ -1,16 +1,20 @@
 """What travels between the steps of the flow. Each item stands for many events."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dataflows.events import Events, Labels, Rejection
 from detectors.arrays import Floats, Hashes, Ints, Mask, Singles
 from detectors.entities.habits import Readings
+from detectors.learning.classifier import Classifier
 from detectors.learning.quality import Standing
+from detectors.stream.model import Model
 from detectors.stream.monitor import Closed, Scored
 
 Alert = dict[str, Any]  # as written to JSON
 Window = dict[str, Any]
+OUTCOMES = ("scored", "warming_up", "rejected", "duplicates")  # of a record that was read
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Progress:
     lag: int | None = None  # messages behind, for one without
     waiting: bool = False
     live: bool = False  # it had caught up, so these events are fresh
+    produced: Sequence[float] = ()  # when a sample of the latest events were, in epoch seconds
 
 
 @dataclass(frozen=True)
@@ -80,12 +85,15 @@ class Learning:
     delays: Ints
     store_bytes: int
     standings: list[Standing]
+    deciding: Classifier | None  # if one has proved itself
 
 
 @dataclass(frozen=True)
 class Status:
     warm_up_left: int
-    model_version: int  # 0 before the first fit
+    model: Model | None
+    model_age: int  # in events
+    refit_after: int
     learning: Learning | None = None
 
 

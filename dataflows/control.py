@@ -2,8 +2,6 @@
 
 import os
 import signal
-import sqlite3
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +19,6 @@ class Control:
         self.stopping = False  # once set, the source ends, so that state is saved
         self.vitals = Vitals()
         self._failure: Exception | None = None
-        self._real_stderr: int | None = None
 
     def stop(self, *_: object) -> None:
         self.stopping = True
@@ -31,29 +28,28 @@ class Control:
         """Wrap code in the flow that can fail through no fault of ours."""
         try:
             yield
-        except (OddwatchError, OSError, sqlite3.Error) as error:
-            # It has to pass through Bytewax, so that no snapshot is taken. Bytewax turns it
-            # into a Rust panic, whose backtrace would bury the one line that matters.
-            if self._failure is None:
-                sys.stderr.flush()
-                self._failure, self._real_stderr = error, os.dup(_STDERR)
-                with open(os.devnull, "wb") as nowhere:
-                    os.dup2(nowhere.fileno(), _STDERR)
-            raise
+        except (OddwatchError, OSError) as error:
+            self._failure = self._failure or error
+            raise  # it has to pass through Bytewax, so that no snapshot is taken
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Wrap the whole run: signals stop it gently, and a failure comes out as itself."""
+        """Wrap the whole run: signals stop it gently, and a failure comes out as itself.
+
+        Bytewax prints a Rust panic for every failure before raising it, so descriptor 2 is muted.
+        """
         on_main_thread = threading.current_thread() is threading.main_thread()
         handled = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
         before = {number: signal.signal(number, self.stop) for number in handled}
+        audible = os.dup(_STDERR)
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), _STDERR)
         try:
             yield
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
-            if self._real_stderr is not None:
-                os.dup2(self._real_stderr, _STDERR)
-                os.close(self._real_stderr)
+            os.dup2(audible, _STDERR)
+            os.close(audible)
             if self._failure is not None:
                 raise self._failure from None

@@ -1,7 +1,8 @@
 """The error that a user can act on."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class OddwatchError(Exception):
@@ -17,3 +18,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower_case = {option.lower(): option for option in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+@contextmanager
+def needs_extra(extra: str, key: str) -> Iterator[None]:
+    """Wrap the import of an optional part."""
+    try:
+        yield
+    except ImportError:
+        raise OddwatchError(f"{key} needs more packages: pip install '.[{extra}]'") from None

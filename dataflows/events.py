@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dataflows.settings import Fields
+from dataflows.settings.fields import Fields
 from detectors.arrays import Floats, Hashes, Ints
 from detectors.entities.hashing import ABSENT, hash_numbers, hash_texts
 

@@ -9,6 +9,8 @@ from bytewax.dataflow import Dataflow
 
 from dataflows.control import Control
 from dataflows.layout import Layout
+from dataflows.models.files import load_models
+from dataflows.privacy import Veil
 from dataflows.settings import Settings
 from dataflows.sinks.writer import OpenWriter, WriterSink
 from dataflows.sources.reader import OpenReader, ReaderSource
@@ -34,13 +36,14 @@ class Job:
 
 
 def build_flow(job: Job, *, durable: bool) -> Dataflow:
-    """read → deduplicate → clock → profile → score → classify → decide → write
+    """read → deduplicate → clock → profile → score → classify → decide → veil → write
 
     The names of the steps are keys of the stored state.
     """
     settings, layout = job.settings, job.layout
     arrays = Folder(settings.state.directory / ARRAYS) if durable else None
     flow, steps = Dataflow("oddwatch"), Operators(job.control, arrays)
+    vitals, (model, classifier) = job.control.vitals, load_models(settings, layout)
     id_shard = partial(deduplicate.Shard, settings.flow.duplicate_horizon)
     entity_shard = partial(profile.Shard, settings.profiles)
 
@@ -50,20 +53,19 @@ def build_flow(job: Job, *, durable: bool) -> Dataflow:
     timed = steps.stateful("clock", unique, Clock)
     compared = steps.sharded("profile", timed, profile.ask, entity_shard)
     profiled = op.map("assemble", compared, partial(profile.assemble, layout))
-    judged = steps.stateful("score", profiled, partial(Score, settings, layout), bulky=True)
-    if settings.labels.has_source:
+    judged = steps.stateful("score", profiled, partial(Score, settings, layout, model), bulky=True)
+    if settings.labels.has_source or classifier:
         from dataflows.steps.classify import Classify  # River takes half a second to load
 
-        classify = partial(Classify, settings, layout, durable=durable)
+        classify = partial(Classify, settings, layout, classifier, durable=durable)
         judged = steps.stateful("classify", judged, classify, bulky=True)
-    outcomes = steps.stateful("decide", judged, partial(Decide, settings, layout))
+    outcomes = steps.stateful("decide", judged, partial(Decide, settings, layout, vitals))
 
-    keyed = op.key_on("write", outcomes, lambda _: "all")
+    veiled = op.map("veil", outcomes, Veil(settings))
+    keyed = op.key_on("write", veiled, lambda _: "all")
     sinks = dict(job.sinks)
     if arrays:
-        sinks["checkpoint"] = lambda _: Checkpoint(
-            settings.state.directory, arrays, job.control.vitals
-        )
+        sinks["checkpoint"] = lambda _: Checkpoint(settings.state.directory, arrays, vitals)
     for name, open_writer in sinks.items():
         op.output(name, keyed, WriterSink(open_writer, job.control))
     return flow

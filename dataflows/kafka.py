@@ -1,20 +1,27 @@
 """Connections to Kafka, for the source and the sinks alike."""
 
+import itertools
 import logging
 import re
+import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from dataflows.errors import OddwatchError, suggestion
-from dataflows.settings import KafkaSettings
+from dataflows.settings.kinds import revealed
+from dataflows.settings.operation import KafkaSettings
 
 TIMEOUT = 10  # seconds for any one request
 _REPEAT_AFTER = 30  # seconds
+_REFUSALS, _VAGUE = (KafkaError._AUTHENTICATION, KafkaError._SSL), (KafkaError._ALL_BROKERS_DOWN,)
+_SILENCE = f"no answer in {TIMEOUT} s. Check kafka.brokers, and security.protocol in kafka.options"
+_Client = TypeVar("_Client", Consumer, Producer, AdminClient)
 
 
 class _Repeats(logging.Filter):
@@ -45,15 +52,36 @@ def kafka_errors(doing: str) -> Iterator[None]:
         raise OddwatchError(f"could not {doing}: {error.args[0].str()}") from None
 
 
-def _configuration(kafka: KafkaSettings, tuning: dict[str, Any]) -> dict[str, Any]:
-    common = {"bootstrap.servers": kafka.brokers, "client.id": "oddwatch", "logger": _log}
-    return common | tuning | kafka.options
+def _connected(
+    kind: type[_Client], kafka: KafkaSettings, tuning: dict[str, Any], **required: Any
+) -> _Client:
+    """A client that has reached the cluster. librdkafka itself would go on trying for ever."""
+    errors: deque[KafkaError] = deque(maxlen=20)
+    common: dict[str, Any] = {
+        "bootstrap.servers": kafka.brokers,
+        "client.id": "oddwatch",
+        "logger": _log,
+    }
+    common |= {"log_level": 4, "reconnect.backoff.max.ms": 2000, "error_cb": errors.append}
+    with kafka_errors("use [kafka.options]"):
+        client = kind(common | tuning | revealed(kafka.options) | required)
+    deadline = time.monotonic() + TIMEOUT
+    for patience in itertools.count(1):
+        with suppress(KafkaException):
+            client.list_topics(timeout=max(0.1, min(patience, deadline - time.monotonic())))
+            break
+        client.poll(0)
+        telling = [error for error in errors if error.code() not in _VAGUE]
+        if time.monotonic() > deadline or any(error.code() in _REFUSALS for error in errors):
+            reason = telling[-1].str() if telling else _SILENCE
+            raise OddwatchError(f"could not connect to Kafka at {kafka.brokers}: {reason}")
+    return client
 
 
 def consumer(kafka: KafkaSettings) -> Consumer:
     """A consumer that is told its offsets, joins no group and commits nothing."""
     tuning = {
-        "group.id": "oddwatch",  # the client insists on one
+        "group.id": kafka.group,  # the client insists on one
         "fetch.wait.max.ms": 10,  # also bounds how long a quiet partition goes unnoticed
         "fetch.queue.backoff.ms": 5,
         "queued.max.messages.kbytes": 16_384,
@@ -64,35 +92,38 @@ def consumer(kafka: KafkaSettings) -> Consumer:
         "enable.partition.eof": True,
         "auto.offset.reset": "error",
     }
-    with kafka_errors("use [kafka.options]"):
-        return Consumer(_configuration(kafka, tuning) | required)
+    return _connected(Consumer, kafka, tuning, **required)
 
 
-def producer(kafka: KafkaSettings) -> Producer:
-    """A producer whose retries neither repeat nor reorder messages."""
-    with kafka_errors("use [kafka.options]"):
-        return Producer(_configuration(kafka, {"enable.idempotence": True, "linger.ms": 2}))
+def producer(kafka: KafkaSettings, *, patient: bool = False) -> Producer:
+    """Its retries neither repeat nor reorder messages. A `patient` one outlasts any outage."""
+    tuning = {"enable.idempotence": True, "linger.ms": 2}
+    return _connected(Producer, kafka, tuning | ({"message.timeout.ms": 0} if patient else {}))
 
 
-def partitions_of(client: Consumer, kafka: KafkaSettings, timeout: float = TIMEOUT) -> list[int]:
+def admin(kafka: KafkaSettings) -> AdminClient:
+    return _connected(AdminClient, kafka, {"allow.auto.create.topics": False})
+
+
+def partitions_of(client: Consumer, kafka: KafkaSettings) -> list[int]:
     """The partitions of the input topic."""
     with kafka_errors(f"reach Kafka at {kafka.brokers}"):
-        topic = client.list_topics(kafka.topic, timeout=timeout).topics[kafka.topic]
+        topic = client.list_topics(kafka.topic, timeout=TIMEOUT).topics[kafka.topic]
         if topic.error is not None:
-            hint = suggestion(kafka.topic, client.list_topics(timeout=timeout).topics)
+            hint = suggestion(kafka.topic, client.list_topics(timeout=TIMEOUT).topics)
             raise OddwatchError(f"cannot read the topic {kafka.topic!r}: {topic.error.str()}{hint}")
     return sorted(topic.partitions)
 
 
-def require_topic(client: Producer, kafka: KafkaSettings, name: str) -> None:
-    """Create an output topic with the broker's defaults, unless it exists."""
+def require_topics(kafka: KafkaSettings, names: list[str]) -> None:
+    """Create those that are missing, with the broker's defaults."""
+    client = admin(kafka)
     with kafka_errors(f"reach Kafka at {kafka.brokers}"):
-        if client.list_topics(name, timeout=TIMEOUT).topics[name].error is None:
-            return
-    admin = AdminClient(_configuration(kafka, {}))
-    with kafka_errors(f"create the topic {name!r}"):
-        try:
-            admin.create_topics([NewTopic(name)], request_timeout=TIMEOUT)[name].result()
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise
+        missing = set(names) - client.list_topics(timeout=TIMEOUT).topics.keys()
+    for name in missing:
+        with kafka_errors(f"create the topic {name!r}"):
+            try:
+                client.create_topics([NewTopic(name)], request_timeout=TIMEOUT)[name].result()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise

@@ -9,7 +9,8 @@ import numpy as np
 from dataflows.batches import Profiled
 from dataflows.errors import OddwatchError
 from dataflows.events import Events
-from dataflows.settings import NOVELTY_SHARE, Settings
+from dataflows.settings import Settings
+from dataflows.settings.detection import NOVELTY_SHARE
 from detectors.arrays import DAY, Floats, Singles
 from detectors.entities.habits import DAY_PARTS, DEPARTURE, Readings, Signal
 from detectors.entities.hashing import ABSENT

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import signal
 import socket
 import sys
@@ -11,22 +12,34 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+from bytewax.recovery import RecoveryConfig
 from bytewax.testing import cluster_main, run_main
 
 from dataflows.control import Control
 from dataflows.errors import OddwatchError
 from dataflows.flow import Job, build_flow
-from dataflows.state.directory import open_state
 
 # Bytewax holds a source back only at the end of an epoch, so this bounds the queues.
 _CLUSTER_EPOCH = timedelta(milliseconds=100)
 
 
-def run_live(job: Job) -> None:
+def run_live(job: Job, recovery: RecoveryConfig) -> None:
     """Run until stopped, going on from the saved state."""
     interval = timedelta(microseconds=job.settings.state.snapshot_interval)
-    with open_state(job.settings) as recovery, job.control.running():
-        run_main(build_flow(job, durable=True), epoch_interval=interval, recovery_config=recovery)
+    with job.control.running():
+        try:
+            flow = build_flow(job, durable=True)
+            run_main(flow, epoch_interval=interval, recovery_config=recovery)
+        except BaseException as error:  # a Rust panic is no Exception
+            if trouble := re.search(
+                r"database or disk is full|disk I/O error|malformed|not a database", str(error)
+            ):
+                directory = job.settings.state.directory
+                raise OddwatchError(
+                    f"cannot use the snapshots in {directory}: {trouble[0]}. "
+                    "Check the disk and start again"
+                ) from None
+            raise
 
 
 def run_to_end(job: Job, workers: int = 1) -> None:

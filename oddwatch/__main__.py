@@ -1,6 +1,7 @@
 """The `oddwatch` command."""
 
 import atexit
+import faulthandler
 import gc
 import os
 import sys
@@ -16,6 +17,9 @@ def main() -> None:
     # Imports and Kafka batches make many objects and few cycles. At exit, none are worth finding.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # A running flow mutes descriptor 2, so our own messages get another.
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    faulthandler.enable()
     try:
         app(prog_name="oddwatch")
     except OddwatchError as error:

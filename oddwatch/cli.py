@@ -1,5 +1,7 @@
 """The commands and their options. Each loads its own module, so that `--help` is quick."""
 
+import os
+import signal
 from enum import StrEnum
 from importlib.metadata import version
 from pathlib import Path
@@ -66,11 +68,21 @@ def init(source: Source, config: Config = None) -> None:
 
 
 @app.command()
-def run(config: Config = None) -> None:
+def run(
+    config: Config = None,
+    accept_gap: Annotated[
+        bool, Option("--accept-gap", help="Go on although the saved place in the topic is gone.")
+    ] = False,
+) -> None:
     """Monitor a Kafka topic until stopped."""
+    for number in (
+        signal.SIGINT,
+        signal.SIGTERM,
+    ):  # until the flow starts, there is nothing to save
+        signal.signal(number, lambda *_: os._exit(0))
     from oddwatch.commands.run import run
 
-    run(config)
+    run(config, accept_gap=accept_gap)
 
 
 @app.command()
@@ -116,6 +128,8 @@ def simulate(
     fraud: Annotated[bool, Option(help="Add card testing, takeovers, bad merchants.")] = True,
     drift: Annotated[bool, Option(help="Let prices rise by 30% over the run.")] = True,
     rate: Annotated[int | None, Option(min=1, help="Events a second, to a topic.")] = None,
+    labels: Annotated[bool, Option("--labels", help="Report frauds to labels.topic too.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Skip as many as the topic has had.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
     config: Config = None,
 ) -> None:
@@ -124,4 +138,4 @@ def simulate(
     from oddwatch.simulator.traffic import Scenario
 
     scenario = Scenario(events, cards, merchants, seed, fraud, drift)
-    simulate(scenario, target, config, rate=rate, overwrite=overwrite)
+    simulate(scenario, target, config, rate=rate, labels=labels, resume=resume, overwrite=overwrite)

@@ -3,7 +3,8 @@
 from collections import defaultdict
 
 from dataflows.errors import OddwatchError, suggestion
-from dataflows.settings import Fields, Settings
+from dataflows.settings import Settings
+from dataflows.settings.fields import Fields
 from dataflows.sources.files import format_of
 from oddwatch.inference import Guess, field_names, infer_fields
 from oddwatch.places import Place
@@ -34,10 +35,17 @@ def settle_fields(place: Place) -> Settings:
         say("Note: no classifier runs without labels.topic or, in a replay, labels.column.")
     if labels.delay and place.file and not settings.events.time and settings.events.names:
         say("Note: without events.time, labels.delay counts one second for each row.")
-    if settings.events.numeric or settings.events.textual:
-        if place.file is None or format_of(place.file) == "jsonl":  # tables check their header
-            _check_present(settings.record_fields, place)
-        return settings
+    if not (settings.events.numeric or settings.events.textual):
+        settings = _with_inferred_fields(place)
+    elif place.file is None or format_of(place.file) == "jsonl":  # tables check their header
+        _check_present(settings.record_fields, place)
+    for name in set(settings.privacy.sensitive) - set(settings.events.names):
+        if hint := suggestion(name, set(settings.events.names) - set(settings.privacy.sensitive)):
+            say(f"Warning: the sensitive field {name!r} is not under [events]{hint}", "yellow")
+    return settings
+
+
+def _with_inferred_fields(place: Place) -> Settings:
     guess = guess_fields(place)
     say(f"Fields inferred from {place} (`oddwatch init` prints them to edit):")
     for part, names in guess.fields:
@@ -48,11 +56,10 @@ def settle_fields(place: Place) -> Settings:
         by_reason[reason].append(name)
     for reason, names in by_reason.items():
         say(f"  {'left out':<11} {', '.join(names)} ({reason})", style="dim")
-    if labels.has_feed and not guess.fields.id:
-        raise OddwatchError("labels name events by id, and none was found; set events.id")
-    if settings.costs.miss == "amount" and not guess.fields.amount:
-        raise OddwatchError('costs.miss = "amount", but no amount was found; set events.amount')
-    return settings.model_copy(update={"events": guess.fields})
+    settings = place.settings.model_copy(update={"events": guess.fields})
+    for conflict in settings.conflicts():
+        raise OddwatchError(conflict)
+    return settings
 
 
 def _check_present(fields: Fields, place: Place) -> None:

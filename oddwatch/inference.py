@@ -14,7 +14,7 @@ from dataflows.alerts.wording import ID_WORDS, words_of
 from dataflows.decoding.json_messages import Record
 from dataflows.decoding.values import InvalidValueError, number_of, text_of, time_of
 from dataflows.errors import OddwatchError
-from dataflows.settings import MOST_FIELDS, Fields
+from dataflows.settings.fields import MOST_FIELDS, Fields
 
 
 def _words(text: str) -> set[str]:

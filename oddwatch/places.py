@@ -7,7 +7,8 @@ from pydantic import ValidationError
 
 from dataflows.decoding.json_messages import Record
 from dataflows.errors import OddwatchError
-from dataflows.settings import KafkaSettings, Settings, load_settings
+from dataflows.settings import Settings, load_settings
+from dataflows.settings.operation import KafkaSettings
 from dataflows.sources import files, topic
 
 _SCHEME = "kafka://"
@@ -44,4 +45,4 @@ class Place:
         """Some of the first records."""
         if self.file:
             return files.first_records(self.file, _SAMPLE)
-        return topic.first_records(self.settings.kafka, _SAMPLE)
+        return topic.first_records(self.settings.kafka, self.settings.registry, _SAMPLE)

@@ -3,6 +3,8 @@
 from rich.console import Console
 from rich.text import Text
 
+from dataflows.card_numbers import masked
+
 console = Console(stderr=True, highlight=False)
 
 
@@ -16,5 +18,5 @@ def printable(text: str) -> str:
 
 
 def say(text: str, style: str = "") -> None:
-    lines = "\n".join(map(printable, text.split("\n")))
+    lines = "\n".join(map(printable, masked(text).split("\n")))
     console.print(Text(lines, style=style), soft_wrap=True)

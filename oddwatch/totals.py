@@ -4,9 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from dataflows.batches import Outcome
+from dataflows.batches import OUTCOMES, Outcome
 from dataflows.labels.verdicts import LABEL_OUTCOMES
-from dataflows.sinks.metrics import OUTCOMES
 from dataflows.sinks.writer import Writer
 from detectors.learning.quality import Standing
 
@@ -15,13 +14,24 @@ class Totals(Writer):
     """Accounts for every record read."""
 
     def __init__(self) -> None:
-        names = ("read", *OUTCOMES, "late", "flagged", "folded", "withheld", "alerts", "windows")
+        names = (
+            "read",
+            *OUTCOMES,
+            "late",
+            "flagged",
+            "muted",
+            "folded",
+            "withheld",
+            "alerts",
+            "windows",
+        )
         self.counts = Counter(dict.fromkeys(names, 0))
         self.rejections: Counter[tuple[str | None, str]] = Counter()
         self.warm_up_left = 0
         self.complete = False
         self.labels = Counter(dict.fromkeys(LABEL_OUTCOMES, 0))
         self.standings: list[Standing] = []
+        self.borrowed = False  # a loaded classifier decides
 
     def write(self, outcome: Outcome) -> None:
         self.counts.update(outcome.counts, alerts=len(outcome.alerts), windows=len(outcome.windows))
@@ -31,6 +41,7 @@ class Totals(Writer):
         if learning := outcome.status.learning:
             self.labels.update(learning.counts)
             self.standings = learning.standings
+            self.borrowed = bool(learning.deciding) and not self.standings[0].proved
 
     def __str__(self) -> str:
         counts = self.counts
@@ -50,6 +61,8 @@ class Totals(Writer):
                 if count
             )
             yield f"Labels: {', '.join(counted) or 'none arrived'}."
+        if self.borrowed:
+            yield "The loaded classifier decides."
         for index, standing in enumerate(self.standings):
             name, quality = f"{'Shadow' if index else 'Model'} {standing.name}", standing.quality
             if quality is None or math.isnan(quality.average_precision):

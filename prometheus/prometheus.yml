@@ -1,6 +1,16 @@
-# Scrapes `oddwatch run` on this machine: prometheus --config.file=prometheus/prometheus.yml
+# For `oddwatch run` on this machine: prometheus --config.file=prometheus/prometheus.yml
+global:
+  scrape_interval: 5s
+  evaluation_interval: 15s
+
+rule_files: [rules.yml]
+
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: ["127.0.0.1:9093"]
+
 scrape_configs:
   - job_name: oddwatch
-    scrape_interval: 5s
     static_configs:
       - targets: ["127.0.0.1:9464"]

@@ -2,13 +2,14 @@
 
 import fcntl
 import os
+import random
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
@@ -17,11 +18,19 @@ from confluent_kafka.admin import AdminClient, NewTopic
 BROKERS_VARIABLE = "KAFKA_TEST_BROKERS"
 POM = Path(__file__).with_name("kafka-pom.xml")
 JARS = POM.parents[1] / ".cache" / "kafka-4.4.0"
+JAVA = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-cp", f"{JARS}/*"]
+QUIET = {"log_level": 2, "reconnect.backoff.max.ms": 200}
+USER, PASSWORD = "oddwatch", "correct-horse"
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Below the ports that the kernel hands out, so that it stays free while its server is down."""
+    while True:
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", random.randrange(10_000, 32_000))) as server,
+        ):
+            return server.getsockname()[1]
 
 
 def wait_for(condition, seconds=60):
@@ -36,7 +45,7 @@ def wait_for(condition, seconds=60):
 def why_unavailable():
     if os.environ.get(BROKERS_VARIABLE):
         return None
-    missing = [tool for tool in ("java", "mvn") if not shutil.which(tool)]
+    missing = [tool for tool in ("java", "mvn", "openssl") if not shutil.which(tool)]
     return f"Kafka needs {' and '.join(missing)}, or set {BROKERS_VARIABLE}" if missing else None
 
 
@@ -54,13 +63,20 @@ def fetch_jars():
 class Broker:
     """Small helpers around a running cluster."""
 
-    def __init__(self, address):
-        self.address = address
-        self.client = {"bootstrap.servers": address, "log_level": 2}
-        self.admin = AdminClient(self.client)
+    def __init__(self, address, server=None):
+        self.address, self.server = address, server
+        self.client = {"bootstrap.servers": address, **QUIET}
+        self._admin, self._starts = None, None
 
-    def topic(self, partitions=1, **config):
-        name = f"oddwatch-test-{uuid.uuid4().hex[:12]}"
+    @property
+    def admin(self):
+        """A new client after each restart, since an old one may not find its way back."""
+        if self._starts != (starts := self.server.starts if self.server else 0):
+            self._admin, self._starts = AdminClient(self.client), starts
+        return self._admin
+
+    def topic(self, partitions=1, name=None, **config):
+        name = name or f"oddwatch-test-{uuid.uuid4().hex[:12]}"
         self.admin.create_topics([NewTopic(name, partitions, config=config)])[name].result()
         wait_for(lambda: len(self.partitions(name)) == partitions)
         return name
@@ -100,6 +116,77 @@ class Broker:
         return values
 
 
+class Server:
+    """The process of a one-node cluster, with a listener for each way of logging in."""
+
+    def __init__(self, folder):
+        self.folder, self.starts = folder, 0
+        names = ("PLAINTEXT", "SSL", "SASL_SSL", "CONTROLLER")
+        self.addresses = addresses = {name: f"127.0.0.1:{free_port()}" for name in names}
+        listeners = [f"{name}://{address}" for name, address in addresses.items()]
+        for owner in ("broker", "client"):
+            self._certify(owner)
+        modules = {
+            "plain": f'plain.PlainLoginModule required user_{USER}="{PASSWORD}"',
+            "scram-sha-512": "scram.ScramLoginModule required",
+            "oauthbearer": "oauthbearer.OAuthBearerLoginModule required",  # takes unsigned tokens
+        }
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{addresses['CONTROLLER']}",
+            "controller.listener.names": "CONTROLLER",
+            "listener.security.protocol.map": ",".join(
+                f"{name}:{name.replace('CONTROLLER', 'PLAINTEXT')}" for name in names
+            ),
+            "listeners": ",".join(listeners),
+            "advertised.listeners": ",".join(listeners[:-1]),
+            "log.dirs": folder / "data",
+            "log.retention.ms": -1,
+            "auto.create.topics.enable": "false",
+            "broker.session.timeout.ms": 3000,  # until then, a killed broker cannot come back
+            "broker.heartbeat.interval.ms": 500,
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": folder / "broker.pem",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": folder / "client.crt",
+            "listener.name.ssl.ssl.client.auth": "required",
+            "listener.name.sasl_ssl.sasl.enabled.mechanisms": ",".join(modules).upper(),
+        }
+        for mechanism, module in modules.items():
+            key = f"listener.name.sasl_ssl.{mechanism}.sasl.jaas.config"
+            settings[key] = f"org.apache.kafka.common.security.{module};"
+        self._properties = folder / "server.properties"
+        self._properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        storage = ["kafka.tools.StorageTool", "format", "-t", "b2Rkd2F0Y2gtdGVzdGluZw"]
+        storage += ["--add-scram", f"SCRAM-SHA-512=[name={USER},password={PASSWORD}]"]
+        subprocess.run([*JAVA, *storage, "-c", self._properties], check=True, capture_output=True)
+
+    def _certify(self, owner):
+        key, certificate = self.folder / f"{owner}.key", self.folder / f"{owner}.crt"
+        request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+        request += f" -subj /CN={owner} -addext subjectAltName=IP:127.0.0.1"
+        outputs = ["-keyout", key, "-out", certificate]
+        subprocess.run([*request.split(), *outputs], check=True, capture_output=True)
+        (self.folder / f"{owner}.pem").write_text(key.read_text() + certificate.read_text())
+
+    def start(self):
+        command = [*JAVA, "kafka.Kafka", self._properties]
+        self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        self.starts += 1
+        admin = AdminClient({"bootstrap.servers": self.addresses["PLAINTEXT"], **QUIET})
+        wait_for(lambda: admin.list_topics(timeout=60).brokers)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+
 @contextmanager
 def running_broker():
     """The cluster named in the environment, or a new one of one node."""
@@ -107,34 +194,10 @@ def running_broker():
         yield Broker(address)
         return
     fetch_jars()
-    address, controller = (f"127.0.0.1:{free_port()}" for _ in range(2))
     with tempfile.TemporaryDirectory() as folder:
-        settings = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.voters": f"1@{controller}",
-            "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://{address},CONTROLLER://{controller}",
-            "advertised.listeners": f"PLAINTEXT://{address}",
-            "log.dirs": f"{folder}/data",
-            "log.retention.ms": -1,
-            "auto.create.topics.enable": "false",
-            "offsets.topic.replication.factor": 1,
-            "offsets.topic.num.partitions": 1,
-            "transaction.state.log.replication.factor": 1,
-            "transaction.state.log.min.isr": 1,
-            "transaction.state.log.num.partitions": 1,
-        }
-        properties = Path(folder, "server.properties")
-        properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        java = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-cp", f"{JARS}/*"]
-        storage = ["kafka.tools.StorageTool", "format", "-t", "b2Rkd2F0Y2gtdGVzdGluZw", "-c"]
-        subprocess.run([*java, *storage, properties], check=True, capture_output=True)
-        server = subprocess.Popen([*java, "kafka.Kafka", properties], stderr=subprocess.DEVNULL)
+        server = Server(Path(folder))
         try:
-            broker = Broker(address)
-            wait_for(lambda: broker.admin.list_topics(timeout=60).brokers)
-            yield broker
+            server.start()
+            yield Broker(server.addresses["PLAINTEXT"], server)
         finally:
             server.kill()
-            server.wait()

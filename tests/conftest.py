@@ -1,12 +1,15 @@
 import os
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from threadpoolctl import threadpool_limits
 
 from tests.broker import running_broker, why_unavailable
+from tests.live import Live
 from tests.replays import Replayer
+from tests.servers import Web, postgres_programs, running_postgres
 
 
 def unavailable(reason):
@@ -28,6 +31,31 @@ def broker():
         unavailable(reason)
     with running_broker() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def server(broker):
+    return broker.server or pytest.skip("needs a broker of its own, to restart or log in to")
+
+
+@pytest.fixture
+def live(broker, tmp_path):
+    with closing(Live(broker, tmp_path)) as live:
+        yield live
+
+
+@pytest.fixture
+def postgres():
+    if not postgres_programs():
+        unavailable("PostgreSQL's server is not installed")
+    with running_postgres() as running:
+        yield running
+
+
+@pytest.fixture
+def web():
+    with closing(Web()) as web:
+        yield web
 
 
 @pytest.fixture(scope="session")

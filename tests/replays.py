@@ -23,8 +23,13 @@ def oddwatch(*arguments, **options):
 
 
 def toml(**sections):
+    def text(value):
+        if not isinstance(value, dict):
+            return json.dumps(value, default=str)
+        return "{" + ", ".join(f'"{key}" = {text(own)}' for key, own in value.items()) + "}"
+
     return "".join(
-        f"[{name}]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+        f"[{name}]\n" + "".join(f"{key} = {text(value)}\n" for key, value in keys.items())
         for name, keys in sections.items()
     )
 

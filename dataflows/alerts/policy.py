@@ -5,16 +5,18 @@ from collections.abc import Iterator
 
 from dataflows.alerts.budget import Budget
 from dataflows.alerts.cooldown import Cooldown
+from dataflows.alerts.mutes import Mutes
 from dataflows.alerts.records import Suspect
 from dataflows.batches import Alert
-from dataflows.settings import AlertSettings
+from dataflows.settings.detection import AlertSettings
 from detectors.arrays import DAY, State
 
 
 class Policy:
-    """First the cooldown and then the budget, so that a folded alert costs no review."""
+    """Mutes, then the cooldown and then the budget, so that a folded alert costs no review."""
 
-    def __init__(self, settings: AlertSettings, *, timed: bool) -> None:
+    def __init__(self, settings: AlertSettings, mutes: Mutes, *, timed: bool) -> None:
+        self._mutes, self._muted = mutes, 0
         self._cooldown = Cooldown(settings.cooldown)
         self._budget = Budget(settings.budget, timed=timed) if settings.budget else None
 
@@ -22,11 +24,14 @@ class Policy:
     def counts(self) -> dict[str, int]:
         """Since this process started."""
         withheld = self._budget.withheld if self._budget else 0
-        return {"folded": self._cooldown.folded, "withheld": withheld}
+        return {"muted": self._muted, "folded": self._cooldown.folded, "withheld": withheld}
 
     def offer(self, suspect: Suspect, now: int) -> Iterator[Alert]:
         """Yield what is due by `now`, and then the suspect's alert if it may go."""
         yield from self.advance(now)
+        if self._mutes.cover(suspect.alert["entities"] | (suspect.categories or {}), suspect.clock):
+            self._muted += 1
+            return
         if self._cooldown.folds(suspect.alert, suspect.subjects):
             return
         if self._budget is None or self._budget.admits(suspect.alert, suspect.value):

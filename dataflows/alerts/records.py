@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from scipy.special import chdtrc
@@ -14,12 +14,13 @@ from dataflows.decoding.values import iso_time
 from dataflows.events import Events, position
 from dataflows.layout import Layout
 from dataflows.settings import Settings
+from dataflows.settings.operation import Severity
 from detectors.arrays import SECOND, Floats, Ints
 from detectors.learning.costs import guessed_log_odds
 from detectors.stream.model import Model
 from detectors.stream.monitor import Closed
 
-SEVERITIES = ("low", "medium", "high", "critical")
+SEVERITIES: tuple[str, ...] = get_args(Severity)
 KINDS = ("event", "repeats", "window", "drift", "budget")
 
 Subject = tuple[str, str]  # an entity field and its value
@@ -32,6 +33,7 @@ class Suspect(NamedTuple):
     subjects: list[Subject]
     clock: int
     value: float  # to a budget
+    categories: dict[str, str] | None = None
 
 
 def new_alert(kind: str, identity: str, **content: Any) -> Alert:
@@ -74,6 +76,7 @@ class AlertWriter:
         """Explain the events at `rows`, whose distances came from `model`."""
         layout, events = self._layout, judged.profiled.batch.events[rows]
         entities = {name: events.column(name).to_pylist() for name in layout.fields.entities}
+        categories = {name: events.column(name).to_pylist() for name in layout.fields.categories}
         ids, times = events.ids().to_pylist(), events.time.tolist()
         positions = list(map(position, events.partition.tolist(), events.offset.tolist()))
         figures = self._figures(judged.scores, rows)
@@ -108,7 +111,8 @@ class AlertWriter:
             # An alert is about the first entity, and about the one its leading reason concerns.
             concerned = {*layout.fields.entities[:1], *(r.origin.field for r in found[:1])}
             subjects = [pair for pair in own.items() if pair[0] in concerned]
-            yield Suspect(alert, subjects, int(judged.profiled.clock[rows[i]]), values[i])
+            segment = {name: texts[i] for name, texts in categories.items()}
+            yield Suspect(alert, subjects, int(judged.profiled.clock[rows[i]]), values[i], segment)
 
     def _figures(self, scores: Scores, rows: Ints) -> dict[str, list[float]]:
         columns = {

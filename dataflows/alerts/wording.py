@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from dataflows.layout import Origin
-from dataflows.settings import Fields
+from dataflows.settings.fields import Fields
 from detectors.entities.habits import DAY_PARTS, Signal
 from detectors.entities.history import Clue
 
@@ -53,6 +53,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / length:.0f} {unit}s" if seconds >= 2 else f"{seconds:.2g} seconds"
 
 
+def quoted(text: str) -> str:
+    return json.dumps(text[:_LONGEST_QUOTE], ensure_ascii=not text.isprintable())
+
+
 def _against(value: float, typical: float) -> str:
     if typical > 0 and value >= 1.5 * typical:
         ratio = value / typical
@@ -63,10 +67,9 @@ def _against(value: float, typical: float) -> str:
 def phrase(origin: Origin, fields: Fields, value: Any, typical: float | None) -> str:
     """One reason, as part of an alert's message."""
     if origin.kind == "category":
-        quoted = json.dumps(value[:_LONGEST_QUOTE], ensure_ascii=not value.isprintable())
         if typical is None or typical >= _RARE:
-            return f"{origin.field} is {quoted}"
-        return f"{origin.field} {quoted} is rare ({typical:.2%} of recent events)"
+            return f"{origin.field} is {quoted(value)}"
+        return f"{origin.field} {quoted(value)} is rare ({typical:.2%} of recent events)"
     if typical is None:
         return f"{origin.field} is {figure(value)}"
     match origin.kind:

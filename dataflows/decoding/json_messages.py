@@ -14,10 +14,11 @@ import pyarrow.json
 
 from dataflows.decoding.records import RawTable, flat_columns
 from dataflows.decoding.values import InvalidValueError
-from dataflows.settings import Fields
+from dataflows.settings.fields import Fields
 from detectors.arrays import Ints
 
 Record = dict[str, Any]
+FRAME_MARK = b"\0\0"  # the magic byte, and the first of a schema id below 2²⁴
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _CACHED_BYTES = 1 << 19  # it parses a sixth faster in blocks that stay in the cache
 _PROBED = 8  # messages searched for the type of a field
@@ -57,6 +58,8 @@ def parse_one(payload: bytes, *, exact: bool = False) -> Record:
     if record is None:
         if not payload.strip():
             raise InvalidValueError("empty message")
+        if payload.startswith(FRAME_MARK):
+            raise InvalidValueError("in Schema Registry framing, but registry.url is not set")
         try:
             # Unlike orjson, this reads the NaN and Infinity that Python producers write.
             record = json.loads(payload.decode("utf-8-sig"))

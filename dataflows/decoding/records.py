@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dataflows.decoding import columns
 from dataflows.decoding.columns import Column, Problems
 from dataflows.events import Events, Records, Rejection
-from dataflows.settings import Fields
+from dataflows.settings.fields import Fields
 from detectors.arrays import SECOND, Ints
 
 

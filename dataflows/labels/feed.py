@@ -1,6 +1,7 @@
 """Reads labels alongside the events, keeping just ahead of them."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from dataflows.batches import Progress
 from dataflows.events import Records
 from dataflows.labels.verdicts import LABEL, labels_in
-from dataflows.settings import Fields, Settings
+from dataflows.settings import Settings
+from dataflows.settings.fields import Fields
 from dataflows.sources.files import FileReader
 from dataflows.sources.offsets import Bound
 from dataflows.sources.reader import Reader
@@ -18,8 +20,17 @@ from detectors.arrays import NEVER, State
 _PATIENCE = 5  # seconds that events wait for a label topic that has stopped answering
 
 
-def with_labels(events: Reader, settings: Settings, state: State | None, *, live: bool) -> Reader:
-    """`events`, with the labels of the configured topic or, in a replay, file."""
+def _all_of(settings: Settings, _: State | None) -> Reader:
+    return TopicReader.between(settings, Bound(0), None)
+
+
+def with_labels(
+    events: Reader,
+    settings: Settings,
+    state: State | None = None,
+    open_topic: Callable[[Settings, State | None], Reader] = _all_of,
+) -> Reader:
+    """`events`, with the labels of the configured topic or file."""
     labels = settings.labels
     fields = Fields(
         time=labels.time_field,
@@ -30,9 +41,8 @@ def with_labels(events: Reader, settings: Settings, state: State | None, *, live
         feed = settings.changed("kafka", topic=labels.topic, start="earliest")
         feed = feed.model_copy(update={"events": fields}).changed("labels", column=None)
         saved = (state or {}).get("labels", {}).get(labels.topic)
-        topic = TopicReader.live(feed, saved) if live else TopicReader.between(feed, Bound(0), None)
-        return _LabelledReader(events, topic, settings, timed=True)
-    if labels.file and not live:
+        return _LabelledReader(events, open_topic(feed, saved), settings, timed=True)
+    if labels.file:
         file = FileReader(labels.file, fields, settings.flow.batch_size)
         return _LabelledReader(events, file, settings, timed=bool(labels.time_field))
     return events

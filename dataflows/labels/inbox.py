@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dataflows.events import Labels
 from dataflows.labels.ledger import NOWHERE, Entries, Ledger
 from dataflows.labels.verdicts import LABEL, UNKNOWN, WITH_ITS_EVENT
-from dataflows.settings import LabelSettings
+from dataflows.settings.detection import LabelSettings
 from detectors.arrays import DAY, FOREVER, Ints, State
 from detectors.entities.history import FRAUD, GENUINE
 from detectors.learning.examples import draws, joined

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dataflows.events import Events, Labels, Rejection
-from dataflows.settings import LabelSettings
+from dataflows.settings.detection import LabelSettings
 from detectors.arrays import NEVER
 from detectors.entities.history import FRAUD, GENUINE
 

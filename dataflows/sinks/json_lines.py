@@ -9,8 +9,11 @@ from typing import Any
 import orjson
 
 from dataflows.batches import Outcome
+from dataflows.errors import OddwatchError
 from dataflows.sinks.writer import Writer
 from detectors.arrays import State
+
+_START = b'{"alert_id":'
 
 
 def json_lines(records: Iterable[Any]) -> bytes:
@@ -42,13 +45,26 @@ class AlertLog(Writer):
         line = b"\n"
         for line in self._file:
             with suppress(orjson.JSONDecodeError, LookupError, TypeError):
-                self._ahead.add(orjson.loads(line)["alert_id"])
-        if not line.endswith(b"\n"):
-            self._file.write(b"\n")  # a crash cut the last line short
+                if line.endswith(b"\n"):
+                    self._ahead.add(orjson.loads(line)["alert_id"])
+        if line.endswith(b"\n"):
+            return
+        if _START.startswith(line[: len(_START)]):  # a crash or a full disk cut it short
+            self._file.truncate(self._file.tell() - len(line))
+        else:
+            self._file.write(b"\n")
 
     def write(self, outcome: Outcome) -> None:
-        self._file.write(json_lines(a for a in outcome.alerts if a["alert_id"] not in self._ahead))
-        self._file.flush()
+        try:
+            self._file.write(
+                json_lines(a for a in outcome.alerts if a["alert_id"] not in self._ahead)
+            )
+            self._file.flush()
+        except OSError as error:
+            raise OddwatchError(
+                f"cannot write to {self._file.name}: {error.strerror}. Mend that and start again; "
+                "nothing is lost"
+            ) from None
         self._ahead.difference_update(alert["alert_id"] for alert in outcome.alerts)
 
     def snapshot(self) -> State:

@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 
 from dataflows.batches import Outcome
 from dataflows.layout import Layout
+from dataflows.privacy import Veil
 from dataflows.sinks.writer import Writer
 from detectors.arrays import Floats
 
@@ -19,7 +20,8 @@ _ROW_GROUP = 131_072
 class ScoresWriter(Writer):
     """Holds rows back until their window has closed, since its cutoff may flag them too."""
 
-    def __init__(self, path: Path, layout: Layout, shadows: Sequence[str]) -> None:
+    def __init__(self, path: Path, layout: Layout, shadows: Sequence[str], veil: Veil) -> None:
+        self._hash = veil.hashed if veil.hides(layout.fields.id) else None
         figures = ("score", "distance", "p_value", "fraud_probability")
         self._schema = pa.schema(
             {"id": pa.string()}
@@ -43,9 +45,10 @@ class ScoresWriter(Writer):
         figures = scores.ranking, scores.distances, chdtrc(self._p, scores.distances), probabilities
         columns = (*figures, scores.flagged, *scores.shadows.values())
         arrays = [pa.array(column, mask=np.isnan(column)) for column in columns]
-        self._waiting.append(
-            pa.record_batch([outcome.batch.events.ids(), *arrays], schema=self._schema)
-        )
+        ids = outcome.batch.events.ids()
+        if self._hash:
+            ids = pa.array(map(self._hash, ids.to_pylist()), pa.string())
+        self._waiting.append(pa.record_batch([ids, *arrays], schema=self._schema))
         self._settle(outcome.counts["warming_up"], None)
         for window in outcome.windows:
             self._settle(window["count"], window["adaptive_cutoff"])

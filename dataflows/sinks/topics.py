@@ -1,32 +1,47 @@
 """Sends alerts and dead letters to Kafka, at least once."""
 
+import itertools
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+
 import orjson
 from confluent_kafka import KafkaError, Message
 
 from dataflows import kafka
 from dataflows.batches import Outcome
+from dataflows.control import Control
 from dataflows.errors import OddwatchError
-from dataflows.settings import KafkaSettings
+from dataflows.settings import Settings
+from dataflows.settings.operation import KafkaSettings
 from dataflows.sinks.writer import Writer
+from dataflows.vitals import SinkVitals
 from detectors.arrays import State
 
-_LONGEST_PAYLOAD = 64 << 10  # escaped, it must still fit a broker's default limit of 1 MB
+_PATIENCE = 1  # seconds that a snapshot waits for acknowledgements
+_MOST_UNACKNOWLEDGED = 10_000
 
 
 class CheckedProducer:
-    """A producer that raises if any message is not acknowledged."""
+    """A producer that raises if any message is refused."""
 
-    def __init__(self, settings: KafkaSettings, topics: list[str]) -> None:
-        self._producer = kafka.producer(settings)
+    def __init__(
+        self, settings: KafkaSettings, topics: list[str], *, patient: bool = False
+    ) -> None:
+        kafka.require_topics(settings, topics)
+        self._producer = kafka.producer(settings, patient=patient)
         self._failure: str | None = None
-        for topic in topics:
-            kafka.require_topic(self._producer, settings, topic)
 
-    def send(self, topic: str, key: str | None, value: bytes) -> None:
+    def send(
+        self, topic: str, key: str | None, value: bytes, then: Callable[[], object] | None = None
+    ) -> None:
+        """`then` is called once the broker has acknowledged it."""
+        report = partial(self._delivered, then)
         with kafka.kafka_errors(f"write to {topic!r}"):
             while True:
                 try:
-                    self._producer.produce(topic, value, key, on_delivery=self._delivered)
+                    self._producer.produce(topic, value, key, on_delivery=report)
                 except BufferError:
                     self.check(wait=0.1)
                 else:
@@ -39,39 +54,64 @@ class CheckedProducer:
         if self._failure:
             raise OddwatchError(self._failure)
 
-    def flush(self) -> None:
+    def flush(self, patience: float = math.inf) -> None:
         """Wait for every acknowledgement, for up to librdkafka's `message.timeout.ms`."""
-        while len(self._producer):
-            self.check(wait=0.1)
+        deadline = time.monotonic() + patience
+        while len(self._producer) and time.monotonic() < deadline:
+            self.check(wait=0.005)
         self.check()
 
-    def _delivered(self, error: KafkaError | None, message: Message) -> None:
+    def _delivered(
+        self, then: Callable[[], object] | None, error: KafkaError | None, message: Message
+    ) -> None:
         if error is not None:
             self._failure = f"a message to {message.topic()!r} was not delivered: {error.str()}"
+        elif then:
+            then()
 
 
 class TopicWriter(Writer):
-    """Alerts, keyed by their id, and rejected messages with the reason."""
+    """Alerts, keyed by their id, and rejected messages with the reason.
 
-    def __init__(self, settings: KafkaSettings, labels_topic: str | None) -> None:
-        self._settings, self._labels_topic = settings, labels_topic
-        self._producer = CheckedProducer(
-            settings, [settings.alerts_topic, settings.dead_letter_topic]
-        )
+    What the broker has not acknowledged is part of the snapshot, so an outage holds up neither
+    that nor a stop.
+    """
+
+    def __init__(self, settings: Settings, control: Control, state: State | None) -> None:
+        self._settings, self._control = settings, control
+        own = settings.kafka
+        self._topics = {"alert": own.alerts_topic, "letter": own.dead_letter_topic}
+        self._producer = CheckedProducer(own, list(self._topics.values()), patient=True)
+        self._vitals = control.vitals.sinks["kafka"] = SinkVitals()
+        self._unacknowledged: dict[int, tuple[str, str, bytes]] = {}
+        self._numbers = itertools.count()
+        for message in (state or {}).get("unacknowledged", ()):
+            self._send(*message)
 
     def write(self, outcome: Outcome) -> None:
         for alert in outcome.alerts:
-            self._producer.send(self._settings.alerts_topic, alert["alert_id"], orjson.dumps(alert))
+            self._send("alert", alert["alert_id"], orjson.dumps(alert))
         for rejection in outcome.batch.rejections:
-            payload = (rejection.payload or b"")[:_LONGEST_PAYLOAD].decode(
-                errors="backslashreplace"
-            )
-            topic = self._labels_topic if rejection.label else self._settings.topic
+            topic = self._settings.labels.topic if rejection.label else self._settings.kafka.topic
+            payload = None if rejection.payload is None else rejection.payload.decode()
             letter = rejection.as_json() | {"topic": topic, "payload": payload}
-            key = f"{rejection.partition}:{rejection.offset}"
-            self._producer.send(self._settings.dead_letter_topic, key, orjson.dumps(letter))
+            self._send("letter", f"{rejection.partition}:{rejection.offset}", orjson.dumps(letter))
         self._producer.check()
+        self._vitals.waiting = len(self._unacknowledged)
+
+    def _send(self, kind: str, key: str, value: bytes) -> None:
+        unacknowledged, control = self._unacknowledged, self._control
+        while len(unacknowledged) >= _MOST_UNACKNOWLEDGED and not control.stopping:
+            self._vitals.waiting = len(unacknowledged)
+            control.vitals.moved(waiting_for="kafka")
+            self._producer.check(wait=0.05)
+        unacknowledged[number := next(self._numbers)] = kind, key, value
+        if len(unacknowledged) <= _MOST_UNACKNOWLEDGED:
+            self._producer.send(self._topics[kind], key, value, partial(self._arrived, number))
+
+    def _arrived(self, number: int) -> None:
+        self._vitals.delivered += self._unacknowledged.pop(number)[0] == "alert"
 
     def snapshot(self) -> State:
-        self._producer.flush()
-        return {}
+        self._producer.flush(_PATIENCE)
+        return {"unacknowledged": list(self._unacknowledged.values())}

@@ -18,7 +18,7 @@ from dataflows.decoding import json_messages
 from dataflows.decoding.records import RawTable, flat_columns, validate
 from dataflows.errors import OddwatchError, suggestion
 from dataflows.events import FILE, Records, Rejection
-from dataflows.settings import Fields
+from dataflows.settings.fields import Fields
 from dataflows.sources.json_lines import read_messages
 from dataflows.sources.merge import Merger
 from dataflows.sources.reader import no_events

@@ -1,14 +1,16 @@
 """Turns the ends of a wanted range into offsets that exist."""
 
+import logging
 from dataclasses import dataclass
 
 from confluent_kafka import Consumer, TopicPartition
 
 from dataflows.errors import OddwatchError
 from dataflows.kafka import TIMEOUT, kafka_errors, partitions_of
-from dataflows.settings import KafkaSettings
+from dataflows.settings.operation import KafkaSettings
 
 Offsets = dict[int, int]  # by partition
+_log = logging.getLogger("oddwatch")
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,31 @@ def offsets_at(client: Consumer, topic: str, bound: Bound, first: Offsets, end: 
     return {p: min(max(offset, first[p]), end[p]) for p, offset in wanted.items()}
 
 
-def resumed(saved: Offsets, first: Offsets, end: Offsets) -> Offsets:
-    """Go on from `saved`, unless that would skip events unnoticed. New partitions start first."""
-    for partition, offset in saved.items():
-        if partition not in first or offset > end[partition]:
-            cause = "is beyond the end of the topic, which must have been recreated"
-        elif offset < first[partition]:
-            cause = f"was deleted by retention, with {first[partition] - offset:,} unread messages"
-        else:
-            continue
-        raise OddwatchError(
-            f"the saved offset {offset} of partition {partition} {cause}. "
-            "To start afresh, move the state directory away"
-        )
-    return first | saved
+def resumed(
+    topic: str, saved: Offsets, first: Offsets, end: Offsets, *, recreated: bool, accept_gap: bool
+) -> Offsets:
+    """Go on from `saved`, unless that would skip events unnoticed. New partitions start at 0."""
+    saved = dict.fromkeys(first, 0) | saved
+    if recreated or saved.keys() - first.keys():
+        gaps, offsets = ["it was deleted and created again"], first
+    else:
+        gaps = [
+            f"{first[p] - at:,} unread messages of partition {p} were deleted by retention"
+            if at < first[p]
+            else f"partition {p} ends before its saved offset {at}, so it was cut short or replaced"
+            for p, at in saved.items()
+            if not first[p] <= at <= end[p]
+        ]
+        offsets = {p: at if first[p] <= at <= end[p] else first[p] for p, at in saved.items()}
+    if gaps and not accept_gap:
+        raise gap_in(topic, gaps[0])
+    for gap in gaps:
+        _log.warning("Going on past a gap in %r: %s", topic, gap)
+    return offsets
+
+
+def gap_in(topic: str, cause: str) -> OddwatchError:
+    return OddwatchError(
+        f"cannot go on with the topic {topic!r}: {cause}. To keep all that was learned and read "
+        "on from the oldest message there is, start once with `oddwatch run --accept-gap`"
+    )

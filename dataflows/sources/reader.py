@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
@@ -13,7 +13,7 @@ from dataflows.batches import Batch, Progress
 from dataflows.control import Control
 from dataflows.decoding.records import RawTable, validate
 from dataflows.events import Events, Records
-from dataflows.settings import Fields
+from dataflows.settings.fields import Fields
 from detectors.arrays import State
 
 _IDLE_WAIT = timedelta(milliseconds=3)
@@ -92,7 +92,7 @@ class _Reading(StatefulSourcePartition[Batch, State]):
                 events=events[start:stop],
                 rejections=records.rejections if start == 0 else [],
                 labels=records.labels if start == 0 else None,
-                progress=progress,
+                progress=progress if start == 0 else replace(progress, produced=()),
                 last=reader.finished and stop == len(events),
             )
             for start, stop in itertools.pairwise(edges)

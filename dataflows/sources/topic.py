@@ -3,70 +3,87 @@
 import time
 from collections import deque
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
-from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from dataflows import kafka
 from dataflows.batches import Progress
 from dataflows.decoding import json_messages
+from dataflows.decoding.framing import unwrapper
 from dataflows.decoding.json_messages import Messages
 from dataflows.decoding.records import validate
 from dataflows.errors import OddwatchError
 from dataflows.events import Records
-from dataflows.settings import KafkaSettings, Settings
+from dataflows.settings import Settings
+from dataflows.settings.operation import KafkaSettings, RegistrySettings
 from dataflows.sources.merge import Merger
-from dataflows.sources.offsets import Bound, Offsets, offsets_at, resumed, stored_range
+from dataflows.sources.offsets import Bound, Offsets, gap_in, offsets_at, resumed, stored_range
 from dataflows.sources.reader import no_events
+from dataflows.sources.watch import Followed, Watch
 from dataflows.state.directory import first_start
 from detectors.arrays import FOREVER, NEVER, State
 
 _GRACE = 0.02  # seconds that an event at the live edge waits for earlier ones elsewhere
 _PAUSE_ABOVE = 100_000  # events of one partition that wait for the others to catch up
-_PARTITION_CHECK = 10  # seconds
+_PROBE_EVERY = 100  # messages, of which one has its latency measured
+_LOST_PLACE = KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION
 _CAUGHT_UP, _BACKLOG = 100, 200_000  # unread messages
 _GIVE_UP_AFTER = 60  # seconds without a message, in a replay
 
 
 class TopicReader:
-    """A `Reader` from `start` up to `end`, or for ever if there is none."""
+    """A `Reader` from `start` up to `end`, or for ever if that is a followed topic."""
 
-    def __init__(self, settings: Settings, start: Offsets, end: Offsets | None = None) -> None:
+    def __init__(
+        self, settings: Settings, client: Consumer, start: Offsets, end: Offsets | Followed
+    ) -> None:
         self.finished = False
-        self._settings, self._start, self._end = settings, dict(start), end
+        self._settings, self._consumer, self._start = settings, client, dict(start)
+        self._end = None if isinstance(end, Followed) else end
+        self._followed = end if isinstance(end, Followed) else None
+        self._identity = self._followed and self._followed.identity
         self._next = dict(start)
+        self._unwrap = unwrapper(settings.registry)
         self._merger = Merger(start, no_events(settings.record_fields))
-        self._at_end = {p for p in start if end is not None and start[p] >= end[p]}
+        self._at_end = {p for p in start if self._end is not None and start[p] >= self._end[p]}
         self._paused: set[int] = set()
         self._arrivals: deque[tuple[float, int]] = deque()  # wall clock, latest event time
-        self._checked = self._heard = time.monotonic()
+        self._probes: list[tuple[int, int, float]] = []  # partition, offset, broker's time
+        self._produced: list[float] = []
+        self._heard = time.monotonic()
         self._waiting = self._live = False
-        self._consumer = kafka.consumer(settings.kafka)
         self._consumer.assign(self._places(start.keys() - self._at_end))
 
     @classmethod
-    def live(cls, settings: Settings, state: State | None) -> "TopicReader":
+    def live(
+        cls, watch: Watch, settings: Settings, state: State | None, *, accept_gap: bool
+    ) -> "TopicReader":
         """Go on from the saved `state`, or start where the settings say."""
-        with closing(kafka.consumer(settings.kafka)) as client:
-            first, end = stored_range(client, settings.kafka)
-        if state is not None:
-            return cls(settings, resumed(state["offsets"], first, end))
-        if settings.kafka.start == "latest":
-            return cls(settings, resumed(first_start(settings, end), first, end))
-        return cls(settings, first)
+        topic, client = settings.kafka.topic, kafka.consumer(settings.kafka)
+        first, end = stored_range(client, settings.kafka)
+        followed = watch.follow(topic)
+        if state is None:
+            latest = settings.kafka.start == "latest"
+            state = {"offsets": first_start(settings, end) if latest else first}
+        recreated = state.get("topic_id") not in (None, followed.identity)
+        start = resumed(
+            topic, state["offsets"], first, end, recreated=recreated, accept_gap=accept_gap
+        )
+        reader = cls(settings, client, start, followed)
+        followed.read = reader._next
+        return reader
 
     @classmethod
     def between(cls, settings: Settings, since: Bound, until: Bound | None) -> "TopicReader":
         """Read a range of what the topic holds now."""
-        topic = settings.kafka.topic
-        with closing(kafka.consumer(settings.kafka)) as client:
-            first, end = stored_range(client, settings.kafka)
-            start = offsets_at(client, topic, since, first, end)
-            return cls(
-                settings, start, offsets_at(client, topic, until, first, end) if until else end
-            )
+        topic, client = settings.kafka.topic, kafka.consumer(settings.kafka)
+        first, end = stored_range(client, settings.kafka)
+        start = offsets_at(client, topic, since, first, end)
+        end = offsets_at(client, topic, until, first, end) if until else end
+        return cls(settings, client, start, end)
 
     def read(self) -> Records:
         now = time.monotonic()
@@ -79,8 +96,8 @@ class TopicReader:
             self._waiting = not messages
             if messages:
                 self._take(messages)
-            if self._end is None:
-                self._follow_new_partitions(now)
+            if self._followed:
+                self._follow(self._followed)
                 promises = dict.fromkeys(self._at_end, self._settled_time(now))
             else:
                 promises = dict.fromkeys(self._at_end, FOREVER)
@@ -89,6 +106,7 @@ class TopicReader:
                     raise OddwatchError(f"Kafka has sent nothing for {_GIVE_UP_AFTER} s")
             records = self._merger.release(promises)
             self._balance()
+            self._time_released()
         return records
 
     def _take(self, messages: list[Message]) -> None:
@@ -100,7 +118,7 @@ class TopicReader:
         for notice in notices:
             error, partition, offset = notice.error(), notice.partition() or 0, notice.offset() or 0
             if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                raise OddwatchError(f"could not read partition {partition}: {error.str()}")
+                raise self._failure(partition, error)
             # Transaction markers take up offsets, so the last message need not be at the end.
             if offset >= self._next[partition]:
                 self._next[partition] = offset
@@ -110,9 +128,14 @@ class TopicReader:
         fields, count = self._settings.record_fields, len(messages)
         partition = np.fromiter(map(Message.partition, messages), np.int64, count)
         offset = np.fromiter(map(Message.offset, messages), np.int64, count)
-        payloads = [message.value() or b"" for message in messages]
+        payloads, unreadable = self._unwrap([message.value() or b"" for message in messages])
+        self._probes += (
+            (m.partition() or 0, m.offset() or 0, m.timestamp()[1] / 1000)
+            for m in messages[::_PROBE_EVERY]
+        )
         stamps = None if fields.time else np.array([m.timestamp()[1] for m in messages]) * 1000
         raw = json_messages.parse(Messages.of(payloads), fields)
+        raw.unreadable.update(unreadable)
         records = validate(raw, fields, partition, offset, stamps)
         events = records.events
         if (events.partition[1:] < events.partition[:-1]).any():
@@ -166,16 +189,35 @@ class TopicReader:
             self._consumer.resume(self._places(self._paused - paused))
             self._paused = paused
 
-    def _follow_new_partitions(self, now: float) -> None:
-        if now - self._checked < _PARTITION_CHECK:
-            return
-        self._checked = now
-        with suppress(OddwatchError):  # the client reconnects by itself
-            known = kafka.partitions_of(self._consumer, self._settings.kafka, timeout=0.5)
-            for partition in set(known) - self._next.keys():
-                self._next[partition] = 0
-                self._merger.add_partition(partition)
-                self._consumer.incremental_assign(self._places([partition]))
+    def _follow(self, topic: Followed) -> None:
+        if topic.identity != self._identity:
+            raise gap_in(self._settings.kafka.topic, "it was deleted and created again")
+        topic.saved = topic.saving  # Bytewax reads on only once a snapshot is safe
+        for partition in topic.partitions[len(self._next) :]:
+            self._next[partition] = 0
+            self._merger.add_partition(partition)
+            self._consumer.incremental_assign(self._places([partition]))
+
+    def _failure(self, partition: int, error: KafkaError) -> OddwatchError:
+        topic = self._settings.kafka.topic
+        if self._followed and error.code() in _LOST_PLACE:
+            return gap_in(topic, f"the next offset of partition {partition} no longer exists")
+        return OddwatchError(f"could not read partition {partition} of {topic!r}: {error.str()}")
+
+    def _time_released(self) -> None:
+        """Note when the probes that have just left the merge were produced."""
+        probes, self._probes, self._produced = self._probes, [], []
+        places = self._positions() if probes else {}
+        for partition, offset, stamp in probes:
+            if offset >= places[partition]:
+                self._probes.append((partition, offset, stamp))
+            elif stamp > 0:
+                self._produced.append(stamp)
+
+    def _positions(self) -> Offsets:
+        """Where reading would have to start to bring all that has not been released."""
+        held = {partition: self._merger.first_offset(partition) for partition in self._next}
+        return {p: self._next[p] if at is None else at for p, at in held.items()}
 
     def _places(self, partitions: Iterable[int]) -> list[TopicPartition]:
         return [TopicPartition(self._settings.kafka.topic, p, self._next[p]) for p in partitions]
@@ -185,20 +227,24 @@ class TopicReader:
             ends = {partition: self._high_water(partition) for partition in self._next}
             lag = sum(max(0, ends[partition] - at) for partition, at in self._next.items())
             known = min(ends.values()) >= 0
-            return Progress(lag=lag if known else None, waiting=self._waiting, live=self._live)
+            return Progress(None, lag if known else None, self._waiting, self._live, self._produced)
         total = sum(max(0, end - self._start[p]) for p, end in self._end.items())
         left = sum(max(0, end - self._next[p]) for p, end in self._end.items())
         return Progress(share=1 - left / max(total, 1), waiting=self._waiting)
 
     def snapshot(self) -> State:
-        held = {partition: self._merger.first_offset(partition) for partition in self._next}
-        return {"offsets": {p: self._next[p] if at is None else at for p, at in held.items()}}
+        offsets = self._positions()
+        if self._followed:
+            self._followed.saving = offsets
+        return {"offsets": offsets, "topic_id": self._identity}
 
     def close(self) -> None:
         self._consumer.close()
 
 
-def first_records(settings: KafkaSettings, count: int) -> list[json_messages.Record]:
+def first_records(
+    settings: KafkaSettings, registry: RegistrySettings, count: int
+) -> list[json_messages.Record]:
     """Up to `count` readable records from the start of a topic's partitions."""
     payloads: list[bytes] = []
     with closing(kafka.consumer(settings)) as client, kafka.kafka_errors("read the topic"):
@@ -213,4 +259,4 @@ def first_records(settings: KafkaSettings, count: int) -> list[json_messages.Rec
                 if message is None or message.error():
                     break
                 payloads.append(message.value() or b"")
-    return json_messages.readable(payloads, count)
+    return json_messages.readable(unwrapper(registry)(payloads)[0], count)

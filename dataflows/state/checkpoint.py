@@ -19,6 +19,8 @@ class Checkpoint(Writer):
 
     def write(self, outcome: Outcome) -> None:
         self._vitals.moved()
+        if (lag := outcome.batch.progress.lag) is not None and not self._vitals.kafka_problem:
+            self._vitals.lag = lag
 
     def snapshot(self) -> State:
         self._arrays.settle()

@@ -3,8 +3,9 @@
 import fcntl
 import json
 import shutil
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,12 @@ FORMAT = 2
 SNAPSHOTS, ARRAYS, PENDING, OUTBOX = FOLDERS = "snapshots", "arrays", "pending", "outbox"
 _MANIFEST, _START, _LOCK = "manifest.json", "start.json", "lock"
 _RESERVE = 32 << 20  # bytes
+_UNFINISHED = """
+    delete from snaps where snap_epoch >= (
+        select iif(count(worker_frontier) = worker_count, min(worker_frontier), resume_epoch)
+        from exs left join fronts using (ex_num) where ex_num = (select max(ex_num) from exs)
+    )
+"""
 
 
 def _binding(settings: Settings) -> dict[str, Any]:
@@ -55,7 +62,27 @@ def open_state(settings: Settings) -> Iterator[RecoveryConfig]:
             for path in _files(directory):
                 path.chmod(0o600)
             write_whole(manifest, _json({"format": FORMAT, "settings": _binding(settings)}))
+        _drop_unfinished_snapshot(snapshots)
         yield RecoveryConfig(snapshots)
+
+
+def _drop_unfinished_snapshot(snapshots: Path) -> None:
+    """Bytewax leaves what a crash cut short, and uses the same epoch again.
+
+    A shard that first appeared in the lost epoch, and gets no event in the new one, would seem to
+    be saved. After a second crash it would be ahead of the source, and drop events as duplicates.
+    """
+    path = snapshots / "part-0.sqlite3"
+    try:
+        with (
+            closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as database,
+            database,
+        ):
+            database.execute(_UNFINISHED)
+    except sqlite3.DatabaseError as error:
+        raise OddwatchError(
+            f"cannot use {path}: {error}. Restore the state from a backup"
+        ) from None
 
 
 def require_room(directory: Path) -> None:

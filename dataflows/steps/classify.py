@@ -20,6 +20,7 @@ from dataflows.state.directory import PENDING
 from dataflows.state.folder import Folder
 from detectors.arrays import DAY, HOUR, Floats, Ints, State
 from detectors.entities.history import FRAUD, GENUINE, RETRACTED, Histories
+from detectors.learning.classifier import Classifier
 from detectors.learning.school import School
 
 _SHORTEST_ROUND, _LONGEST_ROUND = 64, 4096  # events between two deliveries of labels
@@ -34,7 +35,9 @@ class Classify:
     On a backlog a lesson takes effect at once. At the live edge it is spread over many batches.
     """
 
-    def __init__(self, settings: Settings, layout: Layout, *, durable: bool) -> None:
+    def __init__(
+        self, settings: Settings, layout: Layout, borrowed: Classifier | None, *, durable: bool
+    ) -> None:
         self._layout = layout
         entities, profiles = layout.fields.entities, settings.profiles
         entry = entry_type(len(layout.classifier_origins), len(entities))
@@ -42,7 +45,8 @@ class Classify:
         ledger = Ledger(pending, entry, settings.labels.megabytes * 10**6)
         self._inbox = Inbox(settings.labels, ledger)
         self._histories = [Histories(profiles.capacity, profiles.expiry) for _ in entities]
-        self._school = School(settings.classifier.recipes, settings.aims, layout.categorical)
+        recipes = settings.classifier.recipes[: None if settings.labels.has_source else 1]
+        self._school = School(recipes, settings.aims, layout.categorical, borrowed)
         self._round_time = max(settings.labels.delay // _ROUNDS_PER_DELAY, HOUR)
         self._clock: int | None = None
         self._age = self._seen = 0
@@ -120,7 +124,9 @@ class Classify:
         )
         self._inbox.counts.clear()
         self._delays = []
-        return Learning(counts, delays, self._inbox.ledger.size, self._school.standings())
+        main = self._school.classifiers[0]
+        deciding = main if main and main.proved else None
+        return Learning(counts, delays, self._inbox.ledger.size, self._school.standings(), deciding)
 
     def snapshot(self) -> State:
         return {

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dataflows.alerts.mutes import Mutes
 from dataflows.alerts.policy import Policy
 from dataflows.alerts.records import AlertWriter, Suspect
 from dataflows.batches import Alert, Judged, Outcome, Window
 from dataflows.layout import Layout
 from dataflows.settings import Settings
+from dataflows.vitals import Vitals
 from detectors.arrays import Ints, State
 from detectors.stream.model import Model
 from detectors.stream.monitor import Closed, Scored
@@ -17,10 +19,11 @@ from detectors.stream.monitor import Closed, Scored
 class Decide:
     """Alerts on arrival for flagged events, and at a window's end for those beyond its cutoff."""
 
-    def __init__(self, settings: Settings, layout: Layout) -> None:
+    def __init__(self, settings: Settings, layout: Layout, vitals: Vitals) -> None:
         self._layout = layout
         self._writer = AlertWriter(layout, settings)
-        self._policy = Policy(settings.alerts, timed=layout.timed)
+        self._mutes = Mutes(settings, vitals)
+        self._policy = Policy(settings.alerts, self._mutes, timed=layout.timed)
         self._flagged = 0  # in the open window
         # Events that the open window's cutoff may yet catch. Most never need an explanation,
         # so they stay in their batch until they do, or until a snapshot wants plain data.
@@ -29,6 +32,7 @@ class Decide:
 
     def __call__(self, judged: Judged) -> Outcome:
         batch, clock = judged.profiled.batch, judged.profiled.clock
+        self._mutes.refresh()
         alerts: list[Alert] = []
         windows: list[Window] = []
         scored, flagged, before = 0, -self._flagged, self._policy.counts

@@ -2,7 +2,7 @@
 
 from dataflows.batches import Profiled, Timed
 from dataflows.layout import Layout
-from dataflows.settings import ProfileSettings
+from dataflows.settings.detection import ProfileSettings
 from dataflows.steps.operators import Answers, Columns, Query
 from detectors.entities.habits import Readings, Visits
 from detectors.entities.hashing import SHARDS

@@ -5,13 +5,14 @@ import numpy as np
 from dataflows.batches import Judged, Profiled, Scores, Status
 from dataflows.layout import Layout
 from dataflows.settings import Settings
+from detectors.stream.model import Model
 from detectors.stream.monitor import Monitor, Observations, Options, Scored
 
 
 class Score(Monitor):
     """The one population model."""
 
-    def __init__(self, settings: Settings, layout: Layout) -> None:
+    def __init__(self, settings: Settings, layout: Layout, borrowed: Model | None) -> None:
         options = Options(
             method=settings.detector.cutoff,
             support_fraction=settings.detector.support_fraction,
@@ -19,7 +20,7 @@ class Score(Monitor):
             window=settings.detector.window,
             hold=settings.detector.hold,
         )
-        super().__init__(layout.features, options)
+        super().__init__(layout.features, options, borrowed)
         self._cutoff = layout.cutoff
 
     def __call__(self, profiled: Profiled) -> Judged:
@@ -32,4 +33,5 @@ class Score(Monitor):
             if isinstance(finding, Scored):
                 distances[finding.rows] = finding.distances
         scores = Scores(distances, distances, distances > self._cutoff)
-        return Judged(profiled, findings, scores, Status(self.warm_up_left, self.model_version))
+        status = Status(self.warm_up_left, self.model, self.model_age, self.refit_after)
+        return Judged(profiled, findings, scores, status)

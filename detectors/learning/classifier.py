@@ -1,6 +1,6 @@
 """A finished classifier: everything needed to score, flag and explain events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,10 @@ from detectors.learning.blend import Blend
 from detectors.learning.costs import Costs
 from detectors.learning.encoder import Encoder
 from detectors.learning.loss import LossModel
+from detectors.learning.recipe import Aims
 from detectors.learning.scorers import Scorer
+
+RATES = np.geomspace(1e-6, 0.5, 64)
 
 
 class Voice(NamedTuple):
@@ -49,6 +52,12 @@ class Classifier:
     loss: LossModel | None
     threshold: float  # in log-odds; it decides if there are no costs
     proved: bool
+    thresholds: Floats  # for each of RATES
+
+    def aimed_at(self, aims: Aims) -> "Classifier":
+        """The same model, for a run with another rate or other costs."""
+        threshold = float(np.interp(np.log(aims.rate), np.log(RATES), self.thresholds))
+        return replace(self, costs=aims.costs, threshold=threshold)
 
     def log_odds(self, features: Singles) -> Floats:
         """The calibrated log-odds of fraud for `features` (p, n)."""

@@ -11,7 +11,17 @@ from river import ensemble, forest, linear_model, naive_bayes, optim, tree
 
 from detectors.arrays import Floats, Mask, Singles
 from detectors.learning.network import NeuralNetwork
-from detectors.learning.scorers import LEVELS, NODE, Bayes, Forest, Fourier, Linear, Scorer
+from detectors.learning.scorers import (
+    LEVELS,
+    NODE,
+    Bayes,
+    Forest,
+    Fourier,
+    Kernel,
+    Linear,
+    Scorer,
+    Sum,
+)
 
 _COMPONENTS = 128
 _SUBSPACE, _ROW_SHARE, _ROW_WEIGHT = 0.6, 0.3, 12
@@ -71,8 +81,7 @@ class KernelSVM(Logistic):
         super().learn(self.expand(rows.T).T, fraud)
 
     def scorer(self) -> Scorer:  # type: ignore[override]
-        linear, expand = super().scorer(), self.expand
-        return lambda features: linear(expand(features))
+        return Kernel(self.expand, super().scorer())
 
 
 class NaiveBayes(Member):
@@ -207,5 +216,4 @@ class TwoStage(Member):
         self.first.learn(rows, fraud)
 
     def scorer(self) -> Scorer:
-        first, second = self.first.scorer(), self.second.scorer()
-        return lambda features: first(features) + second(features)
+        return Sum(self.first.scorer(), self.second.scorer())

@@ -28,14 +28,18 @@ class Quality:
     ) -> "Quality":
         fraud, weights = examples["fraud"], examples["weight"].astype(np.float64)
         caught = weights[fraud & flagged].sum()
-        recall = _share(caught, weights[fraud].sum())
-        savings, savings_share = math.nan, recall
-        if costs:
-            gains = fraud * costs.at_stake(examples["size"], examples["loss"]) - costs.investigation
-            savings = float((weights * gains)[flagged].sum())
-            savings_share = _share(savings, (weights * gains.clip(0)).sum())
-        precision = _share(caught, weights[flagged].sum())
-        return cls(average_precision(examples, scores), precision, recall, savings, savings_share)
+        precision, recall = (_share(caught, weights[of].sum()) for of in (flagged, fraud))
+        ranking = average_precision(examples, scores)
+        return cls(ranking, precision, recall, *savings(examples, flagged, costs))
+
+
+def savings(examples: Examples, flagged: Mask, costs: Costs | None) -> tuple[float, float]:
+    """What the flags saved, and its share of what was possible. Without costs, the recall."""
+    gains, weights = examples["fraud"], examples["weight"].astype(np.float64)
+    if costs:
+        gains = gains * costs.at_stake(examples["size"], examples["loss"]) - costs.investigation
+    saved = float((weights * gains)[flagged].sum())
+    return saved if costs else math.nan, _share(saved, (weights * gains.clip(0)).sum())
 
 
 REBUILD_CAUSES = ("growth", "errors", "savings", "inputs")
@@ -93,11 +97,12 @@ def has_proved_itself(examples: Examples, scores: Floats, *, already: bool) -> b
     )
 
 
-def threshold_for_rate(examples: Examples, scores: Floats, rate: float) -> float:
-    """The score that at most a share `rate` of genuine events exceed."""
+def thresholds_for_rates(examples: Examples, scores: Floats, rates: Floats) -> Floats:
+    """The scores that at most those shares of genuine events exceed."""
     genuine = ~examples["fraud"]
     order = np.argsort(-scores[genuine])
     above = examples["weight"][genuine][order].cumsum(dtype=np.float64)
     if not len(above):
-        return math.inf
-    return float(scores[genuine][order[above.searchsorted(rate * above[-1], side="right")]])
+        return np.full(len(rates), math.inf)
+    thresholds: Floats = scores[genuine][order[above.searchsorted(rates * above[-1], side="right")]]
+    return thresholds

@@ -12,15 +12,23 @@ from detectors.learning.student import Student
 
 
 class School:
-    """The first of `recipes` decides."""
+    """The first of `recipes` decides. While it has not proved itself, a `borrowed` one does."""
 
-    def __init__(self, recipes: Sequence[Recipe], aims: Aims, categorical: Mask) -> None:
+    def __init__(
+        self,
+        recipes: Sequence[Recipe],
+        aims: Aims,
+        categorical: Mask,
+        borrowed: Classifier | None = None,
+    ) -> None:
+        self._borrowed = borrowed and borrowed.aimed_at(aims)
         self._students = [Student(recipe, aims, categorical) for recipe in recipes]
         self.shadow_names = [recipe.shown_as for recipe in recipes[1:]]
 
     @property
     def classifiers(self) -> list[Classifier | None]:
-        return [student.classifier for student in self._students]
+        own, *shadows = (student.classifier for student in self._students)
+        return [own if own and own.proved else self._borrowed or own, *shadows]
 
     def offer(self, examples: Examples) -> None:
         for student in self._students:

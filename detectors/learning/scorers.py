@@ -64,6 +64,24 @@ class Fourier:
 
 
 @dataclass(frozen=True)
+class Kernel:
+    expand: Fourier
+    line: Linear
+
+    def __call__(self, features: Singles) -> Floats:
+        return self.line(self.expand(features))
+
+
+@dataclass(frozen=True)
+class Sum:
+    first: Scorer
+    second: Scorer
+
+    def __call__(self, features: Singles) -> Floats:
+        return self.first(features) + self.second(features)
+
+
+@dataclass(frozen=True)
 class Bayes:
     """Each feature's level adds its own log-odds."""
 

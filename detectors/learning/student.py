@@ -9,12 +9,18 @@ import numpy as np
 
 from detectors.arrays import Ints, Mask, State
 from detectors.learning.blend import Blend
-from detectors.learning.classifier import Classifier
+from detectors.learning.classifier import RATES, Classifier
 from detectors.learning.course import Course
 from detectors.learning.exam import Exam, exam_sample
 from detectors.learning.examples import Examples, joined
 from detectors.learning.loss import fit_loss
-from detectors.learning.quality import Quality, Standing, has_proved_itself, threshold_for_rate
+from detectors.learning.quality import (
+    Quality,
+    Standing,
+    has_proved_itself,
+    savings,
+    thresholds_for_rates,
+)
 from detectors.learning.recipe import Aims, Recipe
 from detectors.learning.syllabus import FEWEST_FRAUDS, Syllabus
 
@@ -106,13 +112,8 @@ class Student:
         """A model that never cleared the bar would be no better for being rebuilt each time."""
         if recent.examples["fraud"].sum() < _JUDGED_FRAUDS:
             return False
-        quality = Quality.measure(
-            recent.examples, -recent.outranked, recent.flagged, self._aims.costs
-        )
-        was_saving, self._was_saving = (
-            self._was_saving,
-            quality.savings_share >= self._aims.rebuild_below,
-        )
+        _, share = savings(recent.examples, recent.flagged, self._aims.costs)
+        was_saving, self._was_saving = self._was_saving, share >= self._aims.rebuild_below
         return was_saving and not self._was_saving
 
     def _rebuild(self, cause: str, exam: Exam) -> None:
@@ -152,11 +153,11 @@ class Student:
         )
         yield
         log_odds = blend(exam.opinions)
-        threshold = threshold_for_rate(examples, log_odds, aims.rate)
+        bars = thresholds_for_rates(examples, log_odds, np.append(aims.rate, RATES))
         proved = has_proved_itself(examples, log_odds, already=self._was_proved)
         self.quality = Quality.measure(examples, log_odds, exam.flagged, aims.costs)
         self.classifier = Classifier(
-            self._version, panel, blend, course.typical, aims.costs, loss, threshold, proved
+            self._version, panel, blend, course.typical, aims.costs, loss, bars[0], proved, bars[1:]
         )
 
     def snapshot(self) -> State:

@@ -73,6 +73,8 @@ class Learner:
         """The count of learned events at which a new fit is worth its cost."""
         if self.model is None:
             return warm_up_events(len(self.features))
+        if self.fitted_on == 0:  # it is borrowed, and fewer events would give a worse one
+            return min(max(self.model.sample_size, warm_up_events(len(self.features))), _CAPACITY)
         return self.fitted_on + min(self.fitted_on // 4, max(self._span // 3, _LEAST_HORIZON // 2))
 
     def draw(self, features: Floats, keys: Hashes) -> Sample:

@@ -10,7 +10,7 @@ import numpy as np
 from detectors.arrays import Floats, Hashes, Ints, State
 from detectors.robust.cutoff import FAR_TAIL, TAIL, fixed_cutoff
 from detectors.stream.features import Feature
-from detectors.stream.learner import Learner, Sample
+from detectors.stream.learner import Learner, Sample, warm_up_events
 from detectors.stream.model import Model
 from detectors.stream.quarantine import Quarantine
 from detectors.stream.verdict import Judge, Method, Verdict
@@ -71,7 +71,9 @@ class Monitor:
     findings are the same however the stream is cut into batches.
     """
 
-    def __init__(self, features: Sequence[Feature], options: Options) -> None:
+    def __init__(
+        self, features: Sequence[Feature], options: Options, borrowed: Model | None = None
+    ) -> None:
         self._options, self._p = options, len(features)
         self._calibrated = options.method == "calibrated"
         self._tail_start = fixed_cutoff(TAIL, self._p)
@@ -80,6 +82,8 @@ class Monitor:
         self._learner = Learner(
             features, support_fraction=options.support_fraction, calibrate=self._calibrated
         )
+        self._learner.model = borrowed
+        self.model_age = 0  # the events that it has scored
         self._quarantine = Quarantine()
         self._tally, self._drawn = Tally(0), Sample()  # of the open window
         self._first_clocks = np.empty(0, dtype=np.int64)
@@ -94,15 +98,21 @@ class Monitor:
         return 0 if learner.model else learner.next_fit - learner.sample.events
 
     @property
-    def model_version(self) -> int:
-        return self._learner.model.version if self._learner.model else 0
+    def model(self) -> Model | None:
+        return self._learner.model
+
+    @property
+    def refit_after(self) -> int:
+        """About how many events a model serves, unless windows are kept from the next."""
+        usual_window = self._windowed // max(self._tally.number, 1)
+        return self._learner.next_fit - self._learner.fitted_on + usual_window
 
     def observe(self, events: Observations) -> Iterator[Scored | Closed]:
         """Take the next events. Those that warm the model up yield nothing."""
         start, size, learner = 0, len(events.keys), self._learner
-        if learner.model is None and size:
-            start = min(size, self.warm_up_left)
-            self._warm_up(events.part(slice(start)))
+        if size and (opening := warm_up_events(self._p) - len(self._first_clocks)) > 0:
+            start = min(size, opening)
+            yield from self._open(events.part(slice(start)))
         if learner.model is None or start == size:
             return
         if self._schedule is None:
@@ -122,6 +132,7 @@ class Monitor:
             yield self._score(rows, events.part(rows), learner.model)
             if rows.stop == early_fit:
                 learner.fit(provisional=self._drawn)
+                self.model_age = 0
             start = rows.stop
 
     def close(self) -> Iterator[Closed]:
@@ -142,17 +153,25 @@ class Monitor:
         if new_normal:
             learner.start_over(quarantine.held)
             self._quarantine = Quarantine()
-        elif outgrown or learner.sample.events >= learner.next_fit:
+        elif (
+            outgrown and learner.sample.events >= warm_up_events(self._p)
+        ) or learner.sample.events >= learner.next_fit:
             learner.fit(horizon=_HORIZON_WINDOWS * usual_count)
+        if learner.model is not model:
+            self.model_age = 0
         self._tally, self._drawn = Tally(tally.number + 1), Sample()
         yield Closed(
             tally.number, tally.start, self._clock, tally.count, verdict, model.version, new_normal
         )
 
-    def _warm_up(self, events: Observations) -> None:
+    def _open(self, events: Observations) -> Iterator[Scored]:
+        """The first events set the length of windows, and teach the first model if need be."""
         features, keys, _, clock = events
-        self._learner.sample.add(self._learner.draw(features, keys))
         self._first_clocks, self._clock = np.append(self._first_clocks, clock), int(clock[-1])
+        if self._learner.model:
+            yield self._score(slice(0, len(keys)), events, self._learner.model)
+            return
+        self._learner.sample.add(self._learner.draw(features, keys))
         if self.warm_up_left == 0:
             self._learner.fit()
 
@@ -162,6 +181,7 @@ class Monitor:
         if tally.count == 0:
             tally.start = int(clock[0])
         tally.count += len(distances)
+        self.model_age += len(distances)
         tally.central += int(np.count_nonzero(distances < self._median))
         if len(tail := distances[distances >= self._tail_start]):
             tally.tail.append(tail)
@@ -188,6 +208,7 @@ class Monitor:
             "judge": self._judge.snapshot(),
             "clock": self._clock,
             "windowed": self._windowed,
+            "model_age": self.model_age,
         }
 
     def restore(self, state: State) -> None:
@@ -195,5 +216,5 @@ class Monitor:
         self._quarantine = Quarantine.restore(state["quarantine"])
         self._tally, self._drawn = Tally(**state["tally"]), Sample(**state["drawn"])
         self._first_clocks, self._clock = state["first_clocks"], state["clock"]
-        self._windowed = state["windowed"]
+        self._windowed, self.model_age = state["windowed"], state.get("model_age", 0)
         self._judge.restore(state["judge"])

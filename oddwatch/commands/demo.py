@@ -11,8 +11,9 @@ from rich.live import Live
 
 from dataflows.control import Control
 from dataflows.layout import Layout
-from dataflows.settings import KafkaSettings, MetricsSettings, Settings, StateSettings
-from oddwatch.commands.run import monitor
+from dataflows.live import monitor
+from dataflows.settings import Settings
+from dataflows.settings.operation import KafkaSettings, MetricsSettings, StateSettings
 from oddwatch.commands.simulate import send_traffic
 from oddwatch.dashboard import Dashboard
 from oddwatch.simulator.traffic import FIELDS, Scenario, traffic

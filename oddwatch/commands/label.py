@@ -9,7 +9,10 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from dataflows import kafka
 from dataflows.errors import OddwatchError
-from dataflows.settings import KafkaSettings, load_settings
+from dataflows.privacy import Veil
+from dataflows.settings import load_settings
+from dataflows.settings.detection import LabelSettings
+from dataflows.settings.operation import KafkaSettings
 from dataflows.sinks.topics import CheckedProducer
 from oddwatch.terminal import say
 
@@ -24,15 +27,22 @@ def label(
     if loss is not None and labels.loss_field is None:
         raise OddwatchError("--loss needs labels.loss_field in the configuration")
     event_ids = _events_of(identifier, settings.kafka) if of_alert else [identifier]
-    optional = {labels.time_field: time.time(), labels.loss_field: loss and loss / len(event_ids)}
+    if of_alert and (Veil(settings).hides(settings.events.id) or "**" in "".join(event_ids)):
+        raise OddwatchError("that alert hides the id of its event; give the id itself")
     producer = CheckedProducer(settings.kafka, [labels.topic])
     for event_id in event_ids:
-        message = {labels.id_field: event_id, labels.label_field: fraud}
-        message |= {name: value for name, value in optional.items() if name}
-        producer.send(labels.topic, event_id, orjson.dumps(message))
+        message = label_message(labels, event_id, fraud, loss and loss / len(event_ids))
+        producer.send(labels.topic, event_id, message)
     producer.flush()
     which = f"event {event_ids[0]}" if len(event_ids) == 1 else f"{len(event_ids)} events"
     say(f"Labelled {which} as {'fraud' if fraud else 'genuine'}.")
+
+
+def label_message(labels: LabelSettings, event_id: str, fraud: bool, loss: float | None) -> bytes:
+    """A verdict that arrives now."""
+    message = {labels.id_field: event_id, labels.label_field: fraud}
+    optional = {labels.time_field: time.time(), labels.loss_field: loss}
+    return orjson.dumps(message | {name: value for name, value in optional.items() if name})
 
 
 def _events_of(alert_id: str, settings: KafkaSettings) -> list[str]:

@@ -14,6 +14,8 @@ from dataflows.errors import OddwatchError
 from dataflows.flow import Job
 from dataflows.labels.feed import with_labels
 from dataflows.layout import Layout
+from dataflows.models.files import MODEL_FILE, ModelWriter
+from dataflows.privacy import Veil
 from dataflows.runner import run_to_end
 from dataflows.settings import Settings
 from dataflows.sinks.json_lines import LinesWriter
@@ -33,7 +35,7 @@ from oddwatch.totals import Totals
 
 _OUTPUTS = (
     *("alerts.jsonl", "windows.jsonl", "rejected.jsonl", "summary.json", "report.html"),
-    *("scores.parquet", "alerts.csv", "alerts.parquet"),
+    *("scores.parquet", "alerts.csv", "alerts.parquet", MODEL_FILE),
 )
 
 
@@ -56,7 +58,7 @@ def replay(request: Request) -> None:
     settings = settle_fields(place)
     layout = Layout(settings, timed=bool(settings.events.time) or place.file is None)
     started = time.perf_counter()
-    reader = with_labels(_open(place.file, settings, request), settings, None, live=False)
+    reader = with_labels(_open(place.file, settings, request), settings)
 
     _make_way(request.out)
     totals, digest = Totals(), Digest(layout)
@@ -126,10 +128,11 @@ def _files(request: Request, settings: Settings, layout: Layout) -> dict[str, Wr
         "rejected": LinesWriter(
             out / "rejected.jsonl", lambda outcome: (r.as_json() for r in outcome.batch.rejections)
         ),
+        "model": ModelWriter(out / MODEL_FILE, settings, layout),
     }
     if request.scores:
         shadows = [r.shown_as for r in settings.classifier.shadows if settings.labels.has_source]
-        writers["scores"] = ScoresWriter(out / "scores.parquet", layout, shadows)
+        writers["scores"] = ScoresWriter(out / "scores.parquet", layout, shadows, Veil(settings))
     if request.alerts_as:
         writers["table"] = AlertTable(out / f"alerts.{request.alerts_as}", layout.fields.entities)
     return writers

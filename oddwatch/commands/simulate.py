@@ -8,23 +8,41 @@ from pathlib import Path
 
 import orjson
 
+from dataflows import kafka
 from dataflows.errors import OddwatchError
-from dataflows.settings import KafkaSettings
+from dataflows.settings.detection import LabelSettings
+from dataflows.settings.operation import KafkaSettings
 from dataflows.sinks.tables import TableFile
 from dataflows.sinks.topics import CheckedProducer
+from dataflows.sources.offsets import stored_range
+from oddwatch.commands.label import label_message
 from oddwatch.places import Place
 from oddwatch.simulator.traffic import Scenario, traffic
 from oddwatch.terminal import say
 
 _BURSTS_A_SECOND = 100
+_NO_LABELS = LabelSettings()
 
 
 def simulate(
-    scenario: Scenario, target: str, config: Path | None, *, rate: int | None, overwrite: bool
+    scenario: Scenario,
+    target: str,
+    config: Path | None,
+    *,
+    rate: int | None,
+    labels: bool,
+    resume: bool,
+    overwrite: bool,
 ) -> None:
-    place = Place.named(target, config)
+    place, skipped = Place.named(target, config), 0
     if place.file is None:
-        send_traffic(scenario, place.settings.kafka, rate)
+        if labels and not place.settings.labels.topic:
+            raise OddwatchError("--labels needs labels.topic in the configuration")
+        skipped = min(_messages_so_far(place.settings.kafka), scenario.events) if resume else 0
+        reports = place.settings.labels if labels else _NO_LABELS
+        send_traffic(scenario, place.settings.kafka, rate, labels=reports, skipped=skipped)
+    elif labels or resume:
+        raise OddwatchError("--labels and --resume are for a topic, not a file")
     elif place.file.exists() and not overwrite:
         raise OddwatchError(f"{place.file} exists; pass --overwrite to replace it")
     else:
@@ -33,26 +51,44 @@ def simulate(
         with closing(TableFile(place.file, first.schema)) as file:
             for day in itertools.chain([first], days):
                 file.write(day)
-    say(f"Wrote {scenario.events:,} payments to {place}.")
+    say(f"Wrote {scenario.events - skipped:,} payments to {place}.")
+
+
+def _messages_so_far(settings: KafkaSettings) -> int:
+    kafka.require_topics(settings, [settings.topic])
+    with closing(kafka.consumer(settings)) as client:
+        return sum(stored_range(client, settings)[1].values())
 
 
 def send_traffic(
     scenario: Scenario,
-    kafka: KafkaSettings,
+    settings: KafkaSettings,
     rate: float | None,
     may_send: Callable[[int], bool] = lambda _: True,
+    *,
+    labels: LabelSettings = _NO_LABELS,
+    skipped: int = 0,
 ) -> None:
-    """Produce the payments, keyed by card. `may_send` hears how many went, and can wait or stop."""
-    producer = CheckedProducer(kafka, [kafka.topic])
+    """Produce the payments, keyed by card, and report each day's frauds when it ends.
+
+    `may_send` hears how many went, and can wait or stop.
+    """
+    producer = CheckedProducer(settings, [settings.topic, *filter(None, [labels.topic])])
     burst = max(1, int(rate / _BURSTS_A_SECOND)) if rate else 10_000
     started, sent = time.monotonic(), 0
-    for batch in (batch for day in traffic(scenario) for batch in day.to_batches(burst)):
-        if not may_send(sent):
-            break
-        if rate:
-            time.sleep(max(0, started + sent / rate - time.monotonic()))
-        for payment in batch.to_pylist():
-            producer.send(kafka.topic, payment["card"], orjson.dumps(payment))
-        producer.check()
-        sent += len(batch)
-    producer.flush()
+    for whole_day in traffic(scenario):
+        day, skipped = whole_day[skipped:], max(0, skipped - len(whole_day))
+        for batch in day.to_batches(burst):
+            if not may_send(sent):
+                return producer.flush()
+            if rate:
+                time.sleep(max(0, started + sent / rate - time.monotonic()))
+            for payment in batch.to_pylist():
+                producer.send(settings.topic, payment["card"], orjson.dumps(payment))
+            producer.check()
+            sent += len(batch)
+        if labels.topic and len(day):
+            for fraud in whole_day.select(["id", "amount", "fraud_kind"]).drop_null().to_pylist():
+                message = label_message(labels, str(fraud["id"]), True, fraud["amount"])
+                producer.send(labels.topic, None, message)
+    return producer.flush()

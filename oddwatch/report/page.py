@@ -5,6 +5,7 @@ import math
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dataflows.alerts.wording import figure
+from dataflows.card_numbers import masked
 from dataflows.settings import Settings
 from oddwatch.report import chart
 from oddwatch.report.digest import Digest
@@ -22,6 +23,7 @@ def render(source: str, settings: Settings, totals: Totals, digest: Digest) -> s
         loader=PackageLoader(__package__, "."),
         autoescape=True,
         undefined=StrictUndefined,
+        finalize=lambda value: masked(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )

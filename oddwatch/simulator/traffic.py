@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataflows.decoding.values import time_of
-from dataflows.settings import Fields
+from dataflows.settings.fields import Fields
 from detectors.arrays import DAY, SECOND, Ints
 from oddwatch.simulator.frauds import FRAUDS
 from oddwatch.simulator.population import CATEGORIES, PAYMENT, Payments, Population

@@ -10,7 +10,7 @@ import pytest
 from dataflows.decoding import columns
 from dataflows.decoding.json_messages import Messages, parse, parse_apart
 from dataflows.decoding.records import validate
-from dataflows.settings import Fields
+from dataflows.settings.fields import Fields
 
 FIELDS = Fields(id="id", time="t", amount="pay.sum", entities=("card",), numbers=("x",))
 ODD_VALUES = [

@@ -2,8 +2,10 @@
 
 import io
 import pickle
+import shutil
 import sqlite3
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,7 +18,9 @@ from dataflows.runner import run_live
 from dataflows.settings import Settings
 from dataflows.sinks.writer import Writer
 from dataflows.sources.files import FileReader
+from dataflows.state.directory import open_state
 from oddwatch.simulator.traffic import FIELDS
+from oddwatch.totals import Totals
 from tests import labelled
 from tests.replays import Replayer, Results, as_messages, oddwatch, simulated, without_position
 
@@ -111,7 +115,8 @@ def alerts_across_restarts(settings, source):
     events, collected = first.join([first, file.read().events]), Collected()
     while not collected.complete:
         job = Job(settings, Layout(settings, timed=True), None, {"all": lambda _: collected})
-        run_live(replace(job, source=lambda state, job=job: Stretch(events, job.control, state)))
+        with open_state(settings) as recovery:
+            run_live(replace(job, source=partial(Stretch, events, job.control)), recovery)
         with sqlite3.connect(settings.state.directory / "snapshots" / "part-0.sqlite3") as database:
             stored = database.execute("select ser_change from snaps").fetchall()
         assert len([PlainData(io.BytesIO(state)).load() for (state,) in stored if state]) > 30
@@ -130,3 +135,25 @@ def test_restarts_while_learning(replay, tmp_path):
     assert "classifier" in {alert.get("raised_by") for alert in whole.alerts}
     settings = Settings(**sections, state={"directory": tmp_path / "state"})
     assert alerts_across_restarts(settings, whole.folder / "events.parquet") == whole.alerts
+
+
+def test_a_snapshot_cut_short_leaves_no_shard_ahead_of_the_source(reference, tmp_path):
+    def run(folder, rows):
+        settings, totals = Settings(**SECTIONS, state={"directory": folder}), Totals()
+        job = Job(settings, Layout(settings, timed=True), None, {"all": lambda _: totals})
+        with open_state(settings) as recovery:
+            run_live(
+                replace(job, source=lambda _: Stretch(events[rows], job.control, None)), recovery
+            )
+        return totals.counts["duplicates"]
+
+    events = FileReader(reference.folder / "events.parquet", FIELDS, 50_000).read().events
+    crashed, finished = tmp_path / "crashed", tmp_path / "finished"
+    run(crashed, slice(0))
+    shutil.copytree(crashed, finished)
+    duplicates = run(finished, slice(100, 200))
+    with sqlite3.connect(crashed / "snapshots" / "part-0.sqlite3") as database:
+        database.execute("attach ? as finished", [str(finished / "snapshots" / "part-0.sqlite3")])
+        database.execute("insert or ignore into snaps select * from finished.snaps")
+    run(crashed, slice(0))
+    assert run(crashed, slice(100, 200)) == duplicates < 5

@@ -8,7 +8,8 @@ from dataflows.labels.inbox import Inbox, Moment
 from dataflows.labels.ledger import Ledger, entry_type
 from dataflows.labels.verdicts import UNKNOWN
 from dataflows.layout import Layout
-from dataflows.settings import LabelSettings, Settings
+from dataflows.settings import Settings
+from dataflows.settings.detection import LabelSettings
 from dataflows.state.folder import Folder
 from detectors.arrays import DAY, SECOND
 from detectors.entities.hashing import hash_numbers

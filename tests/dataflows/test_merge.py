@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from dataflows.events import Events, Records, Rejection
-from dataflows.settings import Fields
+from dataflows.settings.fields import Fields
 from dataflows.sources.merge import Merger
 from detectors.arrays import FOREVER
 

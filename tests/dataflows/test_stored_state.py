@@ -16,6 +16,7 @@ from dataflows.layout import Layout
 from dataflows.runner import run_live
 from dataflows.settings import Settings
 from dataflows.sources.files import FileReader
+from dataflows.state.directory import open_state
 from oddwatch.totals import Totals
 from tests.dataflows.test_flow import Stretch
 from tests.labelled import FIELDS, labelled
@@ -36,7 +37,8 @@ def read_next_thousand(folder, table):
     first = file.read().events
     events = first.join([first, file.read().events])
     job = Job(settings, Layout(settings, timed=True), None, {"all": lambda _: totals})
-    run_live(replace(job, source=lambda state: Stretch(events, job.control, state)))
+    with open_state(settings) as recovery:
+        run_live(replace(job, source=lambda state: Stretch(events, job.control, state)), recovery)
     return totals
 
 

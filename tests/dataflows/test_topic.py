@@ -4,7 +4,7 @@ import pytest
 from confluent_kafka import Producer
 
 from dataflows.errors import OddwatchError
-from dataflows.settings import KafkaSettings
+from dataflows.settings.operation import KafkaSettings
 from dataflows.sinks.topics import CheckedProducer
 from dataflows.sources import topic as topic_source
 from tests.broker import wait_for

@@ -14,7 +14,7 @@ from detectors.learning.catalogue import seats
 from detectors.learning.encoder import fit_encoder
 from detectors.learning.examples import example_type
 from detectors.learning.network import NeuralNetwork
-from detectors.learning.quality import average_precision, threshold_for_rate
+from detectors.learning.quality import average_precision, thresholds_for_rates
 from detectors.learning.recipe import ModelName, Recipe
 
 RECIPES = [
@@ -123,7 +123,8 @@ def test_weighted_measures_equal_scikit_learns(seed):
     scores = (examples["fraud"] + random.normal(size=3000)).round(1)
     expected = average_precision_score(examples["fraud"], scores, sample_weight=examples["weight"])
     assert average_precision(examples, scores) == pytest.approx(expected)
-    genuine, threshold = ~examples["fraud"], threshold_for_rate(examples, scores, 0.05)
+    genuine = ~examples["fraud"]
+    (threshold,) = thresholds_for_rates(examples, scores, np.array([0.05]))
     above, at = (
         np.average(s[genuine], weights=examples["weight"][genuine])
         for s in (scores > threshold, scores >= threshold)

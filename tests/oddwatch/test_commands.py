@@ -115,3 +115,22 @@ def test_a_built_wheel_holds_all_that_replay_and_init_need(tmp_path):
     assert oddwatch("replay", source, "--out", tmp_path, cwd=site).returncode == 0
     assert json.loads((tmp_path / "summary.json").read_text())["scored"] == 100
     assert list(site.rglob("*.nbi"))
+
+
+def test_a_resumed_simulation_goes_on_where_it_stopped_and_reports_its_frauds(broker, tmp_path):
+    topic, labels = broker.topic(2), broker.topic()
+    (config := tmp_path / "config.toml").write_text(f'[labels]\ntopic = "{labels}"')
+    options = (
+        f"kafka://{broker.address}/{topic}",
+        "--config",
+        config,
+        "--no-drift",
+        "--labels",
+        "--resume",
+    )
+    for events in (12_345, 30_000):
+        assert oddwatch("simulate", *options, "--events", events).returncode == 0
+    sent = sorted(map(json.loads, broker.read(topic)), key=lambda payment: payment["id"])
+    assert [payment["id"] for payment in sent] == list(range(30_000))
+    reported = {int(json.loads(label)["id"]) for label in broker.read(labels)}
+    assert reported == {payment["id"] for payment in sent if payment["fraud"]} != set()

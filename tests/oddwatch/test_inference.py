@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dataflows.settings import Fields
+from dataflows.settings.fields import Fields
 from oddwatch.inference import infer_fields
 from tests.replays import START
 

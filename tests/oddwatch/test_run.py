@@ -3,83 +3,14 @@
 import json
 import signal
 import subprocess
-from contextlib import suppress
 from pathlib import Path
-from urllib.request import urlopen
 
 import pytest
-from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests import labelled
-from tests.broker import free_port, wait_for
-from tests.replays import COMMAND, PAYMENT_FIELDS, as_messages, oddwatch, payments, toml
-
-
-def fetch(url):
-    with suppress(OSError), urlopen(url, timeout=5) as response:
-        return response.read().decode()
-    return ""
-
-
-class Live:
-    def __init__(self, broker, folder):
-        self.broker, self.folder, self.port = broker, folder, free_port()
-        self.topic, self.processes = broker.topic(3), []
-        self.alerts_topic, self.dead_topic = f"{self.topic}-alerts", f"{self.topic}-dead"
-        self.config = folder / "config.toml"
-        self.configure()
-
-    def configure(self, events=PAYMENT_FIELDS, interval="200ms", more=None, **kafka):
-        topics = {"alerts_topic": self.alerts_topic, "dead_letter_topic": self.dead_topic}
-        sections = {
-            "events": events,
-            "alerts": {"rate": 0.01, "file": "alerts.jsonl"},
-            "kafka": {"brokers": self.broker.address, "topic": self.topic} | topics | kafka,
-            "state": {"snapshot_interval": interval},
-            "metrics": {"port": self.port},
-        }
-        self.config.write_text(toml(**sections | (more or {})))
-
-    def send(self, messages):
-        self.broker.send(self.topic, ((i % 2, value) for i, value in enumerate(messages)))
-
-    def start(self):
-        command = [*COMMAND, "run", "--config", self.config]
-        self.processes.append(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
-        wait_for(lambda: self.metric("lag_messages") >= 0)
-
-    def stop(self, how=signal.SIGTERM):
-        self.processes[-1].send_signal(how)
-        _, log = self.processes[-1].communicate(timeout=60)
-        assert self.processes[-1].returncode == (-how if how == signal.SIGKILL else 0), log
-        return log
-
-    def exposition(self):
-        return fetch(f"http://127.0.0.1:{self.port}/metrics")
-
-    def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.exposition())
-        samples = [s for f in families for s in f.samples if s.name == f"oddwatch_{name}"]
-        return (
-            sum(s.value for s in samples if labels.items() <= s.labels.items()) if samples else -1
-        )
-
-    def await_read(self, count):
-        wait_for(lambda: self.metric("events_total") == count)
-
-    def alerts(self):
-        return [json.loads(value) for value in self.broker.read(self.alerts_topic)]
-
-
-@pytest.fixture
-def live(broker, tmp_path):
-    live = Live(broker, tmp_path)
-    yield live
-    for process in live.processes:
-        process.kill()
-        process.communicate()
+from tests.broker import wait_for
+from tests.replays import PAYMENT_FIELDS, as_messages, oddwatch, payments
 
 
 def test_alerts_dead_letters_and_metrics_with_one_partition_idle(live, tool):
@@ -107,22 +38,6 @@ def test_alerts_dead_letters_and_metrics_with_one_partition_idle(live, tool):
     assert "Warming up" in log
     assert "Scoring" in log
     assert not any(private in log + exposition for private in ("987654321", "secret"))
-
-
-def test_prometheus_scrapes_it_with_the_shipped_settings(live, tool, tmp_path):
-    shipped = (Path(__file__).parents[2] / "prometheus" / "prometheus.yml").read_text()
-    (config := tmp_path / "prometheus.yml").write_text(shipped.replace("9464", str(live.port)))
-    address = f"127.0.0.1:{free_port()}"
-    options = [f"--config.file={config}", f"--web.listen-address={address}"]
-    options.append(f"--storage.tsdb.path={tmp_path / 'series'}")
-    live.processes.append(
-        subprocess.Popen([tool("prometheus"), *options], stderr=subprocess.DEVNULL)
-    )
-    live.send(as_messages(payments(300)))
-    live.start()
-    wait_for(
-        lambda: '"300"' in fetch(f"http://{address}/api/v1/query?query=sum(oddwatch_events_total)")
-    )
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
@@ -164,29 +79,6 @@ def test_a_partition_added_while_running_is_read(live):
     wait_for(lambda: len(live.broker.partitions(live.topic)) == 4)
     live.broker.send(live.topic, [(3, message) for message in as_messages(payments(5))])
     live.await_read(5)
-
-
-def test_what_would_corrupt_or_skip_is_refused_in_plain_words(live):
-    def refusal():
-        done = oddwatch("run", "--config", live.config)
-        assert done.returncode == 1
-        assert "panicked" not in done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stderr.splitlines()[-1]
-
-    live.start()
-    assert "another Oddwatch is using the state" in refusal()
-    live.stop()
-    assert (live.folder / "oddwatch-state").stat().st_mode & 0o077 == 0
-
-    live.configure(events=PAYMENT_FIELDS | {"entities": ["card"]})
-    assert 'built with events.entities = ["card", "merchant"]' in refusal()
-
-    live.configure()
-    live.send(as_messages(payments(20)))
-    (deletion,) = live.broker.admin.delete_records([TopicPartition(live.topic, 0, 7)]).values()
-    deletion.result()
-    assert "deleted by retention, with 7 unread messages" in refusal()
 
 
 def test_an_undelivered_alert_stops_the_run_and_is_sent_after_the_repair(live):

@@ -3,18 +3,17 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 from prometheus_client import CollectorRegistry, Metric
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from dataflows.batches import Learning
 from dataflows.labels.verdicts import LABEL_OUTCOMES
+from dataflows.monitoring.histogram import BulkHistogram
 from detectors.arrays import SECOND
 from detectors.learning.quality import REBUILD_CAUSES, Standing
 
-_DELAY_BOUNDS = [60, 3600, *(86400 * days for days in (1, 3, 7, 14, 30, 60, 120)), math.inf]
+_DELAY_BOUNDS = [60, 3600, *(86400 * days for days in (1, 3, 7, 14, 30, 60, 120))]
 _MODEL_GAUGES = {
     "version": ("version", "How many lessons the model has had."),
     "proved": ("proved", "1 if it ranks fraud better than chance and the distance."),
@@ -32,7 +31,8 @@ class LearningMetrics(Collector):
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self._counts = dict.fromkeys(LABEL_OUTCOMES, 0)
-        self._delays, self._delay_sum = np.zeros(len(_DELAY_BOUNDS)), 0.0
+        meaning = "Event time from an event to the use of its label."
+        self._delays = BulkHistogram("label_delay_seconds", meaning, _DELAY_BOUNDS, registry)
         self._store_bytes = 0
         self._standings: list[Standing] = []
         registry.register(self)
@@ -40,9 +40,7 @@ class LearningMetrics(Collector):
     def update(self, learning: Learning) -> None:
         for outcome, count in learning.counts.items():
             self._counts[outcome] += count
-        if len(seconds := learning.delays.clip(0) / SECOND):
-            self._delays += (seconds[:, None] <= _DELAY_BOUNDS).sum(axis=0)
-            self._delay_sum += seconds.sum()
+        self._delays.observe(learning.delays / SECOND)
         self._store_bytes, self._standings = learning.store_bytes, learning.standings
 
     def collect(self) -> Iterator[Metric]:
@@ -52,11 +50,6 @@ class LearningMetrics(Collector):
         for outcome, count in self._counts.items():
             labels.add_metric([outcome], count)
         yield labels
-        buckets = list(zip(map(floatToGoString, _DELAY_BOUNDS), self._delays.tolist(), strict=True))
-        meaning = "Event time from an event to the use of its label."
-        yield HistogramMetricFamily(
-            "oddwatch_label_delay_seconds", meaning, buckets, self._delay_sum
-        )
         yield GaugeMetricFamily(
             "oddwatch_pending_bytes", "Events stored for their labels.", self._store_bytes
         )

@@ -1,0 +1,45 @@
+"""Finds payment card numbers in text, and masks them."""
+
+import re
+
+# Lone spaces, dashes and commas may part the groups; in UTF-16, a zero byte parts the digits.
+_RUN = re.compile(r"(?<![0-9])[0-9](?:[-, \xa0\0]?[0-9]){12,}")
+_ISSUED = re.compile(  # the schemes' first digits and lengths
+    r"4\d{12}|3[0689]\d{12}|3[47]\d{13}|(?:2[2-7]|3[0568]|[456]\d|8[12]|97)\d{14,17}"
+)
+_DIGEST = re.compile(r"(?=.*[a-f])[0-9a-f]{24,}", re.IGNORECASE)
+_LONGEST, _LONGEST_GROUP = 19, 6
+
+
+def is_card_number(digits: str) -> bool:
+    """Whether a scheme could have issued it, and its check digit is right (Luhn's formula)."""
+    if not _ISSUED.fullmatch(digits):
+        return False
+    doubled = (sum(divmod(2 * int(digit), 10)) for digit in digits[-2::-2])
+    return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
+
+
+def masked(text: str) -> str:
+    """Leave only the first six and last four digits of each card number.
+
+    >>> masked("4111 1111 1111 1111 1229, order 4111111111111112")
+    '4111 11** **** 1111 1229, order 4111111111111112'
+    """
+    return text if _DIGEST.fullmatch(text) else _RUN.sub(_masked_run, text)
+
+
+def _masked_run(run: re.Match[str]) -> str:
+    shown, groups = list(run[0]), list(re.finditer("[0-9]+", run[0]))
+    for first in range(len(groups)):
+        places: list[int] = []
+        for group in groups[first : first + _LONGEST]:
+            long = len(group[0]) > _LONGEST_GROUP
+            if len(places) + len(group[0]) > _LONGEST or (long and places):
+                break
+            places += range(*group.span())
+            if len(places) > 12 and is_card_number("".join(run[0][place] for place in places)):
+                for place in places[6:-4]:
+                    shown[place] = "*"
+            if long:
+                break
+    return "".join(shown)

@@ -1,0 +1,1 @@
+"""Prometheus metrics and health. No label ever holds a value from an event."""

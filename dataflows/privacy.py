@@ -1,0 +1,100 @@
+"""What leaves the flow in place of sensitive values and card numbers."""
+
+import hmac
+import json
+from dataclasses import replace
+from typing import Any
+
+from dataflows.alerts.wording import quoted
+from dataflows.batches import Alert, Outcome
+from dataflows.card_numbers import masked
+from dataflows.decoding.json_messages import parse_one
+from dataflows.decoding.values import InvalidValueError, text_of
+from dataflows.errors import OddwatchError
+from dataflows.events import Rejection
+from dataflows.settings import Settings
+
+_SHORTEST_KEY = 16
+_HASH_LENGTH = 32
+_LONGEST_PAYLOAD = 64 << 10  # escaped, it must still fit a broker's default limit of 1 MB
+
+
+class Veil:
+    """The last step before the sinks, so that it also covers alerts that waited in the state."""
+
+    def __init__(self, settings: Settings) -> None:
+        privacy, self._id = settings.privacy, settings.events.id
+        self._sensitive, self._not_cards = set(privacy.sensitive), set(privacy.not_cards)
+        self._categories = set(settings.events.categories)
+        self._label_fields = {settings.labels.id_field} if self.hides(self._id) else set()
+        self._key = privacy.key.reveal().encode() if privacy.key and privacy.sensitive else b""
+        if self._sensitive and len(self._key) < _SHORTEST_KEY:
+            raise OddwatchError(f"privacy.key must have at least {_SHORTEST_KEY} characters")
+
+    def __call__(self, outcome: Outcome) -> Outcome:
+        batch = replace(outcome.batch, rejections=list(map(self._letter, outcome.batch.rejections)))
+        return replace(outcome, batch=batch, alerts=list(map(self._alert, outcome.alerts)))
+
+    def hides(self, field: str | None) -> bool:
+        """A field is sensitive if it is named, in any letter case, or lies inside one that is."""
+        return any(f"{field}.".lower().startswith(f"{name}.".lower()) for name in self._sensitive)
+
+    def hashed(self, text: str) -> str:
+        return hmac.digest(self._key, text.encode(), "sha256").hex()[:_HASH_LENGTH]
+
+    def shown(self, field: str | None, value: Any) -> Any:
+        if value is None or self.hides(field):
+            return value and self.hashed(value)
+        if field in self._not_cards:
+            return value
+        text = value if isinstance(value, str) else f"{value:.0f}"
+        return value if (safe := masked(text)) == text else safe
+
+    def _alert(self, alert: Alert) -> Alert:
+        message, reasons = alert["message"], []
+        for reason in alert["reasons"]:
+            field, value = reason["feature"], reason["value"]
+            source = field if field in self._categories or field in self._not_cards else None
+            shown = {
+                "value": self.shown(source, value),
+                "typical": self.shown(None, reason["typical"]),
+            }
+            if field in self._categories:
+                message = message.replace(quoted(value), quoted(shown["value"]))
+            reasons.append(reason | shown)
+        veiled = alert | {
+            "event_id": self.shown(self._id, alert["event_id"]),
+            "entities": {name: self.shown(name, own) for name, own in alert["entities"].items()},
+            "message": masked(message),
+            "reasons": reasons,
+        }
+        if "event_ids" in alert:
+            veiled["event_ids"] = [self.shown(self._id, own) for own in alert["event_ids"]]
+        if self.hides(self._id):  # these are plain hashes of it, so a guess could be checked
+            for key in {"alert_id", "first_alert_id"} & alert.keys():
+                veiled[key] = self.hashed(alert[key])[: len(alert[key])]
+        return veiled
+
+    def _letter(self, rejection: Rejection) -> Rejection:
+        if rejection.payload is None:
+            return rejection
+        text = rejection.payload[: 2 * _LONGEST_PAYLOAD].decode(errors="backslashreplace")
+        if self._sensitive:
+            try:
+                record = parse_one(rejection.payload, exact=True)
+                for name in self._label_fields & record.keys() if rejection.label else ():
+                    record[name] = self._hashed_value(record[name])
+                text = json.dumps(self._with_hashes(record, ""))[: 2 * _LONGEST_PAYLOAD]
+            except (InvalidValueError, RecursionError):  # so its sensitive parts cannot be found
+                return replace(rejection, payload=None)
+        return replace(rejection, payload=masked(text)[:_LONGEST_PAYLOAD].encode())
+
+    def _with_hashes(self, value: Any, path: str) -> Any:
+        if isinstance(value, dict):
+            return {k: self._with_hashes(v, f"{path}.{k}" if path else k) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self._with_hashes(item, path) for item in value]
+        return self._hashed_value(value) if self.hides(path) else value
+
+    def _hashed_value(self, value: Any) -> str | None:
+        return self.hashed(text) if (text := text_of(value)) else None

@@ -1,0 +1,95 @@
+"""The sections on what is detected, and what becomes an alert."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from dataflows.settings.kinds import Duration, Name, Section, TopicName
+from detectors.arrays import DAY, HOUR
+from detectors.learning.recipe import Recipe
+
+NOVELTY_SHARE = 0.1  # of the alert rate, which the distance keeps once a classifier decides
+
+
+def _unless_never(text: object) -> object:
+    return None if text == "never" else text
+
+
+def _by_name(model: object) -> object:
+    return {"name": model} if isinstance(model, str) else model
+
+
+NamedRecipe = Annotated[Recipe, BeforeValidator(_by_name)]
+
+
+class AlertSettings(Section):
+    rate: float = Field(default=0.001, ge=1e-9, le=0.5)
+    cooldown: Duration = HOUR
+    budget: int | None = Field(default=None, ge=1, le=1_000_000)
+    file: Path | None = None
+    mutes: Path | None = None
+
+
+class DetectorSettings(Section):
+    cutoff: Literal["calibrated", "adaptive", "fixed"] = "calibrated"
+    support_fraction: float = Field(default=0.75, ge=0.5, le=1)
+    window: Annotated[Duration, Field(gt=0)] | None = None
+    hold: int = Field(default=50_000, ge=0)
+    start_from: Path | None = None
+
+
+class ProfileSettings(Section):
+    expiry: Duration = Field(default=90 * DAY, gt=0)
+    capacity: int = Field(default=1_500_000, ge=1000, le=10**9)
+
+
+class LabelSettings(Section):
+    column: Name | None = None
+    topic: TopicName | None = None
+    file: Path | None = None
+    delay: Duration = 0
+    id_field: Name = "id"
+    label_field: Name = "label"
+    time_field: Name | None = None
+    loss_field: Name | None = None
+    maturity: Annotated[Duration | None, BeforeValidator(_unless_never)] = 60 * DAY
+    retention: Duration = 120 * DAY
+    megabytes: int = Field(default=500, ge=1, le=10**6)
+
+    @property
+    def has_feed(self) -> bool:
+        return bool(self.topic or self.file)
+
+    @property
+    def has_source(self) -> bool:
+        return bool(self.column) or self.has_feed
+
+
+class CostSettings(Section):
+    miss: Annotated[float, Field(ge=0, le=1e30)] | Literal["amount", "learned"] | None = None
+    investigation: float | None = Field(default=None, ge=0, le=1e30)
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if (self.miss is None) != (self.investigation is None):
+            raise ValueError("needs both miss and investigation")
+        return self
+
+
+class ClassifierSettings(Section):
+    model: NamedRecipe = Recipe()
+    shadows: tuple[NamedRecipe, ...] = Field(default=(), max_length=16)
+    rebuild_below: float = Field(default=0.2, ge=0, le=1)
+
+    @property
+    def recipes(self) -> tuple[Recipe, ...]:
+        return self.model, *self.shadows
+
+    @model_validator(mode="after")
+    def _told_apart(self) -> Self:
+        for name, count in Counter(recipe.shown_as for recipe in self.recipes).items():
+            if count > 1:
+                raise ValueError(f"has two models called {name!r}; give one a title")
+        return self

@@ -1,0 +1,58 @@
+"""Reads a configuration, and says what is wrong with it."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import SettingsError
+
+from dataflows.errors import OddwatchError, suggestion
+from dataflows.settings.whole import Settings
+from detectors.learning.recipe import Recipe
+
+
+def load_settings(path: Path | None) -> Settings:
+    """Read the file, if any, and the environment. Relative paths start at the file's folder."""
+    try:
+        written = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+        if options := [key for key in written if key.startswith("_")]:  # pydantic would obey them
+            raise OddwatchError(f"the configuration is not valid:\n  {options[0]}: unknown key")
+        settings = Settings(**written)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise OddwatchError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    except SettingsError as error:
+        raise OddwatchError(f'{error}; write a list as JSON, like ["card"]') from None
+    except ValidationError as error:
+        problems = "\n".join(f"  {_describe(problem)}" for problem in error.errors())
+        raise OddwatchError(f"the configuration is not valid:\n{problems}") from None
+    anchored: Settings = _anchored(settings, path.parent) if path else settings
+    return anchored
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    if isinstance(value, BaseModel):
+        moved = {key: _anchored(part, folder) for key, part in value}
+        return value.model_copy(update={k: v for k, v in moved.items() if v != getattr(value, k)})
+    if isinstance(value, dict):
+        return {key: _anchored(part, folder) for key, part in value.items()}
+    return folder / value if isinstance(value, Path) else value
+
+
+def _describe(problem: ErrorDetails) -> str:
+    key = ".".join(str(part) for part in problem["loc"][:2])
+    if problem["type"] == "tuple_type":
+        return f'{key}: must be a list, such as ["a", "b"]'
+    if problem["type"] == "unexpected_keyword_argument":
+        option = str(problem["loc"][-1])
+        return f"{key}: unknown option {option!r}{suggestion(option, Recipe.__annotations__)}"
+    if problem["type"] == "extra_forbidden" and len(problem["loc"]) > 2:
+        return f'{key}: takes text, {{ env = "A" }} or {{ file = "a" }}; quote names with dots'
+    if problem["type"] != "extra_forbidden":
+        return f"{key}{': ' * bool(key)}{problem['msg'].removeprefix('Value error, ')}"
+    sections: dict[str, Any] = {name: at.annotation for name, at in Settings.model_fields.items()}
+    keys = [f"{name}.{key}" for name, section in sections.items() for key in section.model_fields]
+    elsewhere = [known for known in keys if known.endswith(f".{problem['loc'][-1]}")]
+    hint = suggestion(elsewhere[0], keys) if elsewhere else suggestion(key, [*sections, *keys])
+    return f"{key}: unknown key{hint}"

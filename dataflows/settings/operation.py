@@ -1,0 +1,73 @@
+"""The sections on what a run connects to, keeps and reveals."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from dataflows.settings.kinds import Duration, Name, Secret, Section, TopicName
+from detectors.arrays import SECOND
+
+Severity = Literal["low", "medium", "high", "critical"]
+
+
+class KafkaSettings(Section):
+    brokers: Name = "localhost:9092"
+    topic: TopicName = "transactions"
+    alerts_topic: TopicName = "oddwatch-alerts"
+    dead_letter_topic: TopicName = "oddwatch-dead-letters"
+    start: Literal["earliest", "latest"] = "earliest"
+    group: Name = "oddwatch"
+    options: dict[str, Secret] = Field(default={})
+
+    @model_validator(mode="after")
+    def _no_loop(self) -> Self:
+        if self.topic in (self.alerts_topic, self.dead_letter_topic):
+            raise ValueError("would write to the topic it reads; give the outputs their own")
+        return self
+
+
+class RegistrySettings(Section):
+    url: Secret | None = None
+    options: dict[str, Secret] = Field(default={})
+
+
+class PrivacySettings(Section):
+    sensitive: tuple[Name, ...] = ()
+    key: Secret | None = None
+    not_cards: tuple[Name, ...] = ()
+
+    @model_validator(mode="after")
+    def _keyed(self) -> Self:
+        if self.sensitive and self.key is None:
+            raise ValueError('needs a key to hash the sensitive fields, as key = { env = "NAME" }')
+        return self
+
+
+class PostgresSettings(Section):
+    url: Secret | None = None
+    password: Secret | None = None
+    table: str = Field(default="oddwatch_alerts", pattern=r"^(\w{1,63}\.)?\w{1,50}$")
+
+
+class WebhookSettings(Section):
+    url: Secret | None = None
+    headers: dict[str, Secret] = Field(default={})
+    least_severity: Severity = "low"
+    timeout: Duration = Field(default=10 * SECOND, gt=0)
+
+
+class FlowSettings(Section):
+    batch_size: int = Field(default=65_536, ge=1, le=1_000_000)
+    duplicate_horizon: int = Field(default=300_000, ge=1000, le=10**9)
+
+
+class StateSettings(Section):
+    directory: Path = Path("oddwatch-state")
+    snapshot_interval: Duration = Field(default=10 * SECOND, gt=0)
+    outbox_megabytes: int = Field(default=500, ge=1, le=10**6)
+
+
+class MetricsSettings(Section):
+    host: Name = "127.0.0.1"
+    port: int = Field(default=9464, ge=0, le=65535)

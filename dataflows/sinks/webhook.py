@@ -1,0 +1,72 @@
+"""Posts each alert to a URL."""
+
+import re
+from contextlib import suppress
+
+import httpx2
+import orjson
+
+from dataflows.alerts.records import SEVERITIES
+from dataflows.batches import Alert
+from dataflows.errors import OddwatchError
+from dataflows.settings.kinds import revealed
+from dataflows.settings.operation import WebhookSettings
+from dataflows.sinks.outbox import DeliveryError
+from detectors.arrays import SECOND
+
+_ABOUT_THE_ALERT = (400, 409, 413, 422)
+_LONGEST_REPLY = 1 << 16
+
+
+class Webhook:
+    """A `Destination`. Its URL may be a secret, so no message quotes it."""
+
+    name, at_once = "webhook", 1
+
+    def __init__(self, settings: WebhookSettings) -> None:
+        assert settings.url is not None
+        self._url, headers = settings.url.reveal(), revealed(settings.headers)
+        if not _is_address(self._url):
+            raise OddwatchError(
+                "webhook.url must be an address that starts with https:// or http://"
+            )
+        for name, value in headers.items():
+            if not (
+                re.fullmatch(r"[\w-]+", name, re.ASCII)
+                and re.fullmatch("[!-~]([ -~]*[!-~])?", value)
+            ):
+                raise OddwatchError(f"webhook.headers: {name!r} must be one line of plain ASCII")
+        self._severities = SEVERITIES[SEVERITIES.index(settings.least_severity) :]
+        self._client = httpx2.Client(
+            headers={"Content-Type": "application/json", "User-Agent": "oddwatch"} | headers,
+            timeout=settings.timeout / SECOND,
+        )
+
+    def wants(self, alert: Alert) -> bool:
+        return alert["severity"] in self._severities
+
+    def deliver(self, alerts: list[bytes]) -> None:
+        (alert,) = alerts
+        headers = {"Idempotency-Key": orjson.loads(alert)["alert_id"]}
+        try:
+            with self._client.stream("POST", self._url, content=alert, headers=headers) as reply:
+                for _ in reply.iter_raw():  # a reply that is read to its end keeps the connection
+                    if reply.num_bytes_downloaded > _LONGEST_REPLY:
+                        break
+        except httpx2.HTTPError as error:
+            detail = f": {error}" if isinstance(error, httpx2.ConnectError) else ""
+            raise DeliveryError(f"{type(error).__name__}{detail}") from None
+        if not reply.is_success:
+            asked = reply.headers.get("Retry-After", "")
+            raise DeliveryError(
+                f"HTTP {reply.status_code}",
+                alerts_fault=reply.status_code in _ABOUT_THE_ALERT,
+                retry_after=float(asked) if asked.isdecimal() else 0,
+            )
+
+
+def _is_address(url: str) -> bool:
+    with suppress(httpx2.InvalidURL):
+        parsed = httpx2.URL(url)
+        return parsed.scheme in ("http", "https") and bool(parsed.host)
+    return False

@@ -1,0 +1,1 @@
+"""Generates the dashboards. After a change: make dashboards"""

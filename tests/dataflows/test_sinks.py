@@ -1,0 +1,138 @@
+"""The webhook, PostgreSQL and the file of alerts, when they are slow, down or cut short."""
+
+import json
+import threading
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from dataflows.alerts.records import new_alert
+from dataflows.control import Control
+from dataflows.errors import OddwatchError
+from dataflows.settings.operation import PostgresSettings, StateSettings, WebhookSettings
+from dataflows.sinks.json_lines import AlertLog
+from dataflows.sinks.outbox import Outbox
+from dataflows.sinks.postgres import Postgres
+from dataflows.sinks.webhook import Webhook
+from tests.broker import PASSWORD, wait_for
+
+
+def raised(numbers, **content):
+    return SimpleNamespace(alerts=[new_alert("event", str(n), **content) for n in numbers])
+
+
+def ids(*outcomes):
+    return {alert["alert_id"] for outcome in outcomes for alert in outcome.alerts}
+
+
+@pytest.fixture
+def control():
+    return Control()
+
+
+@pytest.fixture
+def outbox(tmp_path, control):
+    state = StateSettings(directory=tmp_path, outbox_megabytes=1)
+    return lambda destination: closing(Outbox(destination, state, control))
+
+
+def test_a_webhook_gets_each_alert_in_order_in_spite_of_failures(web, outbox, control, caplog):
+    replies = iter(
+        [(500, {}), (302, {}, {"Location": "/elsewhere"}), (429, {}, {"Retry-After": "0"})]
+    )
+    web.answer = lambda _: next(replies, (200, {}))
+    settings = WebhookSettings(
+        url=f"{web.url}/hunter2", headers={"Authorization": "Bearer x"}, least_severity="high"
+    )
+    with outbox(Webhook(settings)) as box:
+        box.write(raised([99]))
+        box.write(high := raised(range(5), severity="high"))
+        wait_for(lambda: web.alert_ids() == ids(high))
+    assert [json.loads(request.body) for request in web.requests[3:]] == high.alerts
+    assert {r.headers["Idempotency-Key"] for r in web.requests[:4]} == {high.alerts[0]["alert_id"]}
+    assert {(r.path, r.headers["Authorization"]) for r in web.requests} == {
+        ("/hunter2", "Bearer x")
+    }
+    assert vars(control.vitals.sinks["webhook"]) == {
+        "waiting": 0,
+        "delivered": 5,
+        "failures": 3,
+        "problem": None,
+    }
+    assert "HTTP 500" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+def test_a_refused_alert_is_kept_but_holds_up_no_other(web, outbox):
+    web.answer = lambda request: (422 if b"odd" in request.body else 200, {})
+    with outbox(Webhook(WebhookSettings(url=web.url))) as box:
+        box.write(odd := raised([0], message="odd"))
+        box.write(others := raised([1, 2]))
+        wait_for(lambda: web.alert_ids() == ids(others))
+    web.answer = lambda _: (200, {})
+    with outbox(Webhook(WebhookSettings(url=web.url))):
+        wait_for(lambda: web.alert_ids() == ids(odd, others))
+
+
+def test_a_full_outbox_makes_the_flow_wait_and_loses_nothing(web, outbox, control):
+    awake = threading.Event()
+    web.answer = lambda _: (200 if awake.wait(60) else 500, {})
+    outcomes = [raised([n], message="x" * 100_000) for n in range(30)]
+    with outbox(Webhook(WebhookSettings(url=web.url))) as box:
+        (flow := threading.Thread(target=lambda: list(map(box.write, outcomes)))).start()
+        wait_for(lambda: control.vitals.obstacles == ["waiting for the webhook sink to make room"])
+        assert control.vitals.sinks["webhook"].waiting == 10
+        awake.set()
+        flow.join()
+        wait_for(lambda: web.alert_ids() == ids(*outcomes))
+
+
+def test_postgres_holds_each_alert_once_across_an_outage_and_a_restart(postgres, outbox, control):
+    settings = PostgresSettings(url=postgres.url, password=PASSWORD)
+    hostile = "'); drop table oddwatch_alerts; -- %s \0 \\u0000 \U0001f4b3"
+    with outbox(Postgres(settings)) as box:
+        box.write(first := raised(range(600), message=hostile, time="0001-01-01T00:00:00Z"))
+        wait_for(lambda: postgres.alert_ids() == ids(first))
+        postgres.stop()
+        box.write(second := raised(range(590, 700)))
+        wait_for(lambda: control.vitals.warnings)
+    postgres.start()
+    with outbox(Postgres(settings)):
+        wait_for(lambda: postgres.alert_ids() == ids(first, second))
+    stored = postgres.query("select message, count(*) from oddwatch_alerts group by 1 order by 2")
+    assert stored == [("", 100), (hostile.replace("\0", "\ufffd"), 600)]
+
+
+def test_a_wrong_password_is_reported_without_it(postgres, outbox, control):
+    with outbox(Postgres(PostgresSettings(url=postgres.url, password="hunter2"))) as box:
+        box.write(raised([1]))
+        (warning,) = wait_for(lambda: control.vitals.warnings)
+    assert "password authentication failed" in warning
+    assert "hunter2" not in warning
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Postgres(PostgresSettings(url="hunter2@host/alerts")),
+        lambda: Webhook(WebhookSettings(url="host/hunter2")),
+        lambda: Webhook(WebhookSettings(url="http://127.0.0.1", headers={"A": "hunter2\r\nB: c"})),
+    ],
+)
+def test_a_bad_address_or_header_is_refused_at_once_and_not_quoted(make):
+    with pytest.raises(OddwatchError) as error:
+        make()
+    assert "hunter2" not in str(error.value)
+
+
+def test_the_file_is_whole_wherever_a_crash_cut_it(tmp_path):
+    path, outcome = tmp_path / "alerts.jsonl", raised(range(2))
+    with closing(AlertLog(path, None)) as log:
+        log.write(outcome)
+    whole = path.read_bytes()
+    for cut in range(len(whole)):
+        path.write_bytes(whole[:cut])
+        with closing(AlertLog(path, None)) as log:
+            log.write(outcome)
+        assert path.read_bytes() == whole

@@ -1,0 +1,11 @@
+from tests import faults
+
+
+def test_kills_and_a_broker_restart_over_a_backlog(broker, server, tmp_path, postgres, web):
+    size = {"events": 150_000, "kills": 5, "restarts": 1, "seed": 0}
+    assert faults.over_a_backlog(broker, tmp_path, postgres, web, **size) > 200
+
+
+def test_kills_with_a_live_producer(broker, tmp_path, postgres, web):
+    size = {"events": 30_000, "rate": 3000, "kills": 3, "restarts": 0, "seed": 0}
+    assert faults.with_a_live_producer(broker, tmp_path, postgres, web, **size) > 30
