@@ -1,16 +1,21 @@
-"""Every speed benchmark. Usage: python -m benchmarks DATA_FOLDER [library or a name below]..."""
+"""Every speed benchmark.
+
+Usage: python -m benchmarks DATA_FOLDER [library, audit or a name below]...
+"""
 
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import latency, library, state, throughput, workload
+from benchmarks import audit, latency, library, state, throughput, workload
 from tests.broker import running_broker
 
 data, *chosen = sys.argv[1:]
 if not chosen or "library" in chosen:
     library.measure()
+if not chosen or "audit" in chosen:
+    audit.measure()
 flows = {
     "throughput": throughput.measure,
     "learning": throughput.measure_learning,

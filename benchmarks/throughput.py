@@ -33,7 +33,7 @@ class Timing:
     megabytes: float
 
 
-def _on_one_core(module: str, *arguments: object) -> tuple[float, list[str]]:
+def on_one_core(module: str, *arguments: object) -> tuple[float, list[str]]:
     core = str(max(os.sched_getaffinity(0)))
     command = ["taskset", "-c", core, sys.executable, "-c", _WITH_PEAK_MEMORY, module]
     started = time.perf_counter()
@@ -43,7 +43,7 @@ def _on_one_core(module: str, *arguments: object) -> tuple[float, list[str]]:
 
 def time_baseline(source: object, folder: Path, *options: str) -> Timing:
     (out := folder / "baseline.jsonl").touch()
-    process, (flow, kilobytes) = _on_one_core("benchmarks.baseline", source, out, *options)
+    process, (flow, kilobytes) = on_one_core("benchmarks.baseline", source, out, *options)
     return Timing(process, float(flow), int(kilobytes) / 1024)
 
 
@@ -52,7 +52,7 @@ def time_replay(source: object, folder: Path, events: int) -> Timing:
     timings = []
     for _ in range(_REPEATS):
         options = "--out", folder / "out", "--config", folder / "config.toml"
-        process, (kilobytes,) = _on_one_core("oddwatch", "replay", source, *options)
+        process, (kilobytes,) = on_one_core("oddwatch", "replay", source, *options)
         summary = json.loads((folder / "out" / "summary.json").read_text())
         if summary["scored"] + summary["warming_up"] != events:
             raise RuntimeError(f"the replay did not score all {events} events")
@@ -75,6 +75,9 @@ def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
     (file := folder / "events.jsonl").write_bytes(b"\n".join(messages) + b"\n")
     _report("baseline, JSON Lines", count, baseline := time_baseline(file, folder))
     _report("Oddwatch, JSON Lines", count, time_replay(file, folder, count), baseline)
+    (folder / "config.toml").write_text(f"{workload.CONFIGURATION}[collective]\ndetectors = []")
+    _report("  no collective detector", count, time_replay(file, folder, count), baseline)
+    (folder / "config.toml").write_text(workload.CONFIGURATION)
     pyarrow.csv.write_csv(events, file := folder / "events.csv")
     _report("Oddwatch, CSV", count, time_replay(file, folder, count))
     pyarrow.parquet.write_table(events, file := folder / "events.parquet")

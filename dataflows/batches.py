@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from dataflows.events import Events, Labels, Rejection
 from detectors.arrays import Floats, Hashes, Ints, Mask, Singles
+from detectors.collective.watcher import Pattern
 from detectors.entities.habits import Readings
 from detectors.learning.classifier import Classifier
 from detectors.learning.quality import Standing
@@ -115,6 +116,10 @@ class Judged:
     scores: Scores
     status: Status
     explanations: dict[int, Explanation] = field(default_factory=dict)  # by row
+    patterns: list[tuple[str, Pattern]] = field(default_factory=list)  # with their kinds, in order
+    shares: dict[str, Floats] = field(
+        default_factory=dict
+    )  # of all events, for each one's entities
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ class Rejection:
     payload: bytes | None = None  # for the dead-letter topic alone
     label: bool = False  # it came from the feed of labels
 
+    @property
+    def cause(self) -> str:
+        return f"{self.field!r} is {self.reason}" if self.field else self.reason
+
     def as_json(self) -> dict[str, Any]:
         where = position(self.partition, self.offset) | ({"line": self.line} if self.line else {})
         described = {"position": where, "field": self.field, "reason": self.reason}

@@ -22,6 +22,7 @@ from dataflows.steps.clock import Clock
 from dataflows.steps.decide import Decide
 from dataflows.steps.operators import Operators
 from dataflows.steps.score import Score
+from dataflows.steps.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Job:
 
 
 def build_flow(job: Job, *, durable: bool) -> Dataflow:
-    """read → deduplicate → clock → profile → score → classify → decide → veil → write
+    """read → deduplicate → clock → profile → score → classify → survey → decide → veil → write
 
     The names of the steps are keys of the stored state.
     """
@@ -59,6 +60,7 @@ def build_flow(job: Job, *, durable: bool) -> Dataflow:
 
         classify = partial(Classify, settings, layout, classifier, durable=durable)
         judged = steps.stateful("classify", judged, classify, bulky=True)
+    judged = steps.stateful("survey", judged, partial(Survey, settings, layout), bulky=True)
     outcomes = steps.stateful("decide", judged, partial(Decide, settings, layout, vitals))
 
     veiled = op.map("veil", outcomes, Veil(settings))

@@ -115,15 +115,15 @@ def partitions_of(client: Consumer, kafka: KafkaSettings) -> list[int]:
     return sorted(topic.partitions)
 
 
-def require_topics(kafka: KafkaSettings, names: list[str]) -> None:
-    """Create those that are missing, with the broker's defaults."""
-    client = admin(kafka)
+def require_topic(client: Producer, kafka: KafkaSettings, name: str) -> None:
+    """Create a topic with the broker's defaults, unless it exists or the broker does so itself."""
     with kafka_errors(f"reach Kafka at {kafka.brokers}"):
-        missing = set(names) - client.list_topics(timeout=TIMEOUT).topics.keys()
-    for name in missing:
-        with kafka_errors(f"create the topic {name!r}"):
-            try:
-                client.create_topics([NewTopic(name)], request_timeout=TIMEOUT)[name].result()
-            except KafkaException as error:
-                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise
+        if client.list_topics(name, timeout=TIMEOUT).topics[name].error is None:
+            return
+    creator = admin(kafka)
+    with kafka_errors(f"create the topic {name!r}"):
+        try:
+            creator.create_topics([NewTopic(name)], request_timeout=TIMEOUT)[name].result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise

@@ -48,7 +48,9 @@ def monitor(
             return with_labels(open_topic(settings, state), settings, state, open_topic)
 
         if settings.labels.topic:
-            kafka.require_topics(settings.kafka, [settings.labels.topic])
+            kafka.require_topic(
+                kafka.producer(settings.kafka), settings.kafka, settings.labels.topic
+            )
         own = {
             "metrics": DetectionMetrics(settings, layout, registry),
             "model": ModelWriter(settings.state.directory / MODEL_FILE, settings, layout),

@@ -5,6 +5,9 @@ import json
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from dataflows.alerts.wording import quoted
 from dataflows.batches import Alert, Outcome
 from dataflows.card_numbers import masked
@@ -13,9 +16,11 @@ from dataflows.decoding.values import InvalidValueError, text_of
 from dataflows.errors import OddwatchError
 from dataflows.events import Rejection
 from dataflows.settings import Settings
+from detectors.arrays import Floats
 
 _SHORTEST_KEY = 16
 _HASH_LENGTH = 32
+_SMALLEST_CARD_NUMBER = 1e12
 _LONGEST_PAYLOAD = 64 << 10  # escaped, it must still fit a broker's default limit of 1 MB
 
 
@@ -50,6 +55,13 @@ class Veil:
         text = value if isinstance(value, str) else f"{value:.0f}"
         return value if (safe := masked(text)) == text else safe
 
+    def numbers(self, field: str, values: Floats) -> pa.Array:
+        """As numbers, with nulls for NaN and for those that are card numbers."""
+        hidden = np.isnan(values)
+        for row in np.flatnonzero(np.abs(values) >= _SMALLEST_CARD_NUMBER):
+            hidden[row] = isinstance(self.shown(field, values[row]), str)
+        return pa.array(values, mask=hidden)
+
     def _alert(self, alert: Alert) -> Alert:
         message, reasons = alert["message"], []
         for reason in alert["reasons"]:
@@ -70,8 +82,16 @@ class Veil:
         }
         if "event_ids" in alert:
             veiled["event_ids"] = [self.shown(self._id, own) for own in alert["event_ids"]]
+        if "links" in alert:
+            veiled["links"] = [
+                own | {"value": self.shown(own["field"], own["value"])} for own in alert["links"]
+            ]
+        if "drivers" in alert:
+            veiled["drivers"] = [
+                own | {"group": self.shown(alert["by"], own["group"])} for own in alert["drivers"]
+            ]
         if self.hides(self._id):  # these are plain hashes of it, so a guess could be checked
-            for key in {"alert_id", "first_alert_id"} & alert.keys():
+            for key in {"alert_id", "first_alert_id", "case_id"} & alert.keys():
                 veiled[key] = self.hashed(alert[key])[: len(alert[key])]
         return veiled
 

@@ -2,6 +2,7 @@
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard, TextBoxVariable
 
+from detectors.collective.registry import WATCHERS
 from grafana.panels import as_json, figure, graph, listing, page, yes_or_no
 
 _RECENT_ALERTS = """
@@ -32,6 +33,7 @@ def _quantiles(metric: str, *shares: float) -> dict[str, str]:
 
 def _alerts() -> Dashboard:
     scored = _rate('events_total{outcome="scored"}')
+    collective = f'oddwatch_alerts_total{{kind=~"case|{"|".join(WATCHERS)}"}}'
     widths = {"Raised": 160, "Event time": 160, "Severity": 80, "Kind": 80, "Message": 560}
     panels = [
         figure(
@@ -79,6 +81,12 @@ def _alerts() -> Dashboard:
             "cpm",
             {"{{kind}}": f"60 * {_rate('alerts_total', 'kind')}"},
         ),
+        graph(
+            "Cases and patterns",
+            "Alerts about many events: linked flags, digits, totals and extremes.",
+            "short",
+            {"{{kind}}": f"round(sum by (kind) (increase({collective}[$__rate_interval])))"},
+        ).span(24),
         graph(
             "Leading reasons",
             "Alerts about events, by the feature with the largest share.",

@@ -28,6 +28,15 @@ class TableFormat(StrEnum):
     parquet = "parquet"
 
 
+class Period(StrEnum):
+    hour = "hour"
+    day = "day"
+    week = "week"
+    month = "month"
+    quarter = "quarter"
+    year = "year"
+
+
 class Verdict(StrEnum):
     fraud = "fraud"
     genuine = "genuine"
@@ -102,6 +111,29 @@ def replay(
     from oddwatch.commands.replay import Request, replay
 
     replay(Request(source, out, config, scores, alerts_as, since, until, workers))
+
+
+@app.command()
+def audit(
+    file: Annotated[Path, Argument(help="A table.", metavar="FILE")],
+    out: Annotated[Path, Option(help="The folder for the report and the flagged rows.")],
+    columns: Annotated[
+        str | None, Option(help="Numeric columns, as a,b. Default: inferred.")
+    ] = None,
+    amount: Annotated[str | None, Option(help="The column of money, to test its digits.")] = None,
+    time: Annotated[str | None, Option(help="The column of time, to compare periods.")] = None,
+    by: Annotated[str | None, Option(help="The column of groups, to drill down into.")] = None,
+    links: Annotated[str | None, Option(help="Columns that join rows into cases, as a,b.")] = None,
+    classic: Annotated[bool, Option("--classic", help="The published method, unchanged.")] = False,
+    period: Annotated[Period | None, Option(help="Default: chosen from the times.")] = None,
+    threshold: Annotated[float, Option(min=0, help="For z-scores.")] = 3,
+    config: Config = None,
+) -> None:
+    """Examine one whole table: its rows, totals, digits and links."""
+    from oddwatch.commands.audit import Request, audit
+
+    unit = period and period.value
+    audit(Request(file, out, columns, amount, time, by, links, classic, unit, threshold, config))
 
 
 @app.command()

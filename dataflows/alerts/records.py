@@ -16,12 +16,14 @@ from dataflows.layout import Layout
 from dataflows.settings import Settings
 from dataflows.settings.operation import Severity
 from detectors.arrays import SECOND, Floats, Ints
+from detectors.collective.registry import WATCHERS
+from detectors.collective.watcher import Pattern
 from detectors.learning.costs import guessed_log_odds
 from detectors.stream.model import Model
 from detectors.stream.monitor import Closed
 
 SEVERITIES: tuple[str, ...] = get_args(Severity)
-KINDS = ("event", "repeats", "window", "drift", "budget")
+KINDS = ("event", "repeats", "window", "drift", "budget", "case", *WATCHERS)
 
 Subject = tuple[str, str]  # an entity field and its value
 
@@ -34,6 +36,12 @@ class Suspect(NamedTuple):
     clock: int
     value: float  # to a budget
     categories: dict[str, str] | None = None
+    shares: dict[str, float] | None = None  # of all events, for its values of the linking fields
+
+    @property
+    def values(self) -> dict[str, str]:
+        """Its entities and categories."""
+        return {**self.alert["entities"], **(self.categories or {})}
 
 
 def new_alert(kind: str, identity: str, **content: Any) -> Alert:
@@ -112,7 +120,9 @@ class AlertWriter:
             concerned = {*layout.fields.entities[:1], *(r.origin.field for r in found[:1])}
             subjects = [pair for pair in own.items() if pair[0] in concerned]
             segment = {name: texts[i] for name, texts in categories.items()}
-            yield Suspect(alert, subjects, int(judged.profiled.clock[rows[i]]), values[i], segment)
+            shares = {name: float(column[rows[i]]) for name, column in judged.shares.items()}
+            clock = int(judged.profiled.clock[rows[i]])
+            yield Suspect(alert, subjects, clock, values[i], segment, shares)
 
     def _figures(self, scores: Scores, rows: Ints) -> dict[str, list[float]]:
         columns = {
@@ -139,6 +149,14 @@ class AlertWriter:
         if scores.savings is not None and self._costs.miss == "learned":
             return np.where(scores.savings[rows] > 0, scores.savings[rows], savings)
         return savings
+
+    def pattern(self, kind: str, pattern: Pattern, now: int) -> Alert:
+        about = {
+            "entities": pattern.about,
+            "severity": pattern.severity,
+            "message": pattern.message,
+        }
+        return new_alert(kind, pattern.identity, time=self._time(now), **about, **pattern.details)
 
     def window(self, closed: Closed, flagged: int) -> Window:
         """A window's summary. Without a time field, it starts and ends at a row."""

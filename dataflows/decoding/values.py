@@ -90,7 +90,7 @@ def time_of(value: object) -> int:
     try:
         # Digits alone are an epoch number, although 20130331 is ISO 8601 too.
         if "-" in text[4:5] or "T" in text:
-            moment = datetime.fromisoformat(text)
+            moment = datetime.fromisoformat(f"{text}-01" if len(text) == len("2013-01") else text)
             since = moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH
             time: float = since // timedelta(microseconds=1)
         else:

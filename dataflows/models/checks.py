@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from detectors.learning.classifier import RATES, Classifier
 from detectors.learning.scorers import Dense, Forest, Scorer, Sum
+from detectors.robust.breadth import BINS
 from detectors.stream.model import Model
 
 _DEEPEST = 512
@@ -26,7 +27,10 @@ def check_detector(model: Model, p: int) -> None:
     _require(all(vector.shape == (p,) for vector in vectors), ellipsoid.scatter.shape == (p, p))
     _require(type(model.version) is int, type(model.sample_size) is int, model.sample_size > 0)
     np.linalg.cholesky(ellipsoid.scatter)
-    _require(np.isfinite(model.distances(np.full((p, 2), [0, 1e30]))).all())
+    _require(model.breadth is None or model.breadth.surprises.shape == (p, BINS))
+    for segment in model.segments.models if model.segments else ():
+        check_detector(segment, p)
+    _require(np.isfinite(model.measures(np.full((p, 2), [0, 1e30]))).all())
 
 
 def check_classifier(classifier: Classifier, p: int) -> None:

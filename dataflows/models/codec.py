@@ -12,11 +12,12 @@ from detectors.learning.encoder import Encoder
 from detectors.learning.evidence import CategoryEvidence
 from detectors.learning.loss import LossModel
 from detectors.learning.scorers import NODE, Bayes, Dense, Forest, Fourier, Kernel, Linear, Sum
+from detectors.robust.breadth import Breadth
 from detectors.robust.calibration import Calibration
 from detectors.robust.distance import Ellipsoid
 from detectors.robust.standardise import Standardiser
 from detectors.stream.features import Frequencies
-from detectors.stream.model import Model
+from detectors.stream.model import Model, Segments
 
 # Files hold these names, so they stay whatever the classes come to be called.
 _PARTS: dict[str, Any] = {
@@ -25,6 +26,8 @@ _PARTS: dict[str, Any] = {
     "standardiser": Standardiser,
     "ellipsoid": Ellipsoid,
     "calibration": Calibration,
+    "breadth": Breadth,
+    "segments": Segments,
     "classifier": Classifier,
     "panel": Panel,
     "voice": Voice,

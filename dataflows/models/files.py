@@ -57,11 +57,10 @@ class ModelWriter(Writer):
         model, classifier = self._model, self._classifier
         versions = model and (model.version, classifier and classifier.version)
         if model and versions != self._written:
-            common = {row: _common(table) for row, table in model.frequencies.items()}
             content = {
                 "oddwatch_model": _FORMAT,
                 "inputs": self._inputs,
-                "detector": encode(replace(model, frequencies=common)),
+                "detector": encode(_without_rare_codes(model)),
                 "classifier": encode(classifier and replace(classifier, costs=None)),
             }
             write_whole(self._path, orjson.dumps(content))
@@ -70,6 +69,16 @@ class ModelWriter(Writer):
 
     def close(self) -> None:
         self.snapshot()
+
+
+def _without_rare_codes(model: Model) -> Model:
+    segments = model.segments
+    return replace(
+        model,
+        frequencies={row: _common(table) for row, table in model.frequencies.items()},
+        segments=segments
+        and replace(segments, models=list(map(_without_rare_codes, segments.models))),
+    )
 
 
 def _common(table: Frequencies) -> Frequencies:

@@ -8,7 +8,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from dataflows.settings.kinds import Duration, Name, Section, TopicName
 from detectors.arrays import DAY, HOUR
+from detectors.collective.registry import WATCHERS
 from detectors.learning.recipe import Recipe
+from detectors.stream.segments import MOST_SEGMENTS
 
 NOVELTY_SHARE = 0.1  # of the alert rate, which the distance keeps once a classifier decides
 
@@ -37,7 +39,22 @@ class DetectorSettings(Section):
     support_fraction: float = Field(default=0.75, ge=0.5, le=1)
     window: Annotated[Duration, Field(gt=0)] | None = None
     hold: int = Field(default=50_000, ge=0)
+    segments: Name | Annotated[int, Field(ge=2, le=MOST_SEGMENTS)] | None = None
     start_from: Path | None = None
+
+
+class CollectiveSettings(Section):
+    detectors: tuple[str, ...] = ("digits", "totals", "cases")
+    by: Name | None = None
+    period: Literal["hour", "day", "week", "month"] | None = None
+    links: tuple[Name, ...] | None = None
+    horizon: Duration = Field(default=DAY, gt=0)
+
+    @model_validator(mode="after")
+    def _known(self) -> Self:
+        for name in set(self.detectors) - {*WATCHERS, "cases"}:
+            raise ValueError(f"has no detector {name!r}; there are {', '.join(WATCHERS)} and cases")
+        return self
 
 
 class ProfileSettings(Section):

@@ -9,6 +9,7 @@ from dataflows.settings.detection import (
     NOVELTY_SHARE,
     AlertSettings,
     ClassifierSettings,
+    CollectiveSettings,
     CostSettings,
     DetectorSettings,
     LabelSettings,
@@ -39,6 +40,7 @@ class Settings(BaseSettings):
     events: Fields = Fields()
     alerts: AlertSettings = AlertSettings()
     detector: DetectorSettings = DetectorSettings()
+    collective: CollectiveSettings = CollectiveSettings()
     profiles: ProfileSettings = ProfileSettings()
     labels: LabelSettings = LabelSettings()
     costs: CostSettings = CostSettings()
@@ -72,6 +74,7 @@ class Settings(BaseSettings):
     def conflicts(self) -> list[str]:
         """Those about fields that are yet to be inferred are left for later."""
         events, labels, kafka = self.events, self.labels, self.kafka
+        segments = self.detector.segments
         inferred = not (events.numeric or events.textual)
         conflicts = {
             f"{labels.column!r} is the label, so [events] cannot use it": labels.column
@@ -92,6 +95,13 @@ class Settings(BaseSettings):
             'costs.miss = "learned" needs labels.loss_field': (
                 self.costs.miss == "learned" and not labels.loss_field
             ),
+            "detector.segments must be a number, or one of events.categories": (
+                isinstance(segments, str) and not (segments in events.categories or inferred)
+            ),
+            "collective.by and collective.links must name entities or categories of [events]": (
+                not inferred
+                and {self.collective.by, *(self.collective.links or ())} - {None, *events.textual}
+            ),
             "privacy.sensitive cannot hash the time, the amount or numbers": (
                 {events.time, *events.numeric} & set(self.privacy.sensitive)
             ),
@@ -105,6 +115,13 @@ class Settings(BaseSettings):
             return self.events
         columns = {"label_column": self.labels.column, "loss_column": self.labels.loss_field}
         return LabelledFields.model_validate(dict(self.events) | columns)
+
+    @property
+    def linking_fields(self) -> tuple[str, ...]:
+        """Those by which alerts form cases, if any do."""
+        if "cases" not in self.collective.detectors:
+            return ()
+        return self.events.entities if self.collective.links is None else self.collective.links
 
     @property
     def aims(self) -> Aims:

@@ -23,10 +23,19 @@ _ALERT_TEXTS = (
     "message",
     "raised_by",
     "first_alert_id",
+    "case_id",
+    "period",
 )
-_ALERT_FIGURES = ("score", "distance", "p_value", "fraud_probability", "expected_saving")
+_ALERT_FIGURES = (
+    "score",
+    "distance",
+    "p_value",
+    "fraud_probability",
+    "expected_saving",
+    "surprise",
+)
 _ALERT_COUNTS = ("model_version", "window", "folded", "withheld")
-_ALERT_NESTED = ("reasons", "position", "event_ids")
+_ALERT_NESTED = ("reasons", "position", "event_ids", "links", "drivers", "digits")
 _ROW_GROUP = 10_000
 
 
@@ -40,7 +49,10 @@ class TableFile:
             case "jsonl":
                 self._file = path.open("wb")
             case "csv":
-                self._file = pyarrow.csv.CSVWriter(path, schema)
+                self._names = _inert(pa.chunked_array([schema.names])).to_pylist()
+                self._file = pyarrow.csv.CSVWriter(
+                    path, pa.schema(zip(self._names, schema.types, strict=True))
+                )
             case "parquet":
                 self._file = pyarrow.parquet.ParquetWriter(path, schema)
 
@@ -49,7 +61,7 @@ class TableFile:
             case "jsonl":
                 self._file.write(json_lines(table.to_pylist()))
             case "csv":
-                self._file.write(pa.table(list(map(_inert, table.columns)), schema=table.schema))
+                self._file.write(pa.table(list(map(_inert, table.columns)), names=self._names))
             case "parquet":
                 self._file.write(table)
 

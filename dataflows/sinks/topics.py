@@ -29,9 +29,10 @@ class CheckedProducer:
     def __init__(
         self, settings: KafkaSettings, topics: list[str], *, patient: bool = False
     ) -> None:
-        kafka.require_topics(settings, topics)
         self._producer = kafka.producer(settings, patient=patient)
         self._failure: str | None = None
+        for topic in topics:
+            kafka.require_topic(self._producer, settings, topic)
 
     def send(
         self, topic: str, key: str | None, value: bytes, then: Callable[[], object] | None = None

@@ -1,5 +1,6 @@
 """Turns the findings of the detector and the classifier into alerts."""
 
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +13,7 @@ from dataflows.layout import Layout
 from dataflows.settings import Settings
 from dataflows.vitals import Vitals
 from detectors.arrays import Ints, State
+from detectors.collective.watcher import Pattern
 from detectors.stream.model import Model
 from detectors.stream.monitor import Closed, Scored
 
@@ -23,8 +25,9 @@ class Decide:
         self._layout = layout
         self._writer = AlertWriter(layout, settings)
         self._mutes = Mutes(settings, vitals)
-        self._policy = Policy(settings.alerts, self._mutes, timed=layout.timed)
+        self._policy = Policy(settings, self._mutes, timed=layout.timed)
         self._flagged = 0  # in the open window
+        self._closed_at = 0
         # Events that the open window's cutoff may yet catch. Most never need an explanation,
         # so they stay in their batch until they do, or until a snapshot wants plain data.
         self._unexplained: list[tuple[Judged, Model, Ints]] = []
@@ -36,14 +39,16 @@ class Decide:
         alerts: list[Alert] = []
         windows: list[Window] = []
         scored, flagged, before = 0, -self._flagged, self._policy.counts
+        patterns = deque(judged.patterns)
         for finding in judged.findings:
             if isinstance(finding, Scored):
                 scored += len(finding.distances)
-                alerts += self._on_arrival(judged, finding)
+                alerts += self._on_arrival(judged, finding, patterns)
             else:
                 alerts += self._at_close(finding)
                 windows.append(self._writer.window(finding, self._flagged))
                 flagged, self._flagged = flagged + self._flagged, 0
+        alerts += self._announce(judged, patterns, len(clock))
         if batch.last or len(clock):
             alerts += self._policy.advance(None if batch.last else int(clock[-1]))
         counts = {
@@ -57,18 +62,32 @@ class Decide:
         }
         return Outcome(batch, clock, judged.scores, judged.status, alerts, windows, counts)
 
-    def _on_arrival(self, judged: Judged, scored: Scored) -> Iterator[Alert]:
+    def _on_arrival(
+        self, judged: Judged, scored: Scored, patterns: deque[tuple[str, Pattern]]
+    ) -> Iterator[Alert]:
         flagged, first = judged.scores.flagged[scored.rows], scored.rows.start
         if len(tail := np.flatnonzero((scored.distances > self._layout.tail_start) & ~flagged)):
             self._unexplained.append((judged, scored.model, first + tail))
-        if flagged.any():
-            for suspect in self._writer.suspects(
-                judged, scored.model, first + np.flatnonzero(flagged)
-            ):
+        if len(rows := first + np.flatnonzero(flagged)):
+            suspects = self._writer.suspects(judged, scored.model, rows)
+            for row, suspect in zip(rows.tolist(), suspects, strict=True):
                 self._flagged += 1
+                yield from self._announce(judged, patterns, row)
                 yield from self._policy.offer(suspect, suspect.clock)
+        yield from self._announce(judged, patterns, scored.rows.stop - 1)
+
+    def _announce(
+        self, judged: Judged, patterns: deque[tuple[str, Pattern]], last_row: int
+    ) -> Iterator[Alert]:
+        """Each pattern takes its turn at its row, so that batches cannot change the order."""
+        clock = judged.profiled.clock
+        while patterns and patterns[0][1].row <= last_row:
+            kind, pattern = patterns.popleft()
+            now = int(clock[pattern.row]) if pattern.row < len(clock) else self._closed_at
+            yield from self._policy.announce(self._writer.pattern(kind, pattern, now), now)
 
     def _at_close(self, closed: Closed) -> Iterator[Alert]:
+        self._closed_at = closed.end
         yield from self._policy.advance(closed.end)
         if closed.verdict.condition == "contaminated":
             for suspect in self._explained():

@@ -3,10 +3,17 @@
 import numpy as np
 
 from dataflows.batches import Judged, Profiled, Scores, Status
-from dataflows.layout import Layout
+from dataflows.layout import Layout, Origin
 from dataflows.settings import Settings
 from detectors.stream.model import Model
 from detectors.stream.monitor import Monitor, Observations, Options, Scored
+from detectors.stream.segments import Segmentation
+
+
+def _segmentation(segments: str | int | None, layout: Layout) -> Segmentation | None:
+    if isinstance(segments, str):
+        return Segmentation(row=layout.origins.index(Origin("category", segments)))
+    return Segmentation(clusters=segments) if segments else None
 
 
 class Score(Monitor):
@@ -19,6 +26,7 @@ class Score(Monitor):
             timed=layout.timed,
             window=settings.detector.window,
             hold=settings.detector.hold,
+            segmentation=_segmentation(settings.detector.segments, layout),
         )
         super().__init__(layout.features, options, borrowed)
         self._cutoff = layout.cutoff
@@ -28,10 +36,10 @@ class Score(Monitor):
         findings = list(self.observe(Observations(profiled.features, keys, profiled.payers, clock)))
         if profiled.batch.last:
             findings += self.close()
-        distances = np.full(len(keys), np.nan)
+        distances, ranking = np.full((2, len(keys)), np.nan)
         for finding in findings:
             if isinstance(finding, Scored):
-                distances[finding.rows] = finding.distances
-        scores = Scores(distances, distances, distances > self._cutoff)
+                distances[finding.rows], ranking[finding.rows] = finding.distances, finding.ranking
+        scores = Scores(distances, ranking, distances > self._cutoff)
         status = Status(self.warm_up_left, self.model, self.model_age, self.refit_after)
         return Judged(profiled, findings, scores, status)

@@ -49,6 +49,12 @@ class Ellipsoid:
         return deviations
 
 
+def as_if_left_out(distances: Floats) -> Floats:
+    """Rows look closer to a fit they took part in; Sherman–Morrison says by how much."""
+    n = len(distances)
+    return distances * n / np.maximum(n - 1 - distances, 1)
+
+
 @njit(cache=True)
 def _quadratic_form(deviations: Floats, precision: Floats) -> Floats:
     # Not BLAS: its rounding depends on the size of the batch, and alerts must not.

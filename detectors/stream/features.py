@@ -36,3 +36,13 @@ class Frequencies:
         places = np.searchsorted(self.codes[:-1], codes)
         counts = np.where(self.codes[places] == codes, self.counts[places] - in_sample, 0)
         return np.where(np.isnan(codes), np.nan, (counts + 0.5) / (self.counts.sum() + 1))
+
+
+def with_rarity(
+    features: Floats, frequencies: dict[int, Frequencies], *, in_sample: bool = False
+) -> Floats:
+    if frequencies:
+        features = features.copy()
+    for row, table in frequencies.items():
+        features[row] = -np.log(table.share(features[row], in_sample=in_sample))
+    return features

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 
 import numpy as np
 
 from detectors.arrays import Floats, Hashes, State
 from detectors.stream.features import Feature
-from detectors.stream.model import Model, fit_model
+from detectors.stream.fitting import fit_model
+from detectors.stream.model import Model
 from detectors.stream.repeaters import Repeaters
+from detectors.stream.segments import Segmentation
 
 _CAPACITY = 20_000  # twenty rows beyond a 0.1% cutoff
 _LEAST_KEPT = 2000
@@ -59,6 +62,7 @@ class Learner:
         *,
         support_fraction: float = 0.75,
         calibrate: bool = True,
+        segmentation: Segmentation | None = None,
     ) -> None:
         self.features = tuple(features)
         self.model: Model | None = None
@@ -67,6 +71,7 @@ class Learner:
         self.fitted_on = 0  # events
         self._span = 0  # events that the sample is drawn from
         self._support_fraction, self._calibrate = support_fraction, calibrate
+        self._segmentation = segmentation
 
     @property
     def next_fit(self) -> int:
@@ -95,15 +100,19 @@ class Learner:
         self._span = min(max(self.fitted_on // 2, _LEAST_KEPT), max(horizon, _LEAST_HORIZON))
         size = max(min(self._span, _CAPACITY), warm_up_events(len(self.features)))
         rows = np.concatenate([self.sample.keep_newest(size), *extra.chunks], axis=1)[:, -size:]
-        self.model = fit_model(
-            rows,
-            self.features,
-            self.model,
+        fit = partial(
+            fit_model,
+            features=self.features,
             support_fraction=self._support_fraction,
             calibrate=self._calibrate,
-            afresh=afresh,
             inflation=self.repeaters.inflation(),
         )
+        self.model = fit(rows, previous=self.model, afresh=afresh)
+        if self._segmentation:
+            fewest = 2 * warm_up_events(len(self.features))
+            self.model = self._segmentation.apply(
+                self.model, rows, fewest, partial(fit, previous=None)
+            )
 
     def start_over(self, recent: Sample) -> None:
         """Take `recent` as the new normal. Some of the old stays, in case it comes back."""

@@ -1,23 +1,35 @@
 """One fitted model: everything needed to score and explain an event."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from detectors.arrays import Floats, Mask, State
+from detectors.arrays import Floats, Ints, State
+from detectors.robust.breadth import Breadth
 from detectors.robust.calibration import Calibration
 from detectors.robust.distance import Ellipsoid
-from detectors.robust.mcd import fit_standardised
 from detectors.robust.standardise import Standardiser
-from detectors.stream.features import Feature, Frequencies
+from detectors.stream.features import Frequencies, with_rarity
 
-_FIT_ROWS = 4000  # location and scatter need far fewer rows than a 0.1% quantile does
-_FIT_ROWS_PER_FEATURE = 100
-_LEAST_VARIANCE = 1e-3  # collinear features may part by 3% of a standard deviation
-_THIN = 0.1  # a variance in standard units
-_COLD_EVERY = 5
-_LEAST_OBSERVED = 30  # a feature with fewer values is not judged yet
+
+@dataclass(frozen=True)
+class Segments:
+    """Models for parts of the traffic: for codes of the feature at `row`, or else for clusters."""
+
+    row: int | None
+    places: Floats  # the code of each, or its centre (p,) in the whole's standard units
+    models: list["Model"]
+
+    def route(self, whole: "Model", features: Floats) -> Ints:
+        """The index of each event's model, or -1 for the whole's."""
+        if self.row is not None:
+            matches = features[self.row] == self.places[:, None]
+            return np.where(matches.any(axis=0), matches.argmax(axis=0), -1)
+        standard = whole.standard(features)
+        gaps = [np.nansum((standard - centre[:, None]) ** 2, axis=0) for centre in self.places]
+        nearest: Ints = np.argmin(gaps, axis=0)
+        return nearest
 
 
 @dataclass(frozen=True)
@@ -31,36 +43,67 @@ class Model:
     standardiser: Standardiser
     ellipsoid: Ellipsoid
     calibration: Calibration | None
+    breadth: Breadth | None = None
+    segments: Segments | None = None
 
     def distances(self, features: Floats) -> Floats:
         """Squared distances of `features` (p, n), on the chi-square scale."""
-        raw = self.ellipsoid.distances(self._standard(features))
-        return self.calibration(raw) if self.calibration else raw
+        if self.segments:
+            return self.measures(features)[0]  # type: ignore[no-any-return]
+        return self._calibrated(self.ellipsoid.distances(self.standard(features)))
+
+    def measures(self, features: Floats) -> Floats:
+        """The distances, and under them the scores to rank by."""
+        return self._by_segment(Model._measures, features)
 
     def shares(self, features: Floats) -> Floats:
         """The fraction (p, n) of each event's distance that each feature accounts for.
 
         A feature that makes the others less surprising has a negative share, taken as none.
         """
-        shares = self.ellipsoid.shares(self._standard(features)).clip(0)
-        fractions: Floats = shares / np.maximum(shares.sum(axis=0), np.finfo(float).tiny)
-        return fractions
+        return self._by_segment(Model._shares, features)
 
     def typical(self, features: Floats) -> Floats:
         """What to compare `features` (p, n) with: the median, or a category's share of events."""
+        return self._by_segment(Model._typical, features)
+
+    def standard(self, features: Floats) -> Floats:
+        return self.standardiser(with_rarity(features, self.frequencies))
+
+    def _by_segment(self, ask: Callable[["Model", Floats], Floats], features: Floats) -> Floats:
+        answers = ask(self, features)
+        if self.segments:
+            routes = self.segments.route(self, features)
+            for index, model in enumerate(self.segments.models):
+                if len(rows := np.flatnonzero(routes == index)):
+                    answers[:, rows] = ask(model, features.take(rows, axis=1))
+        return answers
+
+    def _calibrated(self, raw: Floats) -> Floats:
+        return self.calibration(raw) if self.calibration else raw
+
+    def _measures(self, features: Floats) -> Floats:
+        raw = self.ellipsoid.distances(standard := self.standard(features))
+        distances = self._calibrated(raw)
+        return np.stack([distances, self.breadth(standard, raw) if self.breadth else distances])
+
+    def _shares(self, features: Floats) -> Floats:
+        shares = self.ellipsoid.shares(self.standard(features)).clip(0)
+        fractions: Floats = shares / np.maximum(shares.sum(axis=0), np.finfo(float).tiny)
+        return fractions
+
+    def _typical(self, features: Floats) -> Floats:
         typical = np.repeat(self.standardiser.centre[:, None], features.shape[1], axis=1)
         for row, table in self.frequencies.items():
             typical[row] = table.share(features[row])
         return typical
-
-    def _standard(self, features: Floats) -> Floats:
-        return self.standardiser(_with_rarity(features, self.frequencies))
 
     def snapshot(self) -> State:
         return asdict(self)
 
     @classmethod
     def restore(cls, state: State) -> "Model":
+        breadth, segments = state.get("breadth"), state.get("segments")
         return cls(
             state["version"],
             state["sample_size"],
@@ -69,103 +112,9 @@ class Model:
             Standardiser(**state["standardiser"]),
             Ellipsoid(**state["ellipsoid"]),
             Calibration(**state["calibration"]) if state["calibration"] else None,
+            breadth and Breadth(**breadth),
+            segments
+            and Segments(
+                segments["row"], segments["places"], list(map(cls.restore, segments["models"]))
+            ),
         )
-
-
-def fit_model(
-    sample: Floats,
-    features: Sequence[Feature],
-    previous: Model | None,
-    *,
-    support_fraction: float,
-    calibrate: bool,
-    afresh: bool = False,
-    inflation: float = 1,
-) -> Model:
-    """Fit a model to `sample` (p, n). Without `calibrate` it is the textbook robust distance.
-
-    The search goes on from the `previous` fit; now and then, or if `afresh`, it also starts anew.
-    """
-    p, n = sample.shape
-    frequencies = {
-        row: Frequencies.fit(sample[row]) for row in range(p) if features[row].categorical
-    }
-    sample = _with_rarity(sample, frequencies, in_sample=True)
-    fit_rows = max(_FIT_ROWS, _FIT_ROWS_PER_FEATURE * p)
-    chosen = np.sort(np.random.default_rng(0).choice(n, min(n, fit_rows), replace=False))
-    training = sample.take(chosen, axis=1)
-    training[(~np.isnan(training)).sum(axis=1) < min(_LEAST_OBSERVED, n)] = np.nan
-    missing = np.isnan(training).mean(axis=1)
-    standardiser = Standardiser.fit(
-        training,
-        resolution=np.array([feature.resolution for feature in features]),
-        relative_resolution=np.array([feature.relative_resolution for feature in features]),
-        soften=calibrate,
-    )
-
-    complete, used = _without_gaps(standardiser(training))
-    version = previous.version + 1 if previous else 1
-    last = previous.ellipsoid if previous and len(previous.ellipsoid.location) == p else None
-    fit = fit_standardised(
-        np.ascontiguousarray(complete.T),
-        support_fraction,
-        noise=standardiser.noise,
-        least_variance=_LEAST_VARIANCE,
-        previous=(last.location, last.scatter) if last else None,
-        effort="warm" if version % _COLD_EVERY and not afresh else "cold",
-    )
-    scatter = _widened(fit.scatter, complete - fit.location[:, None]) if calibrate else fit.scatter
-    ellipsoid = Ellipsoid(fit.location, scatter)
-
-    calibration = None
-    if calibrate:
-        # Distances under different fits are not comparable, so the whole sample is scored again.
-        distances = ellipsoid.distances(standardiser(sample))
-        fitted = chosen[used][fit.inliers]
-        distances[fitted] = _as_if_left_out(distances[fitted])
-        calibration = Calibration.fit(distances, p, inflation)
-    return Model(version, n, missing, frequencies, standardiser, ellipsoid, calibration)
-
-
-def _with_rarity(
-    features: Floats, frequencies: dict[int, Frequencies], *, in_sample: bool = False
-) -> Floats:
-    if frequencies:
-        features = features.copy()
-    for row, table in frequencies.items():
-        features[row] = -np.log(table.share(features[row], in_sample=in_sample))
-    return features
-
-
-def _without_gaps(standard: Floats) -> tuple[Floats, Mask]:
-    """Return events with no NaN to fit on, and which events they are."""
-    missing = np.isnan(standard)
-    unobserved = missing.all(axis=1)
-    standard[unobserved], missing[unobserved] = 0, False
-    complete: Mask = missing.sum(axis=0) == 0
-    if complete.mean() >= 0.75:
-        return standard[:, complete], complete
-    # Values borrowed from other events keep a feature's spread, where its median would not.
-    generator = np.random.default_rng(0)
-    for values, gaps in zip(standard, missing, strict=True):
-        values[gaps] = generator.choice(values[~gaps], gaps.sum())
-    return standard, np.ones_like(complete)
-
-
-def _widened(scatter: Floats, deviations: Floats) -> Floats:
-    """Give the thin directions of `scatter` more room, unless nearly all events are that thin.
-
-    On real data the MCD often finds a flat core, and ordinary events just off it would outrank
-    every true outlier. A relation that all events obey stays sharp.
-    """
-    variances, axes = np.linalg.eigh(scatter)
-    rank = int(0.99 * deviations.shape[1])
-    reach = np.partition((axes.T @ deviations) ** 2, rank)[:, rank]
-    widened: Floats = (axes * np.maximum(variances, np.minimum(reach, _THIN))) @ axes.T
-    return widened
-
-
-def _as_if_left_out(distances: Floats) -> Floats:
-    """Rows look closer to a fit they took part in; Sherman–Morrison says by how much."""
-    n = len(distances)
-    return distances * n / np.maximum(n - 1 - distances, 1)

@@ -13,6 +13,7 @@ from detectors.stream.features import Feature
 from detectors.stream.learner import Learner, Sample, warm_up_events
 from detectors.stream.model import Model
 from detectors.stream.quarantine import Quarantine
+from detectors.stream.segments import Segmentation
 from detectors.stream.verdict import Judge, Method, Verdict
 from detectors.stream.windows import Schedule, Tally
 
@@ -28,6 +29,7 @@ class Options:
     timed: bool = True  # if not, windows are counted in events
     window: int | None = None
     hold: int = 50_000
+    segmentation: Segmentation | None = None
 
 
 class Observations(NamedTuple):
@@ -48,6 +50,7 @@ class Scored:
 
     rows: slice
     distances: Floats
+    ranking: Floats
     model: Model
 
 
@@ -80,7 +83,10 @@ class Monitor:
         self._far_start = fixed_cutoff(FAR_TAIL, self._p)
         self._median = fixed_cutoff(0.5, self._p)
         self._learner = Learner(
-            features, support_fraction=options.support_fraction, calibrate=self._calibrated
+            features,
+            support_fraction=options.support_fraction,
+            calibrate=self._calibrated,
+            segmentation=options.segmentation,
         )
         self._learner.model = borrowed
         self.model_age = 0  # the events that it has scored
@@ -177,7 +183,7 @@ class Monitor:
 
     def _score(self, rows: slice, events: Observations, model: Model) -> Scored:
         features, keys, payers, clock = events
-        distances, tally = model.distances(features), self._tally
+        (distances, ranking), tally = model.measures(features), self._tally
         if tally.count == 0:
             tally.start = int(clock[0])
         tally.count += len(distances)
@@ -188,7 +194,7 @@ class Monitor:
         self._learner.repeaters.note(payers, keys, distances > self._far_start)
         self._drawn.add(self._learner.draw(features, keys))
         self._clock = int(clock[-1])
-        return Scored(rows, distances, model)
+        return Scored(rows, distances, ranking, model)
 
     def _events_before_early_fit(self) -> float:
         """A young model does not wait out a window that is longer than all it has learned."""

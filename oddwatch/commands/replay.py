@@ -1,11 +1,9 @@
 """`oddwatch replay`: a file or a range of a topic, from a fresh model, into a folder."""
 
-import itertools
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import orjson
 from rich import progress
 
 from dataflows.batches import Outcome
@@ -30,13 +28,9 @@ from oddwatch.fields import settle_fields
 from oddwatch.places import Place
 from oddwatch.report.digest import Digest
 from oddwatch.report.page import render
+from oddwatch.results import make_way, write_json
 from oddwatch.terminal import console, say
 from oddwatch.totals import Totals
-
-_OUTPUTS = (
-    *("alerts.jsonl", "windows.jsonl", "rejected.jsonl", "summary.json", "report.html"),
-    *("scores.parquet", "alerts.csv", "alerts.parquet", MODEL_FILE),
-)
 
 
 @dataclass(frozen=True)
@@ -60,7 +54,7 @@ def replay(request: Request) -> None:
     started = time.perf_counter()
     reader = with_labels(_open(place.file, settings, request), settings)
 
-    _make_way(request.out)
+    make_way(request.out)
     totals, digest = Totals(), Digest(layout)
     with _progress_bar() as bar:
         writers = _files(request, settings, layout) | {
@@ -81,8 +75,7 @@ def replay(request: Request) -> None:
     }
     if totals.standings:
         summary |= {"labels": dict(totals.labels), "models": totals.standings}
-    options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
-    (request.out / "summary.json").write_bytes(orjson.dumps(summary, option=options))
+    write_json(request.out / "summary.json", summary)
     page = render(str(place), settings, totals, digest)
     (request.out / "report.html").write_text(page, encoding="utf-8")
     _conclude(totals, request.out)
@@ -106,18 +99,6 @@ def _bound(text: str) -> Bound:
     except InvalidValueError:
         pass
     raise OddwatchError(f"{text!r} is neither an offset nor a time such as 2024-05-01T12:00Z")
-
-
-def _make_way(out: Path) -> None:
-    """Earlier results are neither lost nor mixed with the new."""
-    out.mkdir(parents=True, exist_ok=True)
-    earlier = [out / name for name in _OUTPUTS if (out / name).exists()]
-    if earlier:
-        aside = next(p for n in itertools.count(1) if not (p := out / f"earlier-{n}").exists())
-        aside.mkdir()
-        for path in earlier:
-            path.rename(aside / path.name)
-        say(f"Moved earlier results to {aside}")
 
 
 def _files(request: Request, settings: Settings, layout: Layout) -> dict[str, Writer]:

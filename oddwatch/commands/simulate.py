@@ -55,7 +55,7 @@ def simulate(
 
 
 def _messages_so_far(settings: KafkaSettings) -> int:
-    kafka.require_topics(settings, [settings.topic])
+    kafka.require_topic(kafka.producer(settings), settings, settings.topic)
     with closing(kafka.consumer(settings)) as client:
         return sum(stored_range(client, settings)[1].values())
 

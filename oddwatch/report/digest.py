@@ -9,8 +9,9 @@ from dataflows.batches import Alert, Outcome, Window
 from dataflows.layout import Layout
 from dataflows.sinks.writer import Writer
 from detectors.arrays import Floats
+from detectors.collective.registry import WATCHERS
 
-_TOP_ALERTS = 25
+_TOP_ALERTS, _TOP_CASES = 25, 15
 _MOST_POINTS = 3000
 _MOST_WINDOWS = 500
 
@@ -39,6 +40,8 @@ class Digest(Writer):
         self.windows: list[Window] = []  # those with an excess
         self.top: list[Alert] = []  # one for each entity
         self.notices: list[Alert] = []
+        self.cases: list[Alert] = []  # the latest word on each
+        self.patterns: list[Alert] = []
         self.leading: Counter[str] = Counter()
 
     def write(self, outcome: Outcome) -> None:
@@ -56,4 +59,7 @@ class Digest(Writer):
         strongest = {next(iter(a["entities"].items()), a["alert_id"]): a for a in rising}
         self.top = heapq.nlargest(_TOP_ALERTS, strongest.values(), key=lambda a: a["score"])
         self.notices += (alert for alert in outcome.alerts if "window" in alert)
-        del self.notices[_MOST_WINDOWS:]
+        self.patterns += (alert for alert in outcome.alerts if alert["kind"] in WATCHERS)
+        del self.notices[_MOST_WINDOWS:], self.patterns[_MOST_WINDOWS:]
+        cases = {a["case_id"]: a for a in self.cases + outcome.alerts if a["kind"] == "case"}
+        self.cases = heapq.nlargest(_TOP_CASES, cases.values(), key=lambda a: a["surprise"])

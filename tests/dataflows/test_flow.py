@@ -40,7 +40,7 @@ def table():
 @pytest.fixture(scope="module")
 def reference(table, tmp_path_factory):
     results = Replayer(tmp_path_factory.mktemp("reference"))(table, **SECTIONS)
-    assert {alert["kind"] for alert in results.alerts} == {"event", "repeats", "window", "drift"}
+    assert {alert["kind"] for alert in results.alerts} >= {"event", "repeats", "window", "drift"}
     assert "low" in {alert["severity"] for alert in results.alerts}
     return results
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from tests.pages import shown
 from tests.replays import PAYMENT_FIELDS, Results, as_messages, oddwatch, payments
 
 ROOT = Path(__file__).parents[2]
@@ -92,12 +93,8 @@ def test_the_report_in_a_browser_shows_hostile_text_as_text(replay, tool, tmp_pa
     table.loc[6000:7000:8, "amount"] *= 6
     table.loc[8000, ["card", "amount"]] = [hostile, 1e6]
     report = replay(table, events=PAYMENT_FIELDS).folder / "report.html"
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update"]
-    flags += [f"--user-data-dir={tmp_path / 'browser'}", *["--no-sandbox"] * (os.geteuid() == 0)]
-    command = [tool("chromium"), *flags, "--dump-dom", report.as_uri()]
-    page = subprocess.run(command, capture_output=True, text=True, timeout=90, check=True).stdout
-    assert "<title>Oddwatch replay of events.parquet</title>" in page
+    page = shown(tool("chromium"), report)
+    assert "<title>Oddwatch: Replay of events.parquet</title>" in page
     assert "&lt;script&gt;" in page
     assert not re.search(r"<script|<img|<link|url\(|https?:", page)
     for expected in ('id="fixed-cutoff"', 'class="adaptive-cutoff"', "amount 1,000,000.00 is"):

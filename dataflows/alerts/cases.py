@@ -1,0 +1,55 @@
+"""Cases, as they are written out."""
+
+from dataflows.alerts.records import Suspect, new_alert
+from dataflows.alerts.wording import noun
+from dataflows.batches import Alert
+from detectors.collective.links import Case, Flag
+
+_MOST_LINKS = 20
+_RUNNING = ("burst", "daily_count", "daily_spend")
+_BEYOND_DOUBT = 10  # one chance in 10 to this power
+
+
+def flag_of(suspect: Suspect, payer: str | None, now: int) -> Flag:
+    values = suspect.values
+    ties = [(name, values[name]) for name in suspect.shares or () if values.get(name)]
+    leading = {reason["feature"] for reason in suspect.alert["reasons"][:1]}
+    echo = next((t for t in ties if leading & {f"{t[0]}.{name}" for name in _RUNNING}), None)
+    paying = next((tie for tie in ties if tie[0] == payer), None)
+    return Flag(suspect.alert["event_id"], now, ties, paying, echo)
+
+
+def describe(case: Case, members: str = "events") -> str:
+    (field, _), link = case.strongest[0]
+    by_chance = f"{link.expected:.1f}" if link.expected >= 0.05 else "almost none"
+    more = f"; {case.size:,} in the whole case" if case.size > link.flagged else ""
+    return (
+        f"{link.flagged:,} flagged {members} share this {noun(field)}, where chance would give "
+        f"{by_chance}{more}"
+    )
+
+
+def case_alert(case: Case, latest: Alert) -> Alert:
+    """The case as it stands after the `latest` alert in it."""
+    links = case.strongest[:_MOST_LINKS]
+    return new_alert(
+        "case",
+        f"{case.name} {case.size} {latest['alert_id']}",
+        entities=dict([links[0][0]]),
+        severity="critical" if case.surprise >= _BEYOND_DOUBT else "high",
+        message=describe(case),
+        **{key: latest[key] for key in ("time", "reasons", "model_version", "position")},
+        case_id=new_alert("case", case.name)["alert_id"],
+        surprise=round(case.surprise, 1),
+        flagged=case.size,
+        event_ids=list(case.events),
+        links=[
+            {
+                "field": field,
+                "value": value,
+                "flagged": link.flagged,
+                "expected": round(link.expected, 2),
+            }
+            for (field, value), link in links
+        ],
+    )

@@ -1,0 +1,137 @@
+"""What each signal should have been in each period, given its level, trend and seasons."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import polygamma
+
+from detectors.arrays import Floats, Ints
+from detectors.collective.calendar import CYCLES, seasons
+
+_SOFT_STEPS, _HARD_STEPS = 4, 4
+_SOFT_LIMIT, _HARD_LIMIT = 1.5, 3.0  # in standard deviations
+_SHORTEST_STRETCH, _MOST_STRETCHES = 12, 24  # of a trend that bends
+_EFFICIENCY = 0.8  # of a scale without the outliers
+_MOST_PRIOR_FREEDOM = 200
+_NEAREST_CYCLES = 6
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """Each array has a column for each signal."""
+
+    expected: Floats  # for each period without its own say, and then for those ahead
+    residuals: Floats  # each with the same variance; NaN where there was no value
+    scale: Floats
+    freedom: Floats  # the degrees of it behind the scale
+    seasons: list[tuple[str, ...]]
+
+
+def fit_baselines(
+    values: Floats, weights: Floats, floors: Floats, periods: Ints, unit: str, ahead: int
+) -> Baselines:
+    """Give each column of `values` (periods, signals) the simplest baseline that it needs.
+
+    `weights` say how precise each value is, and no scale falls below its floor.
+    """
+    n = len(values)
+    fits, costs = [], []
+    for design, names in _designs(np.append(periods, periods[-1] + 1 + np.arange(ahead)), n, unit):
+        fit = _robust_fit(values, weights, floors, design, names)
+        if (used := n - fit.freedom[0]) <= n / 2:
+            fits.append(fit)
+            capped = np.fmin(np.nan_to_num(fit.residuals) ** 2, (_HARD_LIMIT * fit.scale) ** 2)
+            # Schwarz's criterion; these residuals have already paid once for each parameter.
+            costs.append(
+                n * np.log(np.maximum(capped.mean(axis=0), floors**2)) + used * (math.log(n) - 1)
+            )
+    best = [(fits[index], column) for column, index in enumerate(np.argmin(costs, axis=0))]
+    return Baselines(
+        np.column_stack([fit.expected[:, column] for fit, column in best]),
+        np.column_stack([fit.residuals[:, column] for fit, column in best]),
+        np.array([fit.scale[column] for fit, column in best]),
+        np.array([_EFFICIENCY * fit.freedom[column] for fit, column in best]),
+        [fit.seasons[column] for fit, column in best],
+    )
+
+
+def _designs(periods: Ints, known: int, unit: str) -> Iterator[tuple[Floats, tuple[str, ...]]]:
+    """A level, a line or a bending line, with more and more seasons. Ahead, each stays level."""
+    blocks = seasons(periods, unit, known)
+    place = np.minimum(np.arange(len(periods)), known - 1)
+    for stretches in sorted({0, 1, min(known // _SHORTEST_STRETCH, _MOST_STRETCHES)}):
+        knots = np.arange(stretches + 1)
+        trend = (1 - np.abs(place[:, None] * stretches / (known - 1) - knots)).clip(0)
+        for count in range(len(blocks) + 1):
+            yield np.hstack([trend, *[*blocks.values()][:count]]), tuple(blocks)[:count]
+
+
+def _robust_fit(
+    values: Floats, weights: Floats, floors: Floats, design: Floats, names: tuple[str, ...]
+) -> Baselines:
+    """Least squares on values that are first pulled in, and then replaced if still far out."""
+    n, missing = len(values), np.isnan(values)
+    sizes, axes = np.linalg.eigh(design[:n].T @ design[:n])
+    basis = design @ (axes / np.sqrt(sizes.clip(1e-9)))[:, sizes > 1e-6]
+    known = basis[:n]
+    leverage = (known**2).sum(axis=1, keepdims=True).clip(max=0.99)
+    middle, columns = (~missing).sum(axis=0) // 2, np.arange(values.shape[1])
+    cleaned = np.where(missing, np.sort(values, axis=0)[middle, columns], values)
+    precision = np.sqrt(1 - leverage) * weights
+    for step in range(_SOFT_STEPS + _HARD_STEPS):
+        fitted = known @ (known.T @ cleaned)
+        unaided = (fitted - leverage * cleaned) / (1 - leverage)
+        residuals = (values - unaided) * precision
+        sizes = np.abs(residuals)
+        scale = np.maximum(1.4826 * np.sort(sizes, axis=0)[middle, columns], floors)
+        if step < _SOFT_STEPS:
+            trust = _SOFT_LIMIT * scale / np.fmax(sizes, _SOFT_LIMIT * scale)
+        else:
+            trust = sizes <= (_HARD_LIMIT + 0.5) * scale
+        cleaned = np.where(missing, fitted, fitted + trust * (values - fitted))
+    inliers = sizes <= (_HARD_LIMIT + 0.5) * scale
+    variance = np.where(inliers, sizes**2, 0).sum(axis=0) / inliers.sum(axis=0).clip(1)
+    expected = np.vstack([unaided, basis[n:] @ (known.T @ cleaned)])
+    freedom = np.full(len(columns), float(n - basis.shape[1]))
+    return Baselines(
+        expected, residuals, np.maximum(np.sqrt(variance), floors), freedom, [names] * len(columns)
+    )
+
+
+def moderated(scale: Floats, freedom: Floats) -> tuple[Floats, Floats]:
+    """Pull the scales of like signals together as far as they agree (Smyth 2004).
+
+    Returns them with their new degrees of freedom.
+    """
+    logs = np.log(scale**2)
+    surplus = logs.var(ddof=1) - polygamma(1, freedom / 2).mean()
+    prior = min(2 / max(surplus, 1e-9), _MOST_PRIOR_FREEDOM, freedom.sum())
+    typical = np.exp(logs.mean() + (1 / freedom).mean())
+    return np.sqrt((prior * typical + freedom * scale**2) / (prior + freedom)), prior + freedom
+
+
+def recurring_cycles(scores: Floats, periods: Ints, rows: Ints, unit: str) -> dict[int, str]:
+    """Those of one signal's anomalous `rows` that come back with a cycle, and that cycle.
+
+    Slices of the other cycles overlap their neighbours, since feasts and paydays move a little.
+    """
+    turns = np.delete(np.arange(-_NEAREST_CYCLES, _NEAREST_CYCLES + 1), _NEAREST_CYCLES)
+    signs, bars = (
+        np.sign(scores[rows, None, None]),
+        np.maximum(2.5, 0.4 * abs(scores[rows, None, None])),
+    )
+    found: dict[int, str] = {}
+    for name, (length, slip) in CYCLES[unit].items():
+        wanted = (
+            periods[rows, None, None]
+            + np.rint(turns * length)[:, None]
+            + np.arange(-slip, slip + 1)
+        )
+        places = periods.searchsorted(wanted).clip(max=len(periods) - 1)
+        there = periods[places] == wanted
+        cycles = there.any(axis=2).sum(axis=1)
+        alike = (there & (scores[places] * signs >= bars)).any(axis=2).sum(axis=1)
+        found = dict.fromkeys(rows[(cycles >= 2) & (alike >= 0.75 * cycles)].tolist(), name) | found
+    return found

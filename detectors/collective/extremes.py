@@ -1,0 +1,160 @@
+"""Outliers in one variable: z-scores, and Grubbs's (1969) test."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, stdtr
+
+from detectors.arrays import Floats, Ints, State, rows_by_group
+from detectors.collective.watcher import Pattern, Rows, Scope
+from detectors.robust.standardise import centre_and_scale
+
+THRESHOLD = 3.0
+_FEWEST = 7
+_MOST_REMOVED = 100
+_STREAM_LEVEL = 0.001  # for a whole window
+_FEWEST_IN_A_WINDOW = 30  # fewer cannot show that they are far from normal
+_MOST_GROUPS = 200
+
+
+class Removal(NamedTuple):
+    row: int
+    statistic: float
+    p_value: float
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The rows that each method picks out."""
+
+    count: int
+    classic: Ints
+    robust: Ints
+    grubbs: list[Removal]
+    caveat: str | None  # why they are not to be trusted
+
+
+def z_scores(values: Floats, *, robust: bool) -> Floats:
+    """By mean and standard deviation or, if `robust`, by median and median absolute deviation."""
+    centre, scale = centre_and_scale(values)[:2] if robust else (values.mean(), values.std(ddof=1))
+    scores: Floats = (values - centre) / (scale or 1)
+    return scores
+
+
+def grubbs(values: Floats, level: float = 0.05) -> list[Removal]:
+    """Remove the farthest value for as long as the two-sided test calls it an outlier.
+
+    >>> (found,) = grubbs(np.array([5.1, 4.9, 5.0, 5.2, 4.8, 5.1, 9.0]))
+    >>> found.row, round(found.statistic, 2)
+    (6, 2.26)
+    """
+    order = values.argsort()
+    ordered = values[order] - values[order[len(order) // 2]]
+    # Only the ends can go, so the middle is summed once.
+    reach = min(_MOST_REMOVED, len(values) // 2)
+    middle = ordered[reach : len(ordered) - reach]
+    ends = np.delete(np.arange(len(values)), slice(reach, len(values) - reach))
+    total, squares = middle.sum(), middle @ middle
+    removals: list[Removal] = []
+    while len(removals) < reach and (n := len(values) - len(removals)) >= _FEWEST:
+        own = ordered[ends]
+        mean = (total + own.sum()) / n
+        if (variance := (squares + own @ own - n * mean**2) / (n - 1)) <= 0:
+            break
+        farthest = int(np.abs(own - mean).argmax())
+        statistic = float(abs(own[farthest] - mean) / math.sqrt(variance))
+        t = statistic * math.sqrt(n * (n - 2) / max((n - 1) ** 2 - n * statistic**2, 1e-300))
+        if (p_value := float(2 * n * stdtr(n - 2, -t))) >= level:
+            break
+        removals.append(Removal(int(order[ends[farthest]]), statistic, p_value))
+        ends = np.delete(ends, farthest)
+    return removals
+
+
+def find_extremes(values: Floats, threshold: float = THRESHOLD, level: float = 0.05) -> Extremes:
+    """NaN is left out."""
+    rows = np.flatnonzero(~np.isnan(values))
+    values, n = values[rows], len(rows)
+    if n < _FEWEST:
+        return Extremes(n, rows[:0], rows[:0], [], f"too few values: {_FEWEST} are needed")
+    classic, robust = (
+        rows[np.abs(z_scores(values, robust=way)) > threshold] for way in (False, True)
+    )
+    removals, caveat = grubbs(values, level), None
+    if not _is_near_normal(np.delete(values, [removal.row for removal in removals])):
+        removals, caveat = [], "too far from normal: skewed, tied or heavy-tailed"
+    elif len(removals) == _MOST_REMOVED:
+        caveat = f"Grubbs's test stopped at {_MOST_REMOVED} outliers"
+    elif (n - 1) / math.sqrt(n) <= threshold:
+        caveat = f"too few values for a classic z-score to reach {threshold:g}"
+    return Extremes(
+        n, classic, robust, [r._replace(row=int(rows[r.row])) for r in removals], caveat
+    )
+
+
+def _is_near_normal(values: Floats) -> bool:
+    """By the straightness of their normal plot. A formal test would fail any large sample."""
+    n = len(values)
+    ranks = np.arange(n) if n <= 2000 else np.linspace(0, n - 1, 4001)[1::2].astype(int)
+    ordered = np.sort(values)[ranks]
+    if ordered[0] == ordered[-1]:
+        return False
+    straightness = np.corrcoef(ordered, ndtri((ranks + 0.625) / (n + 0.25)))[0, 1] ** 2
+    return bool(straightness > 0.97 - 3 / (n + 10))
+
+
+class ExtremesWatch:
+    """Grubbs's test on each numeric field in each window, by group. Amounts go by logarithm."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._by, self._amount = scope.by, scope.amount
+        self._fields = (scope.amount, *scope.numbers) if scope.amount else scope.numbers
+        self._parts: list[tuple[Floats, Ints]] = []  # the open window's values and groups
+        self._names: dict[int, str] = {}
+        self._windows = 0
+
+    def observe(self, rows: Rows) -> Iterator[Pattern]:
+        if not self._fields:
+            return
+        values = np.stack([rows.numbers[name] for name in self._fields])
+        if self._amount:
+            values[0] = np.log(np.where(values[0] > 0, values[0], np.nan))
+        keys = rows.texts[self._by].keys.view(np.int64) if self._by else np.zeros_like(rows.clock)
+        for start, stop in zip([0, *rows.windows], [*rows.windows, None], strict=True):
+            self._parts.append((values[:, start:stop], keys[start:stop]))
+            if self._by:
+                for key, row in zip(*np.unique(keys[start:stop], return_index=True), strict=True):
+                    self._names.setdefault(int(key), rows.texts[self._by].spell(start + row))
+            if stop is not None:
+                yield from self._judge(int(stop))
+                self._parts, self._names, self._windows = [], {}, self._windows + 1
+
+    def _judge(self, row: int) -> Iterator[Pattern]:
+        values, keys = (np.concatenate(parts, axis=-1) for parts in zip(*self._parts, strict=True))
+        groups = rows_by_group(keys, _MOST_GROUPS)
+        for own in groups:
+            about = {self._by: self._names[keys[own[0]]]} if self._by else {}
+            for name, column in zip(self._fields, values[:, own], strict=True):
+                found = find_extremes(column, level=_STREAM_LEVEL / len(groups) / len(values))
+                if found.grubbs and found.count >= _FEWEST_IN_A_WINDOW:
+                    first = found.grubbs[0]
+                    message = (
+                        f"{len(found.grubbs)} of a window's {found.count:,} values of {name} fail "
+                        f"Grubbs's test, with a z-score of up to {first.statistic:.1f}"
+                    )
+                    details = {
+                        "field": name,
+                        "outliers": len(found.grubbs),
+                        "p_value": first.p_value,
+                    }
+                    identity = f"{self._windows} {name} {keys[own[0]]} {column[first.row]}"
+                    yield Pattern(row, identity, message, about, "low", details)
+
+    def snapshot(self) -> State:
+        return {"parts": list(self._parts), "names": list(self._names.items()), "n": self._windows}
+
+    def restore(self, state: State) -> None:
+        self._parts, self._names, self._windows = state["parts"], dict(state["names"]), state["n"]

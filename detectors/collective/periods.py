@@ -1,0 +1,153 @@
+"""Finds the periods whose totals stand out, and the group and column behind each."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri, ndtri, stdtr, stdtrit
+
+from detectors.arrays import Floats, Ints, Mask
+from detectors.collective.baselines import fit_baselines, moderated, recurring_cycles
+from detectors.collective.signals import Signals, Totals
+from detectors.robust.cutoff import adaptive_cutoff
+from detectors.robust.distance import Ellipsoid, as_if_left_out
+from detectors.robust.mcd import fit_standardised
+
+FEWEST_PERIODS = 14
+_NOTABLE = 3.0  # standard deviations
+_MOST_LENIENT = 4  # times the level, once some period is anomalous
+_MOST_DRIVERS, _MOST_JOINT = 5, 40
+_TOGETHER = 0.2  # the share of false alarms left to the joint distance
+_TAIL_FREEDOMS = np.array([2, 3, 4, 6, 10, 20, 50, 1000])
+
+
+class Driver(NamedTuple):
+    signal: int
+    group: int
+    column: int
+    value: float
+    expected: float
+    z_score: float
+
+
+@dataclass(frozen=True)
+class Review:
+    """A row for each period, and a column for each signal."""
+
+    signals: Signals
+    observed: Floats  # in their own units
+    expected: Floats
+    scores: Floats  # standard ones; 0 where an anomaly recurs
+    p_values: Floats
+    distances: Floats  # the same, on the scale of chi-square
+    cutoff: float
+    recurring: dict[tuple[int, int], str]  # by row and signal, the cycle
+    seasons: list[tuple[str, ...]]
+    forecast: Floats  # for the periods ahead, as `Signals.measure` would give them
+    scale: Floats
+
+    @property
+    def anomalous(self) -> Ints:
+        """Worst first."""
+        rows = np.flatnonzero(self.distances > self.cutoff)
+        return rows[np.lexsort((-np.abs(self.scores[rows]).max(axis=1), -self.distances[rows]))]
+
+    def drivers(self, row: int) -> list[Driver]:
+        """The signals that depart most. The whole is named only if no group accounts for it."""
+        sizes, groups = np.abs(self.scores[row]), self.signals.groups
+        order = np.argsort(-sizes, kind="stable")
+        notable = order[sizes[order] >= min(_NOTABLE, sizes.max())]
+        of_groups = notable[groups[notable] > 0]
+        if len(of_groups) and sizes[of_groups[0]] > sizes.max() / 2:
+            notable = of_groups
+        return [self.driver(row, signal) for signal in notable[:_MOST_DRIVERS].tolist()]
+
+    def driver(self, row: int, signal: int) -> Driver:
+        place = int(self.signals.groups[signal]), int(self.signals.columns[signal])
+        figures = (
+            float(table[row, signal]) for table in (self.observed, self.expected, self.scores)
+        )
+        return Driver(signal, *place, *figures)
+
+
+def review_periods(totals: Totals, level: float, ahead: int = 0) -> Review | None:
+    """An ordinary period is anomalous with probability `level`. None if too little is known."""
+    n = len(totals.periods)
+    if n < FEWEST_PERIODS or not len((signals := Signals.choose(totals)).groups):
+        return None
+    values, weights = signals.measure(totals)
+    fit = fit_baselines(values, weights, signals.floors, totals.periods, totals.unit, ahead)
+    scale, freedom = fit.scale.copy(), fit.freedom.copy()
+    for column in np.unique(signals.columns):
+        alike: Mask = (
+            (signals.columns == column) & (signals.groups > 0) & (fit.scale > signals.floors)
+        )
+        if alike.sum() >= 3:
+            scale[alike], freedom[alike] = moderated(scale[alike], freedom[alike])
+    scores = np.nan_to_num(fit.residuals / scale)
+
+    notable = np.abs(scores) > _NOTABLE + 0.5
+    recurring = {
+        (row, signal): cycle
+        for signal in np.flatnonzero(notable.any(axis=0)).tolist()
+        for row, cycle in recurring_cycles(
+            scores[:, signal], totals.periods, np.flatnonzero(notable[:, signal]), totals.unit
+        ).items()
+    }
+    for cell in recurring:
+        scores[cell] = 0
+
+    p = scores.shape[1]
+    tails = stdtr(np.minimum(freedom, _tail_freedom(scores)), -np.abs(scores)).clip(1e-300)
+    # One signal far out would drown in the sum of many, so that is tested by itself too.
+    alone = 2 * tails.min(axis=1) * p / (1 - _TOGETHER)
+    together = _joint_p_values(-np.sign(scores) * ndtri(tails)) / _TOGETHER
+    p_values = np.minimum(alone, together).clip(1e-300, 1)
+    distances, cutoff = chdtri(p, p_values), float(chdtri(p, level))
+    if distances.max() > cutoff:
+        # Its rounding would otherwise add the worst of the ordinary periods to every finding.
+        cutoff = float(
+            np.clip(adaptive_cutoff(distances, p), chdtri(p, _MOST_LENIENT * level), cutoff)
+        )
+    observed, expected = (signals.in_own_units(own, totals) for own in (values, fit.expected[:n]))
+    expected = np.where((observed < 0).any(axis=0), expected, expected.clip(0))
+    return Review(
+        signals,
+        observed,
+        expected,
+        scores,
+        p_values,
+        distances,
+        cutoff,
+        recurring,
+        fit.seasons,
+        fit.expected[n:],
+        scale,
+    )
+
+
+def _tail_freedom(scores: Floats) -> float:
+    """The degrees of freedom of a t distribution with tails as heavy as these clearly are."""
+    sizes = np.abs(scores[scores != 0])
+    if len(sizes) < 100:
+        return np.inf
+    body, tail = np.quantile(sizes, [0.5, 0.95])
+    ratios = stdtrit(_TAIL_FREEDOMS, 0.975) / stdtrit(_TAIL_FREEDOMS, 0.75)
+    proven = tail / body * (1 - 3 / np.sqrt(len(sizes)))
+    return float(1 / np.interp(-proven, -ratios, 1 / _TAIL_FREEDOMS))
+
+
+def _joint_p_values(scores: Floats) -> Floats:
+    """By robust distance. With few periods a ridge steadies the scatter, as in MRCD."""
+    n = len(scores)
+    scores = np.ascontiguousarray(scores[:, : min(n // 2, _MOST_JOINT)])
+    p = scores.shape[1]
+    fit = fit_standardised(scores, 0.75, noise=np.full(p, 0.1 + 2 * p / n))
+    distances = Ellipsoid(fit.location, fit.scatter).distances(scores.T)
+    distances[fit.inliers] = as_if_left_out(distances[fit.inliers])
+    # The ridge leaves no known distribution, but cube roots are near normal (Wilson and Hilferty).
+    roots = np.cbrt(distances)
+    centre = np.median(roots)
+    spread = max((np.quantile(roots, 0.84) - centre), centre * np.sqrt(2 / 9 / p), 1e-9)
+    p_values: Floats = stdtr(n / 3, (centre - roots) / spread)
+    return p_values

@@ -1,0 +1,40 @@
+"""Takes the skew out of a column, judging by its centre alone so that outliers have no say."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from detectors.arrays import Floats
+
+POWERS = {1: "as it is", 0.5: "square root", 0.25: "fourth root", 0: "logarithm"}
+_SHARES = np.linspace(0.03, 0.9, 40)  # skew is judged short of where outliers lie
+_CHANCE = 1.2  # over n: how crooked the normal plot of a normal sample often is
+
+
+def straightened(values: Floats) -> tuple[Floats, float]:
+    """`values` under the power that makes their normal plot straightest, and that power.
+
+    >>> straightened(np.random.default_rng(0).lognormal(size=500))[1]
+    0
+    """
+    present = values[~np.isnan(values)]
+    quantiles = np.quantile(present, _SHARES)
+    if len(np.unique(quantiles)) < len(_SHARES) / 4:
+        return values, 1
+    # Zeros and negative values need a knee, below which the scale is a plain one.
+    knee = 0.0 if quantiles[0] > 0 else float(np.quantile(np.abs(quantiles[quantiles != 0]), 0.1))
+    bends = {
+        power: 1 - np.corrcoef(_powered(quantiles, power, knee), ndtri(_SHARES))[0, 1] ** 2
+        for power in POWERS
+    }
+    best = min(bends, key=lambda power: bends[power])
+    if bends[1] < max(1.5 * bends[best], bends[best] + _CHANCE / len(present)):
+        return values, 1
+    return _powered(values, best, knee or quantiles[0] / 10), best
+
+
+def _powered(values: Floats, power: float, knee: float) -> Floats:
+    """Box and Cox's (1964) family, joined through zero by the inverse hyperbolic sine."""
+    logs: Floats = np.arcsinh(values / knee) if knee else np.log(values / values[-1]) + 20
+    if power == 1:
+        return values
+    return np.sign(logs) * np.expm1(power * np.abs(logs)) if power else logs

@@ -1,0 +1,50 @@
+"""Gives parts of the traffic models of their own, where the sample has enough of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from detectors.arrays import Floats
+from detectors.robust.cutoff import TAIL
+from detectors.stream.model import Model, Segments
+
+MOST_SEGMENTS = 16
+_SMALLEST_CLUSTER = 0.05  # of the sample; a smaller one might be the fraud
+_CLUSTERED_ROWS = 4000
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """By the categorical feature at `row`, or else into at most so many `clusters`."""
+
+    row: int | None = None
+    clusters: int = 0
+
+    def apply(
+        self, whole: Model, sample: Floats, fewest: int, fit: Callable[[Floats], Model]
+    ) -> Model:
+        """`whole`, with a model for each part of `sample` (p, n) that has `fewest` rows."""
+        if self.row is None:
+            places = self._centres(whole, sample[:, -_CLUSTERED_ROWS:])
+            fewest = max(fewest, round(_SMALLEST_CLUSTER * sample.shape[1]))
+        else:
+            table = whole.frequencies[self.row]
+            places = table.codes[np.argsort(-table.counts, kind="stable")[:MOST_SEGMENTS]]
+        routes = Segments(self.row, places, []).route(whole, sample)
+        places = places[np.bincount(routes + 1, minlength=len(places) + 1)[1:] >= fewest]
+        if not len(places):
+            return whole
+        routes = Segments(self.row, places, []).route(whole, sample)
+        models = [fit(sample.compress(routes == index, axis=1)) for index in range(len(places))]
+        return replace(whole, segments=Segments(self.row, places, models))
+
+    def _centres(self, whole: Model, sample: Floats) -> Floats:
+        from scipy.cluster.vq import kmeans  # slow to load, and seldom wanted
+
+        distances = whole.distances(sample)
+        central = sample.compress(distances <= np.quantile(distances, 1 - TAIL), axis=1)
+        centres: Floats = kmeans(
+            np.nan_to_num(whole.standard(central)).T, self.clusters, 8, 1e-2, rng=0
+        )[0]
+        return centres

@@ -1,0 +1,1 @@
+"""One whole table, in hindsight."""

@@ -1,0 +1,122 @@
+"""The findings for programs and spreadsheets."""
+
+import math
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from dataflows.decoding.values import iso_time
+from dataflows.privacy import Veil
+from dataflows.sinks.tables import TableFile
+from oddwatch.audit.findings import Findings, Timeline
+
+
+def as_json(findings: Findings, veil: Veil) -> dict[str, Any]:
+    """Rows are the file's data rows, from 0."""
+    table, screening, rows = findings.table, findings.screening, findings.table.events.offset
+    by, cutoff = table.parts.by, screening.adaptive_cutoff
+    content: dict[str, Any] = {
+        "rows": len(table),
+        "rejected": len(table.rejections),
+        "columns": table.parts.columns,
+        "fixed_cutoff": screening.fixed_cutoff,
+        "adaptive_cutoff": cutoff if math.isfinite(cutoff) else None,
+        "outliers": rows[screening.outliers].tolist(),
+        "extremes": [
+            {
+                "column": column,
+                "group": veil.shown(by, group),
+                "count": found.count,
+                "beyond_classic_z": len(found.classic),
+                "beyond_robust_z": len(found.robust),
+                "grubbs": [r._asdict() | {"row": int(rows[own[r.row]])} for r in found.grubbs],
+                "caveat": found.caveat,
+            }
+            for column, group, own, found in findings.extremes
+        ],
+        "cases": [
+            {
+                "surprise": round(case.surprise, 1),
+                "flagged": case.size,
+                "rows": sorted(int(rows[int(event)]) for event in case.events),
+                "links": [
+                    {
+                        "field": field,
+                        "value": veil.shown(field, value),
+                        "flagged": link.flagged,
+                        "expected": link.expected,
+                    }
+                    for (field, value), link in case.strongest
+                ],
+            }
+            for case in findings.cases
+        ],
+    }
+    if table.parts.amount:
+        content["amount_total"] = findings.amount_total
+        content["benford"] = [
+            {
+                "field": field,
+                "value": veil.shown(field, value),
+                **asdict(found),
+                "spike": found.spike and found.spike._asdict(),
+            }
+            for field, value, found in findings.digits
+        ]
+    if findings.timeline:
+        content |= _periods(findings.timeline, by, veil)
+    return content
+
+
+def _periods(timeline: Timeline, by: str | None, veil: Veil) -> dict[str, Any]:
+    review, periods, recurring = timeline.review, [], []
+    if review:
+
+        def described(row: int, signal: int) -> dict[str, Any]:
+            driver = review.driver(row, signal)
+            names = {
+                "group": veil.shown(by, timeline.group(driver)),
+                "column": timeline.column(driver),
+            }
+            return names | {"value": driver.value, "typical": driver.expected}
+
+        for row in review.anomalous.tolist():
+            drivers = [
+                described(row, d.signal) | {"z_score": d.z_score} for d in review.drivers(row)
+            ]
+            periods.append(
+                {
+                    "period": timeline.period(row),
+                    "p_value": review.p_values[row],
+                    "drivers": drivers,
+                }
+            )
+        for (row, signal), cycle in sorted(review.recurring.items()):
+            recurring.append(
+                {"period": timeline.period(row), "every": cycle, **described(row, signal)}
+            )
+    return {"period_unit": timeline.unit, "periods": periods, "recurring": recurring}
+
+
+def write_flagged(path: Path, findings: Findings, veil: Veil) -> None:
+    """The outlying rows, worst first, with the columns that the audit read."""
+    parts, events = findings.table.parts, findings.table.events[findings.outliers]
+    columns = [
+        ("row", pa.array(events.offset)),
+        ("squared_distance", pa.array(findings.screening.distances[findings.outliers].round(2))),
+        ("mainly", pa.array(parts.columns).take(findings.reasons)),
+    ]
+    if parts.time:
+        columns.append((parts.time, pa.array(map(iso_time, events.time.tolist()), pa.string())))
+    for name in parts.texts:
+        shown = [veil.shown(name, text) for text in events.column(name).to_pylist()]
+        columns.append((name, pa.array(shown, pa.string())))
+    for name in parts.columns:
+        columns.append((name, veil.numbers(name, events.number(name))))
+    names, arrays = zip(*columns, strict=True)
+    table = pa.table(list(arrays), names=list(names))
+    with closing(TableFile(path, table.schema)) as file:
+        file.write(table)

@@ -1,0 +1,75 @@
+"""Reads the table to audit."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from dataflows.errors import OddwatchError
+from dataflows.events import Events, Rejection
+from dataflows.settings.fields import Fields
+from dataflows.sources.files import FileReader
+from detectors.arrays import Floats, Ints
+
+_BATCH = 250_000
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Which column plays which part."""
+
+    columns: tuple[str, ...]  # the numeric ones, the amount first
+    amount: str | None
+    time: str | None
+    by: str | None
+    links: tuple[str, ...]
+    id: str | None
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, (self.id, self.by, *self.links))))
+
+    @property
+    def fields(self) -> Fields:
+        """With no id among them, since a repeated row is the auditor's business."""
+        numbers = tuple(name for name in self.columns if name != self.amount)
+        for name, count in Counter([self.time, *self.columns, *self.texts]).items():
+            if count > 1:
+                raise OddwatchError(f"the column {name!r} is named for two different parts")
+        return Fields(time=self.time, amount=self.amount, numbers=numbers, categories=self.texts)
+
+
+@dataclass(frozen=True)
+class Table:
+    parts: Parts
+    events: Events  # in the file's order
+    rejections: list[Rejection]
+
+    @classmethod
+    def read(cls, path: Path, parts: Parts) -> "Table":
+        reader, stretches = FileReader(path, parts.fields, _BATCH), []
+        while not reader.finished:
+            stretches.append(reader.read())
+        events = Events.join([records.events for records in stretches])
+        rejections = [rejection for records in stretches for rejection in records.rejections]
+        return cls(parts, events[events.offset.argsort(kind="stable")], rejections)
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    @cached_property
+    def values(self) -> Floats:
+        """(columns, rows)"""
+        return np.array([self.events.number(name) for name in self.parts.columns])
+
+    def coded(self, name: str) -> tuple[Ints, list[str]]:
+        """Each row's code in a column of text, and what the codes stand for."""
+        encoded = pc.dictionary_encode(self.events.column(name))
+        return encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_pylist()
+
+    @cached_property
+    def groups(self) -> tuple[Ints, list[str]] | None:
+        return self.coded(self.parts.by) if self.parts.by else None

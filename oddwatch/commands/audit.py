@@ -1,0 +1,94 @@
+"""`oddwatch audit`: one whole table, in hindsight."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from dataflows.errors import OddwatchError, suggestion
+from dataflows.privacy import Veil
+from dataflows.settings.fields import Fields
+from dataflows.sinks.json_lines import json_lines
+from detectors.collective.extremes import THRESHOLD
+from oddwatch.audit.findings import Findings
+from oddwatch.audit.outputs import as_json, write_flagged
+from oddwatch.audit.page import render
+from oddwatch.audit.summary import Summary
+from oddwatch.audit.table import Parts, Table
+from oddwatch.fields import guess_fields
+from oddwatch.inference import field_names
+from oddwatch.places import Place
+from oddwatch.results import make_way, write_json
+from oddwatch.terminal import say
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command line."""
+
+    file: Path
+    out: Path
+    columns: str | None = None
+    amount: str | None = None
+    time: str | None = None
+    by: str | None = None
+    links: str | None = None
+    classic: bool = False
+    period: str | None = None
+    threshold: float = THRESHOLD
+    config: Path | None = None
+
+
+def audit(request: Request) -> None:
+    place = Place.named(str(request.file), request.config)
+    table, veil = Table.read(request.file, _parts(request, place)), Veil(place.settings)
+    if len(table.rejections) >= len(table):
+        causes = Counter(rejection.cause for rejection in table.rejections).most_common(1)
+        raise OddwatchError(
+            f"most rows are unreadable: {causes[0][0]}" if causes else f"{place} has no rows"
+        )
+    findings = Findings(table, request.classic, request.period, request.threshold)
+    page = render(str(place), findings, veil)
+
+    make_way(out := request.out)
+    (out / "report.html").write_text(page, encoding="utf-8")
+    write_json(out / "audit.json", as_json(findings, veil))
+    write_flagged(out / "flagged.csv", findings, veil)
+    (out / "rejected.jsonl").write_bytes(json_lines(r.as_json() for r in table.rejections))
+    say("\n".join(Summary(findings, veil).sentences()))
+    if table.rejections:
+        say(
+            f"Rows left out as unreadable: {len(table.rejections):,}. See rejected.jsonl.", "yellow"
+        )
+    say(f"Report: {out / 'report.html'}")
+
+
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
+def _parts(request: Request, place: Place) -> Parts:
+    """The options come first, then the configuration, and then what can be inferred."""
+    settings, present = place.settings, field_names(place.sample())
+    known: Fields = settings.events
+    amount, time = request.amount or known.amount, request.time or known.time
+    by = request.by or settings.collective.by
+    if not (known.numeric or known.textual):
+        known = guess_fields(place).fields
+    columns = known.numeric if request.columns is None else _listed(request.columns)
+    links = known.entities if request.links is None else _listed(request.links)
+    if request.columns is None:
+        columns = tuple(name for name in columns if name not in (time, by, *links))
+        say(f"Columns (choose others with --columns): {', '.join(columns) or 'none'}")
+    columns = tuple(dict.fromkeys([*filter(None, [amount]), *columns]))
+    if not columns:
+        raise OddwatchError("found no numeric column; name some with --columns")
+    if request.links is None:
+        links = tuple(name for name in links if name not in (time, *columns))
+    for name in filter(None, (*columns, time, by, *links)):
+        if name not in present:
+            raise OddwatchError(f"{place} has no column {name!r}{suggestion(name, present)}")
+        if name in (*columns, time) and Veil(settings).hides(name):
+            raise OddwatchError(f"{name!r} is sensitive, so it cannot be measured")
+    return Parts(
+        columns, amount, time, by, links, None if known.id in (time, *columns) else known.id
+    )

@@ -1,0 +1,41 @@
+"""Fills the templates of pages: each is one file, with no script and nothing to fetch."""
+
+import math
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from dataflows.alerts.wording import figure, money
+from dataflows.card_numbers import masked
+
+
+def _percent(share: float) -> str:
+    if math.isnan(share):
+        return "–"
+    return f"{100 * share:.2g}%" if abs(share) < 0.1 else f"{share:.0%}"
+
+
+def _figure(value: float | str) -> str:
+    return value if isinstance(value, str) else "–" if math.isnan(value) else figure(value)
+
+
+def _without_card_numbers(value: object) -> object:
+    return masked(value) if type(value) is str and not value.startswith("data:image") else value
+
+
+def render_template(name: str, **content: object) -> str:
+    templates = Environment(
+        loader=PackageLoader(__package__, "pages"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_without_card_numbers,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "count": "{:,}".format,
+        "figure": _figure,
+        "money": money,
+        "percent": _percent,
+        "moment": lambda time: time[:19].replace("T", " "),
+    }
+    return templates.get_template(f"{name}.html.jinja").render(content)

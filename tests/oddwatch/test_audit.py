@@ -1,0 +1,158 @@
+import base64
+import io
+import itertools
+import json
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dataflows.errors import OddwatchError
+from examples.meat import MONTHS, imports
+from oddwatch.audit.findings import Findings
+from oddwatch.audit.table import Parts, Table
+from oddwatch.commands.audit import Request, audit
+from tests.pages import shown
+from tests.replays import gaussian, oddwatch, simulated
+
+
+@pytest.fixture
+def audited(tmp_path):
+    names = itertools.count()
+
+    def audited(source, **options):
+        if isinstance(source, pd.DataFrame):
+            source.to_csv(source := tmp_path / f"{next(names)}.csv", index=False)
+        audit(Request(source, tmp_path / "out", **options))
+        return json.loads((tmp_path / "out" / "audit.json").read_text())
+
+    return audited
+
+
+@pytest.mark.parametrize("name", ["hbk", "bushfire", "wood", "stars", "milk", "humus"])
+def test_classic_flags_what_r_does(audited, public_data, name):
+    reference = json.loads((public_data / "robust" / "reference.json").read_text())[name]
+    found = audited(public_data / "robust" / f"{name}.csv", classic=True)
+    ours, theirs = set(found["outliers"]), set(reference["adaptive_outliers"])
+    assert len(ours & theirs) / len(ours | theirs) >= (0.98 if name == "humus" else 1)
+    assert (found["rows"], found["fixed_cutoff"]) == (
+        reference["n"],
+        pytest.approx(reference["fixed_cutoff"]),
+    )
+
+
+def test_the_meat_case_over_fifty_seeds(tmp_path):
+    def periods(seed, fraud):
+        (path := tmp_path / "meat.csv").write_text(imports(seed, fraud))
+        table = Table.read(path, Parts(("quantity", "price"), None, "month", "meat", (), None))
+        timeline = Findings(table, False, None, 3).timeline
+        drivers = [(row, timeline.review.drivers(row)[0]) for row in timeline.review.anomalous]
+        return [(timeline.period(row), timeline.group(d), timeline.column(d)) for row, d in drivers]
+
+    found = false = 0
+    for seed in range(50):
+        months = tuple(np.random.default_rng(seed).choice(MONTHS, 3, replace=False))
+        found += set(periods(seed, months)[:3]) == {
+            (month, "horse", "quantity") for month in months
+        }
+        false += bool(periods(seed, ()))
+    assert (found >= 45, false <= 5) == (True, True), (found, false)
+
+
+def test_the_worked_example_as_a_command(tmp_path):
+    (source := tmp_path / "meat.csv").write_text(imports(1))
+    done = oddwatch("audit", source, "--out", tmp_path / "out", "--time", "month", "--by", "meat")
+    assert done.returncode == 0
+    manual = (Path(__file__).parents[2] / "docs" / "audit.md").read_text()
+    assert "\n".join(done.stderr.splitlines()[:-1]) in manual
+    found = json.loads((tmp_path / "out" / "audit.json").read_text())
+    assert {period["period"] for period in found["periods"]} == {"2012-10", "2012-11", "2013-01"}
+    assert {(r["group"], r["period"][5:]) for r in found["recurring"]} == {("turkey", "12")}
+
+
+@pytest.mark.parametrize("form", ["numbered", "shipments"])
+def test_months_can_be_numbers_or_come_as_single_shipments(audited, form):
+    table, wanted = pd.read_csv(io.StringIO(imports(1))), {"2012-10", "2012-11", "2013-01"}
+    if form == "numbered":
+        table["month"], wanted = table.index // 10 + 1, {"34", "35", "37"}
+    else:
+        days = [table.assign(month=table["month"] + f"-{day:02}") for day in (3, 3, 14, 26)]
+        table = pd.concat(days).sample(frac=1, random_state=0)
+    found = audited(table, time="month", by="meat")
+    assert {period["period"] for period in found["periods"][:3]} == wanted
+
+
+def test_rows_keep_their_numbers_around_unreadable_and_incomplete_ones(audited, tmp_path):
+    table = gaussian(500).astype(object).assign(constant=7)
+    table.loc[[10, 20, 300], "x0"] = ["n/a?", None, 40]
+    found = audited(table, columns="x0, x1,constant")
+    assert (found["rows"], found["rejected"], found["outliers"], found["adaptive_cutoff"]) == (
+        499,
+        1,
+        [300],
+        None,
+    )
+    flagged = pd.read_csv(tmp_path / "out" / "flagged.csv")
+    assert flagged[["row", "mainly", "x0"]].to_numpy().tolist() == [[300, "x0", 40]]
+
+
+def test_every_section_in_a_browser_with_hostile_text(audited, tmp_path, tool):
+    hostile, random = "=<script>document.title='run'</script>$x^{$", np.random.default_rng(0)
+    table = simulated(60_000, fraud=False).rename(columns={"amount": "<b>sum"})
+    table["<b>sum"] = (table["<b>sum"] * random.lognormal(1, 1, len(table))).round(2)
+    table.loc[30_000:30_029, ["merchant", "category", "card", "<b>sum"]] = [
+        hostile,
+        "fuel",
+        "",
+        1e8,
+    ]
+    table.loc[30_000:30_029, "card"] = [*map(str, range(29)), "4111111111111111"]
+    table["category"] = table["category"].replace("fuel", hostile)
+    found = audited(table, amount="<b>sum", time="time", by="category")
+    assert found["amount_total"] == pytest.approx(table["<b>sum"].sum(), abs=0.005)
+    assert found["periods"][0]["drivers"][0]["group"] == hostile
+    assert [case["rows"] for case in found["cases"]] == [list(range(30_000, 30_030))]
+
+    out = tmp_path / "out"
+    page = shown(tool("chromium"), out / "report.html")
+    assert re.findall("<h2>(.*?)<", page) == ["Findings", "Periods", "Rows", "Digits", "Cases"]
+    assert not re.search("<script|<b>sum|https?:", page)
+    images = [base64.b64decode(data) for data in re.findall(r'svg\+xml;base64,([^"]*)', page)]
+    drawn = ["".join(ElementTree.fromstring(image).itertext()) for image in images]
+    assert hostile[:20] in drawn[-1]
+    flagged = (out / "flagged.csv").read_text()
+    assert f"\"'{hostile}" in flagged
+    assert "4111111111111111" not in "".join([page, flagged, *drawn])
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "complaint"),
+    [
+        (gaussian(8), {}, "4 columns need 11 rows"),
+        (gaussian(50), {"columns": "x11"}, "no column 'x11'; did you mean 'x1'"),
+        (gaussian(50), {"columns": "x1", "by": "x1"}, "two different parts"),
+        (
+            gaussian(50).assign(x1="text"),
+            {"columns": "x1"},
+            "most rows are unreadable: 'x1' is not a number",
+        ),
+        (gaussian(50).assign(x1=None), {"columns": "x0,x1"}, "leave 'x1' out"),
+    ],
+)
+def test_what_cannot_be_audited_is_named(audited, table, options, complaint):
+    with pytest.raises(OddwatchError, match=complaint):
+        audited(table, **options)
+
+
+@pytest.mark.parametrize("classic", [False, True])
+def test_ties_constants_and_one_column_are_no_trouble(audited, classic):
+    table = gaussian(300).assign(
+        x1=0, x2=lambda t: 2 * t["x0"], x3=np.arange(300) % 2, day="2024-01-01"
+    )
+    table.loc[5, "x0"] = 1e9
+    for columns in ("x0", "x0,x1,x2,x3"):
+        found = audited(table, columns=columns, classic=classic, time="day")
+        assert (found["periods"], classic or 5 in found["outliers"]) == ([], True)
