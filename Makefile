@@ -4,7 +4,7 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
 DATA ?= ../shared/data
 BIN := .venv/bin
 
-.PHONY: demo test lint faults dashboards bench bench-detection
+.PHONY: demo test lint faults dashboards bench bench-detection phua
 
 demo: .venv/installed
 	$(BIN)/oddwatch demo
@@ -31,11 +31,14 @@ bench-detection: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.detection $(DATA)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.learning $(DATA)
 
+phua: .venv/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.phua $(DATA)
+
 $(BIN)/pip:
 	$(or $(PYTHON),$(error Oddwatch needs Python 3.11 or 3.12; name one with PYTHON=...)) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[analysis]'
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip

@@ -95,4 +95,10 @@ def measure_learning(events: pa.Table, folder: Path, _: Broker) -> None:
     (folder / "config.toml").write_text(workload.LEARNING)
     (file := folder / "events.jsonl").write_bytes(b"\n".join(workload.messages(events)) + b"\n")
     _report("baseline with a forest", count, baseline := time_baseline(file, folder, "learn"))
-    _report("Oddwatch with learning", count, time_replay(file, folder, count), baseline)
+    _report("Oddwatch with learning", count, learning := time_replay(file, folder, count), baseline)
+    options = "--out", folder / "out", "--config", folder / "config.toml"
+    seconds, (kilobytes,) = min(
+        on_one_core("oddwatch", "backtest", file, *options) for _ in range(2)
+    )
+    times = f"{seconds:.1f} s, {seconds / learning.process:.1f}× that replay"
+    print(f"backtest of three models: {times}, {int(kilobytes) / 1024:.0f} MB")

@@ -23,12 +23,12 @@ class Assessor:
     """Builds the classifier's features of a batch, scores them, and decides who flags what."""
 
     def __init__(
-        self, layout: Layout, judged: Judged, entry: np.dtype[Any], shadows: Sequence[str]
+        self, layout: Layout, judged: Judged, entry: np.dtype[Any], names: Sequence[str]
     ) -> None:
         self._layout, self._profiled = layout, judged.profiled
         events, self._distances = judged.profiled.batch.events, judged.scores.distances
         n, fields = len(events), events.fields
-        self._features = layout.classifier_matrix(judged.profiled, self._distances)
+        self.features = layout.classifier_matrix(judged.profiled, self._distances)
         self._sizes = events.sizes
         self._entities = [events.hashes(name) for name in fields.entities]
         self._hidden, self._losses = np.full(n, UNKNOWN, np.int8), np.full(n, np.nan)
@@ -40,29 +40,33 @@ class Assessor:
         self._entry, self._times = entry, events.time
 
         self._log_odds, self._savings = np.full((2, n), np.nan)
-        self._shadows = {name: np.full(n, np.nan) for name in shadows}
+        self._shadows = {name: np.full(n, np.nan) for name in names[1:]}
+        self._decisions = {name: np.zeros(n, dtype=bool) for name in names}
         self._flagged = judged.scores.flagged.copy()
         self._decided = np.zeros(n, dtype=bool)  # by a classifier that has proved itself
         self._raised: list[tuple[Classifier, Ints]] = []
 
     def assess(self, rows: slice, histories: list[Histories], school: School) -> Entries:
         """Score `rows`, and return them as they must be remembered."""
-        features, sizes = np.ascontiguousarray(self._features[:, rows]), self._sizes[rows]
+        features, sizes = np.ascontiguousarray(self.features[:, rows]), self._sizes[rows]
         clues = features[len(features) - len(histories) * len(Clue) :]
         for index, (field, keys) in enumerate(zip(histories, self._entities, strict=True)):
             field.read(keys[rows], self._profiled.clock[rows], sizes, clues[index * len(Clue) :])
-        self._features[len(features) - len(clues) :, rows] = clues
+        self.features[len(features) - len(clues) :, rows] = clues
 
         main, *shadows = school.classifiers
-        for log_odds, shadow in zip(self._shadows.values(), shadows, strict=True):
+        for (name, all_log_odds), shadow in zip(self._shadows.items(), shadows, strict=True):
             if shadow:
-                log_odds[rows] = shadow.log_odds(features)
+                all_log_odds[rows] = log_odds = shadow.log_odds(features)
+                savings = shadow.savings(log_odds, features, sizes)
+                self._decisions[name][rows] = shadow.flags(log_odds, savings)
         if main:
             self._log_odds[rows] = log_odds = main.log_odds(features)
             if (savings := main.savings(log_odds, features, sizes)) is not None:
                 self._savings[rows] = savings
+            self._decisions[school.names[0]][rows] = flags = main.flags(log_odds, savings)
             if main.proved:
-                self._decide(rows, main, main.flags(log_odds, savings))
+                self._decide(rows, main, flags)
 
         entries = np.zeros(len(sizes), self._entry)
         examples = entries["example"]
@@ -99,7 +103,13 @@ class Assessor:
             )
         shadows = {name: expit(log_odds) for name, log_odds in self._shadows.items()}
         return Scores(
-            self._distances, ranking, self._flagged, expit(self._log_odds), self._savings, shadows
+            self._distances,
+            ranking,
+            self._flagged,
+            expit(self._log_odds),
+            self._savings,
+            shadows,
+            self._decisions,
         )
 
     def explanations(self) -> Iterator[tuple[int, Explanation]]:
@@ -107,7 +117,7 @@ class Assessor:
         for classifier, raised in self._raised:
             for start in range(0, len(raised), _EXPLAINED_AT_ONCE):
                 rows = raised[start : start + _EXPLAINED_AT_ONCE]
-                features = self._features[:, rows]
+                features = self.features[:, rows]
                 for row, shares, own in zip(
                     rows.tolist(), classifier.shares(features).T, features.T, strict=True
                 ):

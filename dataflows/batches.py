@@ -76,6 +76,7 @@ class Scores:
     probabilities: Floats | None = None
     savings: Floats | None = None
     shadows: dict[str, Floats] = field(default_factory=dict)  # their probabilities
+    decisions: dict[str, Mask] = field(default_factory=dict)  # what each model or rule would flag
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,12 @@ class Learning:
     delays: Ints
     store_bytes: int
     standings: list[Standing]
-    deciding: Classifier | None  # if one has proved itself
+    classifiers: list[Classifier | None]
+
+    @property
+    def deciding(self) -> Classifier | None:
+        main = self.classifiers[0]
+        return main if main and main.proved else None
 
 
 @dataclass(frozen=True)
@@ -120,6 +126,7 @@ class Judged:
     shares: dict[str, Floats] = field(
         default_factory=dict
     )  # of all events, for each one's entities
+    features: Singles | None = None  # the classifier's
 
 
 @dataclass(frozen=True)
@@ -133,3 +140,4 @@ class Outcome:
     alerts: list[Alert]
     windows: list[Window]
     counts: dict[str, int]
+    features: Singles | None = None  # the classifier's

@@ -1,4 +1,4 @@
-"""The one dataflow. `run`, `replay` and `demo` differ only in their source and sinks."""
+"""The one dataflow. The commands differ only in their source and sinks."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,6 +21,7 @@ from dataflows.steps import deduplicate, profile
 from dataflows.steps.clock import Clock
 from dataflows.steps.decide import Decide
 from dataflows.steps.operators import Operators
+from dataflows.steps.rules import Rules
 from dataflows.steps.score import Score
 from dataflows.steps.survey import Survey
 
@@ -37,7 +38,7 @@ class Job:
 
 
 def build_flow(job: Job, *, durable: bool) -> Dataflow:
-    """read → deduplicate → clock → profile → score → classify → survey → decide → veil → write
+    """read → deduplicate → clock → profile → score → classify → survey → rules → decide → write
 
     The names of the steps are keys of the stored state.
     """
@@ -61,6 +62,8 @@ def build_flow(job: Job, *, durable: bool) -> Dataflow:
         classify = partial(Classify, settings, layout, classifier, durable=durable)
         judged = steps.stateful("classify", judged, classify, bulky=True)
     judged = steps.stateful("survey", judged, partial(Survey, settings, layout), bulky=True)
+    if settings.rules:
+        judged = op.map("rules", judged, Rules(settings, layout))
     outcomes = steps.stateful("decide", judged, partial(Decide, settings, layout, vitals))
 
     veiled = op.map("veil", outcomes, Veil(settings))

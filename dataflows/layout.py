@@ -11,7 +11,7 @@ from dataflows.errors import OddwatchError
 from dataflows.events import Events
 from dataflows.settings import Settings
 from dataflows.settings.detection import NOVELTY_SHARE
-from detectors.arrays import DAY, Floats, Singles
+from detectors.arrays import DAY, Floats, Hashes, Singles
 from detectors.entities.habits import DAY_PARTS, DEPARTURE, Readings, Signal
 from detectors.entities.hashing import ABSENT
 from detectors.entities.history import Clue
@@ -21,6 +21,10 @@ from detectors.stream.features import Feature
 # These only add to other evidence, so they get a coarser resolution and with it less weight.
 _WEAK_SIGNALS = (Signal.SILENCE, Signal.TIME_OF_DAY)
 _CODE_SHIFT = np.uint64(40)  # single precision holds 24 bits of a hash exactly
+
+
+def category_codes(keys: Hashes) -> Floats:
+    return np.where(keys == ABSENT, np.nan, keys >> _CODE_SHIFT)
 
 
 @dataclass(frozen=True)
@@ -110,8 +114,7 @@ class Layout:
                 case "number":
                     row[:] = events.number(origin.field)
                 case "category":
-                    keys = events.hashes(origin.field)
-                    row[:] = np.where(keys == ABSENT, np.nan, keys >> _CODE_SHIFT)
+                    row[:] = category_codes(events.hashes(origin.field))
                 case "entity":
                     own = readings[self.fields.entities.index(origin.field)]
                     row[:] = own[:, origin.signal, DEPARTURE]

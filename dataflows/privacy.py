@@ -30,7 +30,7 @@ class Veil:
     def __init__(self, settings: Settings) -> None:
         privacy, self._id = settings.privacy, settings.events.id
         self._sensitive, self._not_cards = set(privacy.sensitive), set(privacy.not_cards)
-        self._categories = set(settings.events.categories)
+        self.hides = privacy.hides
         self._label_fields = {settings.labels.id_field} if self.hides(self._id) else set()
         self._key = privacy.key.reveal().encode() if privacy.key and privacy.sensitive else b""
         if self._sensitive and len(self._key) < _SHORTEST_KEY:
@@ -39,10 +39,6 @@ class Veil:
     def __call__(self, outcome: Outcome) -> Outcome:
         batch = replace(outcome.batch, rejections=list(map(self._letter, outcome.batch.rejections)))
         return replace(outcome, batch=batch, alerts=list(map(self._alert, outcome.alerts)))
-
-    def hides(self, field: str | None) -> bool:
-        """A field is sensitive if it is named, in any letter case, or lies inside one that is."""
-        return any(f"{field}.".lower().startswith(f"{name}.".lower()) for name in self._sensitive)
 
     def hashed(self, text: str) -> str:
         return hmac.digest(self._key, text.encode(), "sha256").hex()[:_HASH_LENGTH]
@@ -66,12 +62,12 @@ class Veil:
         message, reasons = alert["message"], []
         for reason in alert["reasons"]:
             field, value = reason["feature"], reason["value"]
-            source = field if field in self._categories or field in self._not_cards else None
+            source = field if isinstance(value, str) or field in self._not_cards else None
             shown = {
                 "value": self.shown(source, value),
                 "typical": self.shown(None, reason["typical"]),
             }
-            if field in self._categories:
+            if isinstance(value, str):
                 message = message.replace(quoted(value), quoted(shown["value"]))
             reasons.append(reason | shown)
         veiled = alert | {

@@ -10,6 +10,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from dataflows.errors import needs_extra
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
@@ -20,6 +22,8 @@ app = typer.Typer(
 _PLACES = "A .jsonl, .csv or .parquet file, or kafka://HOST:PORT/TOPIC."
 _BOUND = "an offset, or an ISO 8601 time by the broker's timestamps"
 Source = Annotated[str, Argument(help=_PLACES, metavar="SOURCE")]
+Since = Annotated[str | None, Option("--from", help=f"Start of a topic: {_BOUND}.")]
+Until = Annotated[str | None, Option(help=f"End of a topic, not included: {_BOUND}.")]
 Config = Annotated[Path | None, Option(help="A TOML configuration, as `init` prints one.")]
 
 
@@ -103,14 +107,40 @@ def replay(
     alerts_as: Annotated[
         TableFormat | None, Option(help="Write the alerts as a table too.")
     ] = None,
-    since: Annotated[str | None, Option("--from", help=f"Start of a topic: {_BOUND}.")] = None,
-    until: Annotated[str | None, Option(help=f"End of a topic, not included: {_BOUND}.")] = None,
+    since: Since = None,
+    until: Until = None,
     workers: Annotated[int, Option(min=1, max=64, help="Processes to run on.")] = 1,
 ) -> None:
     """Score a file, or a range of a topic, at full speed."""
     from oddwatch.commands.replay import Request, replay
 
     replay(Request(source, out, config, scores, alerts_as, since, until, workers))
+
+
+@app.command()
+def backtest(
+    source: Source,
+    out: Annotated[Path, Option(help="The folder for the report and the replay's files.")],
+    config: Config = None,
+    folds: Annotated[
+        int | None, Option(min=3, max=30, help="Default: 5 in time, or 11 rotations.")
+    ] = None,
+    top: Annotated[int, Option(min=1, help="The cards a day for card precision.")] = 100,
+    clusters: Annotated[int, Option(min=2, max=12, help="The kinds of fraud to look for.")] = 5,
+    tune: Annotated[
+        bool, Option("--tune", help="Choose the size of a tree and a network.")
+    ] = False,
+    since: Since = None,
+    until: Until = None,
+) -> None:
+    """Replay labelled history, then compare and explain models."""
+    with needs_extra("analysis", "backtest"):
+        from oddwatch.commands.backtest import Request, backtest
+    from oddwatch.commands.replay import Request as Replay
+
+    backtest(
+        Request(Replay(source, out, config, True, None, since, until), folds, top, clusters, tune)
+    )
 
 
 @app.command()

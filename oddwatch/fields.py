@@ -22,7 +22,7 @@ def guess_fields(place: Place) -> Guess:
     given = Fields(id=settings.events.id, time=settings.events.time)
     if settings.labels.loss_field:
         records = [record | {settings.labels.loss_field: None} for record in records]
-    return infer_fields(records, given, settings.labels.column)
+    return infer_fields(records, given, settings.labels.column, settings.privacy.bars)
 
 
 def settle_fields(place: Place) -> Settings:
@@ -65,7 +65,7 @@ def _with_inferred_fields(place: Place) -> Settings:
 def _check_present(fields: Fields, place: Place) -> None:
     """A misspelt field would otherwise pass for one that is always missing."""
     present = field_names(place.sample())
-    for name in fields.names:
+    for name in fields.sources:
         if present and name not in present:
-            hint = suggestion(name, present - set(fields.names))
+            hint = suggestion(name, present - set(fields.sources))
             say(f"Warning: the first records have no field {name!r}{hint}", style="yellow")

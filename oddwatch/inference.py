@@ -181,12 +181,17 @@ def _measure(column: _Column) -> str:
     return "categories" if few else "too many different values for a category"
 
 
-def infer_fields(records: list[Record], given: Fields, label: str | None = None) -> Guess:
+def infer_fields(
+    records: list[Record],
+    given: Fields,
+    label: str | None = None,
+    barred: Callable[[str], bool] = lambda _: False,
+) -> Guess:
     """Complete `given`, which may name an id and a time, from a sample of `records`."""
     columns = [c for c in _columns(records) if c.name not in (*given.names, label)]
     by_part: defaultdict[str, list[_Column]] = defaultdict(list)
     for column in columns:
-        by_part[_part(column)].append(column)
+        by_part["barred" if barred(column.name) else _part(column)].append(column)
 
     def choose(part: str, count: int, preferred: set[str]) -> list[str]:
         ranked = sorted(by_part.pop(part, []), key=lambda column: not column.words & preferred)

@@ -2,6 +2,7 @@
 
 import itertools
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -11,6 +12,7 @@ from oddwatch.terminal import say
 _OUTPUTS = (
     *("alerts.jsonl", "windows.jsonl", "rejected.jsonl", "summary.json", "report.html"),
     *("scores.parquet", "alerts.csv", "alerts.parquet", MODEL_FILE, "audit.json", "flagged.csv"),
+    "backtest.json",
 )
 
 
@@ -28,4 +30,9 @@ def make_way(out: Path) -> None:
 
 def write_json(path: Path, content: object) -> None:
     options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
-    path.write_bytes(orjson.dumps(content, option=options))
+    path.write_bytes(orjson.dumps(content, _plain, options))
+
+
+def _plain(value: Any) -> Any:
+    """Named tuples, and the arrays that orjson does not take."""
+    return value._asdict() if hasattr(value, "_asdict") else value.tolist()

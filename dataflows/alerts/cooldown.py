@@ -50,10 +50,16 @@ class Cooldown:
                 return True
         return False
 
-    def begin(self, alert: Alert, subjects: list[Subject], now: int) -> None:
+    def begin(
+        self,
+        alert: Alert,
+        subjects: list[Subject],
+        now: int,
+        entities: dict[str, str] | None = None,
+    ) -> None:
         """Start the quiet period of an alert that was sent."""
         if subjects and self._length:
-            about = alert["alert_id"], alert["severity"], dict(subjects)
+            about = alert["alert_id"], alert["severity"], entities or dict(subjects)
             self._add(_Quiet(now + self._length, subjects, *about))
 
     def expire(self, now: float) -> Iterator[Alert]:

@@ -33,11 +33,18 @@ class Policy:
         withheld = self._budget.withheld if self._budget else 0
         return {"muted": self._muted, "folded": self._cooldown.folded, "withheld": withheld}
 
-    def announce(self, alert: Alert, now: int) -> Iterator[Alert]:
-        """Yield what is due by `now`, and then an alert about many events, unless it is muted."""
+    def announce(self, alert: Alert, context: dict[str, str], now: int) -> Iterator[Alert]:
+        """Yield what is due by `now`, and then a pattern's or a rule's alert if it may go."""
         yield from self.advance(now)
-        if not self._is_muted(alert["entities"], now):
-            yield alert
+        if self._is_muted(alert["entities"] | context, now):
+            return
+        if "rule" in alert:  # each has its own quiet periods, so that none hides another's finding
+            payer = [*alert["entities"].items()][:1]
+            subjects = [(f"rule {alert['rule']} {field}", value) for field, value in payer]
+            if self._cooldown.folds(alert, subjects):
+                return
+            self._cooldown.begin(alert, subjects, now, dict(payer))
+        yield alert
 
     def offer(self, suspect: Suspect, now: int) -> Iterator[Alert]:
         """Yield what is due by `now`, and then the suspect's alert if it may go."""

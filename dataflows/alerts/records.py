@@ -23,7 +23,7 @@ from detectors.stream.model import Model
 from detectors.stream.monitor import Closed
 
 SEVERITIES: tuple[str, ...] = get_args(Severity)
-KINDS = ("event", "repeats", "window", "drift", "budget", "case", *WATCHERS)
+KINDS = ("event", "repeats", "window", "drift", "budget", "case", "rule", *WATCHERS)
 
 Subject = tuple[str, str]  # an entity field and its value
 

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from dataflows.decoding import values
 from dataflows.decoding.values import EARLIEST, LATEST, InvalidValueError
-from detectors.arrays import Floats, Ints
+from dataflows.expressions import Kind
+from detectors.arrays import SECOND, Floats, Ints
 from detectors.stream.features import LARGEST_NUMBER
 
 Column: TypeAlias = pa.Array | list[Any]
@@ -56,6 +57,16 @@ def times(column: Column) -> tuple[Ints, Problems]:
         ]
     each, problems = _each(column, values.time_of, 0)
     return np.array(each, dtype=np.int64), problems
+
+
+def leniently(column: Column, kind: Kind) -> Any:
+    """For an expression, to which whatever cannot be read is missing. Times are in seconds."""
+    if kind == "text":
+        return texts(column)[0]
+    converted, problems = times(column) if kind == "time" else numbers(column, is_amount=False)
+    floats = converted / (SECOND if kind == "time" else 1)
+    floats[list(problems)] = np.nan
+    return floats
 
 
 def _plain(column: Column) -> Column:

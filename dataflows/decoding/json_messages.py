@@ -121,14 +121,14 @@ def _look_like_objects(messages: Messages) -> bool:
 def _parse_together(messages: Messages, fields: Fields) -> pa.Table:
     probes = [parse_one(messages[index]) for index in range(min(len(messages), _PROBED))]
     tree: Record = {}
-    for name in fields.names:
+    for name in fields.sources:
         found = (type(value) for probe in probes if (value := lookup(probe, name)) is not None)
         measured = name in fields.numeric or name in (fields.time, fields.loss)
         kind = next(found, float if measured else str)
         tree[name] = _ARROW_TYPES.get(float if measured and kind is int else kind, pa.string())
-        if kind is float and not measured:
+        if kind is float and not measured and name in fields.names:
             raise InvalidValueError("a float would round a long id")
-    for name in fields.names:
+    for name in fields.sources:
         *parents, leaf = name.split(".")
         branch = tree
         for parent in parents:
@@ -158,8 +158,10 @@ def parse_apart(messages: Messages, fields: Fields) -> RawTable:
         except InvalidValueError as error:
             records.append({})
             unreadable[row] = str(error)
-    columns = {name: [lookup(record, name) for record in records] for name in fields.names}
+    columns = {name: [lookup(record, name) for record in records] for name in fields.sources}
     for name in filter(None, (fields.id, *fields.textual)):
+        if name not in columns:
+            continue
         for row, value in enumerate(columns[name]):
             if type(value) is float and abs(value) >= 2**63:
                 with suppress(InvalidValueError):

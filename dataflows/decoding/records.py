@@ -47,14 +47,20 @@ def validate(
         row: (None, reason) for row, reason in raw.unreadable.items()
     }
     converted: dict[str, Any] = {}
+    found = dict(raw.columns)
+    for name, expression in fields.derived.items():
+        value = expression(lambda own, kind: columns.leniently(raw.columns[own], kind), len(offset))
+        found[name] = value if isinstance(value, pa.Array) else pa.array(value)
+    for name, kind in fields.extras.items():
+        converted[name] = columns.leniently(found[name], kind)
     for name in fields.names:
         if name == fields.time:
-            converted[name], problems = columns.times(raw.columns[name])
+            converted[name], problems = columns.times(found[name])
         elif name in fields.numeric or name == fields.loss:
             is_amount = name == fields.amount
-            converted[name], problems = columns.numbers(raw.columns[name], is_amount=is_amount)
+            converted[name], problems = columns.numbers(found[name], is_amount=is_amount)
         else:
-            converted[name], problems = columns.texts(raw.columns[name])
+            converted[name], problems = columns.texts(found[name])
         if name in (fields.label, fields.loss):
             # A label must have no say in whether its event is scored.
             if name == fields.loss and problems:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dataflows.batches import Progress
-from dataflows.events import Records
+from dataflows.events import Labels, Records
 from dataflows.labels.verdicts import LABEL, labels_in
 from dataflows.settings import Settings
 from dataflows.settings.fields import Fields
@@ -18,6 +18,7 @@ from dataflows.sources.topic import TopicReader
 from detectors.arrays import NEVER, State
 
 _PATIENCE = 5  # seconds that events wait for a label topic that has stopped answering
+_OpenTopic = Callable[[Settings, State | None], Reader]
 
 
 def _all_of(settings: Settings, _: State | None) -> Reader:
@@ -28,9 +29,25 @@ def with_labels(
     events: Reader,
     settings: Settings,
     state: State | None = None,
-    open_topic: Callable[[Settings, State | None], Reader] = _all_of,
+    open_topic: _OpenTopic = _all_of,
 ) -> Reader:
     """`events`, with the labels of the configured topic or file."""
+    feed = _open_feed(settings, state, open_topic)
+    return _LabelledReader(events, feed, settings) if feed else events
+
+
+def all_labels(settings: Settings) -> Labels:
+    """The last word on each event in the whole feed, sorted by key."""
+    parts, feed = [np.empty(0, LABEL)], _open_feed(settings, None, _all_of)
+    while feed and not feed.finished:
+        parts.append(labels_in(feed.read().events, settings.labels)[0])
+    if feed:
+        feed.close()
+    labels = np.concatenate(parts)[::-1]
+    return labels[np.unique(labels["key"], return_index=True)[1]]
+
+
+def _open_feed(settings: Settings, state: State | None, open_topic: _OpenTopic) -> Reader | None:
     labels = settings.labels
     fields = Fields(
         time=labels.time_field,
@@ -39,20 +56,17 @@ def with_labels(
     )
     if labels.topic:
         feed = settings.changed("kafka", topic=labels.topic, start="earliest")
-        feed = feed.model_copy(update={"events": fields}).changed("labels", column=None)
+        feed = feed.model_copy(update={"events": fields, "derived": {}, "rules": {}})
         saved = (state or {}).get("labels", {}).get(labels.topic)
-        return _LabelledReader(events, open_topic(feed, saved), settings, timed=True)
-    if labels.file:
-        file = FileReader(labels.file, fields, settings.flow.batch_size)
-        return _LabelledReader(events, file, settings, timed=bool(labels.time_field))
-    return events
+        return open_topic(feed.changed("labels", column=None), saved)
+    return FileReader(labels.file, fields, settings.flow.batch_size) if labels.file else None
 
 
 class _LabelledReader:
     """Every label that arrived before an event is passed on no later than that event."""
 
-    def __init__(self, events: Reader, feed: Reader, settings: Settings, *, timed: bool) -> None:
-        self._events, self._feed, self._settings, self._timed = events, feed, settings.labels, timed
+    def __init__(self, events: Reader, feed: Reader, settings: Settings) -> None:
+        self._events, self._feed, self._settings = events, feed, settings.labels
         self._reached = NEVER
         self.finished = False
 
@@ -66,12 +80,14 @@ class _LabelledReader:
             live or (len(records.events) and self._reached <= needed)
         ):
             more = self._feed.read()
-            found, faults = labels_in(more.events, self._settings, timed=self._timed)
+            found, faults = labels_in(more.events, self._settings)
             labels.append(found)
             rejections += (replace(r, label=True) for r in [*more.rejections, *faults])
             if len(more.events):
                 # The median, so that one label dated years ahead does not hold back the rest.
-                self._reached = int(np.median(more.events.time[-9:])) if self._timed else NEVER
+                self._reached = (
+                    int(np.median(more.events.time[-9:])) if self._settings.timed else NEVER
+                )
                 heard = time.monotonic()
             elif self._feed.progress().waiting and not live:
                 time.sleep(0.002)

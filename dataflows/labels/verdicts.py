@@ -34,13 +34,11 @@ def verdicts(texts: pa.Array) -> NDArray[np.int8]:
     return np.asarray(meanings[encoded.indices.to_numpy()], np.int8)
 
 
-def labels_in(
-    feed: Events, settings: LabelSettings, *, timed: bool
-) -> tuple[Labels, list[Rejection]]:
+def labels_in(feed: Events, settings: LabelSettings) -> tuple[Labels, list[Rejection]]:
     """The known labels among a feed's records, and the records that are no labels."""
     labels = np.zeros(len(feed), dtype=LABEL)
     labels["key"] = feed.hashes(settings.id_field)
-    labels["arrival"] = feed.time if timed else WITH_ITS_EVENT
+    labels["arrival"] = feed.time if settings.timed else WITH_ITS_EVENT
     labels["loss"] = feed.number(settings.loss_field) if settings.loss_field else np.nan
     labels["verdict"] = verdicts(feed.column(settings.label_field))
     nameless = labels["key"] == 0

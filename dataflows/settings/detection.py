@@ -80,6 +80,11 @@ class LabelSettings(Section):
         return bool(self.topic or self.file)
 
     @property
+    def timed(self) -> bool:
+        """Whether the feed says when each label arrived."""
+        return bool(self.topic or self.time_field)
+
+    @property
     def has_source(self) -> bool:
         return bool(self.column) or self.has_feed
 
@@ -98,6 +103,7 @@ class CostSettings(Section):
 class ClassifierSettings(Section):
     model: NamedRecipe = Recipe()
     shadows: tuple[NamedRecipe, ...] = Field(default=(), max_length=16)
+    threshold: float | None = Field(default=None, gt=0, lt=1)
     rebuild_below: float = Field(default=0.2, ge=0, le=1)
 
     @property

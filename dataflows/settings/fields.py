@@ -1,10 +1,12 @@
 """Which field of a record plays which part."""
 
 from collections import Counter
+from functools import lru_cache
 from typing import Self
 
 from pydantic import Field, model_validator
 
+from dataflows.expressions import Expression, Kind
 from dataflows.settings.kinds import Name, Section
 
 MOST_FIELDS = 250
@@ -41,6 +43,23 @@ class Fields(Section):
     def loss(self) -> str | None:
         return None
 
+    @property
+    def extras(self) -> dict[str, Kind]:
+        return {}
+
+    @property
+    def derived(self) -> dict[str, Expression]:
+        return {}
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The fields that are read, from which the derived ones follow."""
+        derived = self.derived
+        inputs = (name for expression in derived.values() for name in expression.names)
+        return tuple(
+            dict.fromkeys([*(n for n in self.names if n not in derived), *inputs, *self.extras])
+        )
+
     @model_validator(mode="after")
     def _one_part_each(self) -> Self:
         if len(self.names) > MOST_FIELDS:
@@ -51,11 +70,13 @@ class Fields(Section):
         return self
 
 
-class LabelledFields(Fields):
-    """The fields of records that carry their own labels."""
+class RecordFields(Fields):
+    """All that is taken from a record: its own label too, and what rules ask about."""
 
-    label_column: str
+    label_column: str | None
     loss_column: str | None
+    definitions: tuple[tuple[str, str], ...]  # of derived fields
+    asked: tuple[tuple[str, Kind], ...]  # by rules, and by nothing else
 
     @property
     def label(self) -> str | None:
@@ -64,3 +85,21 @@ class LabelledFields(Fields):
     @property
     def loss(self) -> str | None:
         return self.loss_column
+
+    @property
+    def extras(self) -> dict[str, Kind]:
+        return dict(self.asked)
+
+    @property
+    def derived(self) -> dict[str, Expression]:
+        kinds: dict[str, Kind] = dict.fromkeys(self.numeric, "number")
+        return {
+            name: compiled(text, kinds.get(name, "text"), self.definitions)
+            for name, text in self.definitions
+            if name in self.numeric + self.textual
+        }
+
+
+@lru_cache(maxsize=1024)
+def compiled(text: str, kind: Kind, definitions: tuple[tuple[str, str], ...]) -> Expression:
+    return Expression(text, kind, dict(definitions))

@@ -52,7 +52,11 @@ def _describe(problem: ErrorDetails) -> str:
     if problem["type"] != "extra_forbidden":
         return f"{key}{': ' * bool(key)}{problem['msg'].removeprefix('Value error, ')}"
     sections: dict[str, Any] = {name: at.annotation for name, at in Settings.model_fields.items()}
-    keys = [f"{name}.{key}" for name, section in sections.items() for key in section.model_fields]
+    keys = [
+        f"{name}.{key}"
+        for name, own in sections.items()
+        for key in getattr(own, "model_fields", ())
+    ]
     elsewhere = [known for known in keys if known.endswith(f".{problem['loc'][-1]}")]
     hint = suggestion(elsewhere[0], keys) if elsewhere else suggestion(key, [*sections, *keys])
     return f"{key}: unknown key{hint}"

@@ -11,6 +11,11 @@ from detectors.arrays import SECOND
 Severity = Literal["low", "medium", "high", "critical"]
 
 
+def _among(field: str | None, names: tuple[str, ...]) -> bool:
+    """Whether it is named, in any letter case, or lies inside one that is."""
+    return any(f"{field}.".lower().startswith(f"{name}.".lower()) for name in names)
+
+
 class KafkaSettings(Section):
     brokers: Name = "localhost:9092"
     topic: TopicName = "transactions"
@@ -36,6 +41,13 @@ class PrivacySettings(Section):
     sensitive: tuple[Name, ...] = ()
     key: Secret | None = None
     not_cards: tuple[Name, ...] = ()
+    barred: tuple[Name, ...] = ()
+
+    def hides(self, field: str | None) -> bool:
+        return _among(field, self.sensitive)
+
+    def bars(self, field: str) -> bool:
+        return _among(field, self.barred)
 
     @model_validator(mode="after")
     def _keyed(self) -> Self:

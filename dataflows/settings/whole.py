@@ -1,10 +1,12 @@
 """Every section together, and the rules between them."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from dataflows.expressions import Expression, Kind
 from dataflows.settings.detection import (
     NOVELTY_SHARE,
     AlertSettings,
@@ -15,7 +17,8 @@ from dataflows.settings.detection import (
     LabelSettings,
     ProfileSettings,
 )
-from dataflows.settings.fields import Fields, LabelledFields
+from dataflows.settings.fields import Fields, RecordFields, compiled
+from dataflows.settings.kinds import Name
 from dataflows.settings.operation import (
     FlowSettings,
     KafkaSettings,
@@ -26,6 +29,8 @@ from dataflows.settings.operation import (
     StateSettings,
     WebhookSettings,
 )
+from detectors.entities.habits import Signal
+from detectors.entities.history import Clue
 from detectors.learning.costs import Costs
 from detectors.learning.recipe import Aims
 
@@ -45,6 +50,8 @@ class Settings(BaseSettings):
     labels: LabelSettings = LabelSettings()
     costs: CostSettings = CostSettings()
     classifier: ClassifierSettings = ClassifierSettings()
+    derived: dict[Name, str] = Field(default={}, max_length=250)
+    rules: dict[Name, str] = Field(default={}, max_length=250)
     kafka: KafkaSettings = KafkaSettings()
     registry: RegistrySettings = RegistrySettings()
     postgres: PostgresSettings = PostgresSettings()
@@ -106,15 +113,68 @@ class Settings(BaseSettings):
                 {events.time, *events.numeric} & set(self.privacy.sensitive)
             ),
         }
-        return [conflict for conflict, found in conflicts.items() if found]
+        return [*(conflict for conflict, found in conflicts.items() if found), *self._misuses()]
+
+    def _misuses(self) -> Iterator[str]:
+        """Expressions that make no sense, and fields that reach a model which they may not."""
+        events, privacy, definitions = self.events, self.privacy, tuple(self.derived.items())
+        uses = {"[events]": [*events.numeric, *events.textual]}
+        for section, texts in (("derived", self.derived), ("rules", self.rules)):
+            for name, text in texts.items():
+                kind: Kind = "number" if name in events.numeric else "text"
+                try:
+                    used = compiled(
+                        text, "truth" if section == "rules" else kind, definitions
+                    ).names
+                except ValueError as error:
+                    yield f"{section}.{name} {error}"
+                    continue
+                uses[f"{section}.{name}"] = used
+                if (
+                    name in events.textual
+                    and any(map(privacy.hides, used))
+                    and not privacy.hides(name)
+                ):
+                    yield f"{section}.{name} must be sensitive, as a field that it uses is"
+        labelled = {self.labels.column, self.labels.column and self.labels.loss_field}
+        for user, names in uses.items():
+            for name in names:
+                if privacy.bars(name):
+                    yield f"{user} cannot use {name!r}, which privacy.barred lists"
+                if name in labelled:
+                    yield f"{user} cannot use {name!r}, which gives the label away"
+        for name in self.derived.keys() & {events.id, events.time}:
+            yield f"derived.{name} cannot be the id or the time"
 
     @property
     def record_fields(self) -> Fields:
         """All that is read from an event's record."""
-        if self.labels.column is None:
-            return self.events
-        columns = {"label_column": self.labels.column, "loss_column": self.labels.loss_field}
-        return LabelledFields.model_validate(dict(self.events) | columns)
+        labels, asked = self.labels, dict[str, Kind]()
+        for rule in self.compiled_rules.values():
+            for name, kind in rule.inputs:
+                if name not in self.events.names and name not in self.feature_names:
+                    asked[name] = kind if asked.get(name, kind) == kind else "text"
+        more = {
+            "label_column": labels.column,
+            "loss_column": labels.column and labels.loss_field,
+            "definitions": tuple(self.derived.items()),
+            "asked": tuple(asked.items()),
+        }
+        return RecordFields.model_validate(dict(self.events) | more)
+
+    @property
+    def compiled_rules(self) -> dict[str, Expression]:
+        definitions = tuple(self.derived.items())
+        return {name: compiled(text, "truth", definitions) for name, text in self.rules.items()}
+
+    @property
+    def feature_names(self) -> set[str]:
+        """Those of the flow's own features that a rule can ask about."""
+        signals = [*Signal, *Clue]
+        of_entities = {
+            f"{name}.{own.name.lower()}" for name in self.events.entities for own in signals
+        }
+        return (of_entities | {"distance", "hour"}) - set(self.events.names)
 
     @property
     def linking_fields(self) -> tuple[str, ...]:
@@ -127,7 +187,12 @@ class Settings(BaseSettings):
     def aims(self) -> Aims:
         miss, investigation = self.costs.miss, self.costs.investigation
         costs = None if miss is None or investigation is None else Costs(miss, investigation)
-        return Aims(self.alerts.rate * (1 - NOVELTY_SHARE), costs, self.classifier.rebuild_below)
+        return Aims(
+            self.alerts.rate * (1 - NOVELTY_SHARE),
+            costs,
+            self.classifier.rebuild_below,
+            self.classifier.threshold,
+        )
 
     def changed(self, section: str, **keys: Any) -> Self:
         """A copy with some keys of one section replaced."""

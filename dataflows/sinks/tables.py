@@ -25,6 +25,7 @@ _ALERT_TEXTS = (
     "first_alert_id",
     "case_id",
     "period",
+    "rule",
 )
 _ALERT_FIGURES = (
     "score",

@@ -182,9 +182,9 @@ def _csv_chunks(path: Path, fields: Fields | None, chunk_bytes: int, size: int) 
 
 
 def _wanted(fields: Fields | None, present: list[str]) -> list[str]:
-    for name in fields.names if fields else ():
+    for name in fields.sources if fields else ():
         if name not in present:
             raise OddwatchError(f"the file has no column {name!r}{suggestion(name, present)}")
         if present.count(name) > 1:
             raise OddwatchError(f"the file has more than one column named {name!r}")
-    return list(fields.names if fields else dict.fromkeys(present))
+    return list(fields.sources if fields else dict.fromkeys(present))

@@ -44,7 +44,9 @@ OpenReader = Callable[[State | None], Reader]
 def no_events(fields: Fields) -> Events:
     """An empty table of events with the right columns."""
     nothing = np.empty(0, dtype=np.int64)
-    return validate(RawTable({name: [] for name in fields.names}), fields, nothing, nothing).events
+    return validate(
+        RawTable({name: [] for name in fields.sources}), fields, nothing, nothing
+    ).events
 
 
 @dataclass(frozen=True)

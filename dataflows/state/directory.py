@@ -33,6 +33,7 @@ def _binding(settings: Settings) -> dict[str, Any]:
     return {
         "kafka.topic": settings.kafka.topic,
         "detector.cutoff": settings.detector.cutoff,
+        "derived": {name: settings.derived[name] for name in settings.record_fields.derived},
         **{f"events.{key}": value for key, value in events.items()},
     }
 
@@ -128,10 +129,10 @@ def _checked_format(manifest: Path, settings: Settings) -> int:
             "or restore a backup from before the upgrade"
         )
     for key, value in _binding(settings).items():
-        if stored["settings"][key] != value:
+        if (built := stored["settings"].get(key, {})) != value:
             raise OddwatchError(
                 f"the state in {manifest.parent} was built with {key} = "
-                f"{json.dumps(stored['settings'][key])}. Set that again, or choose another "
+                f"{json.dumps(built)}. Set that again, or choose another "
                 "state.directory to start afresh"
             )
     return int(stored["format"])

@@ -56,7 +56,7 @@ class Classify:
     def __call__(self, judged: Judged) -> Judged:
         batch, inbox = judged.profiled.batch, self._inbox
         live, clock = batch.progress.live, judged.profiled.clock
-        assessor = Assessor(self._layout, judged, inbox.ledger.entry, self._school.shadow_names)
+        assessor = Assessor(self._layout, judged, inbox.ledger.entry, self._school.names)
         inbox.counts["rejected"] += assessor.unreadable_labels
         inbox.counts["rejected"] += sum(rejection.label for rejection in batch.rejections)
         if batch.labels is not None:
@@ -76,7 +76,13 @@ class Classify:
             pass
         status = replace(judged.status, learning=self._report())
         explanations = dict(assessor.explanations())
-        return replace(judged, scores=assessor.scores(), status=status, explanations=explanations)
+        return replace(
+            judged,
+            scores=assessor.scores(),
+            status=status,
+            explanations=explanations,
+            features=assessor.features,
+        )
 
     def _ages(self, clock: Ints) -> Ints:
         """The time that has passed since the first event. A wild leap counts as a day."""
@@ -124,9 +130,13 @@ class Classify:
         )
         self._inbox.counts.clear()
         self._delays = []
-        main = self._school.classifiers[0]
-        deciding = main if main and main.proved else None
-        return Learning(counts, delays, self._inbox.ledger.size, self._school.standings(), deciding)
+        return Learning(
+            counts,
+            delays,
+            self._inbox.ledger.size,
+            self._school.standings(),
+            self._school.classifiers,
+        )
 
     def snapshot(self) -> State:
         return {

@@ -60,7 +60,9 @@ class Decide:
             "flagged": flagged + self._flagged,
             **{name: count - before[name] for name, count in self._policy.counts.items()},
         }
-        return Outcome(batch, clock, judged.scores, judged.status, alerts, windows, counts)
+        return Outcome(
+            batch, clock, judged.scores, judged.status, alerts, windows, counts, judged.features
+        )
 
     def _on_arrival(
         self, judged: Judged, scored: Scored, patterns: deque[tuple[str, Pattern]]
@@ -84,7 +86,9 @@ class Decide:
         while patterns and patterns[0][1].row <= last_row:
             kind, pattern = patterns.popleft()
             now = int(clock[pattern.row]) if pattern.row < len(clock) else self._closed_at
-            yield from self._policy.announce(self._writer.pattern(kind, pattern, now), now)
+            yield from self._policy.announce(
+                self._writer.pattern(kind, pattern, now), pattern.context, now
+            )
 
     def _at_close(self, closed: Closed) -> Iterator[Alert]:
         self._closed_at = closed.end

@@ -44,6 +44,7 @@ class Pattern:
     about: dict[str, str] = field(default_factory=dict)  # fields and their values
     severity: str = "medium"
     details: dict[str, Any] = field(default_factory=dict)
+    context: dict[str, str] = field(default_factory=dict)  # further values that a mute may name
 
 
 class Watcher(Protocol):

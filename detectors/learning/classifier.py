@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
 from detectors.arrays import Floats, Ints, Mask, Singles
 from detectors.learning.blend import Blend
@@ -53,11 +54,17 @@ class Classifier:
     threshold: float  # in log-odds; it decides if there are no costs
     proved: bool
     thresholds: Floats  # for each of RATES
+    by_threshold: bool = False  # in spite of costs
 
     def aimed_at(self, aims: Aims) -> "Classifier":
         """The same model, for a run with another rate or other costs."""
         threshold = float(np.interp(np.log(aims.rate), np.log(RATES), self.thresholds))
-        return replace(self, costs=aims.costs, threshold=threshold)
+        return replace(self, costs=aims.costs, threshold=threshold).overruled(aims)
+
+    def overruled(self, aims: Aims) -> "Classifier":
+        if aims.threshold is None:
+            return replace(self, by_threshold=False)
+        return replace(self, threshold=float(logit(aims.threshold)), by_threshold=True)
 
     def log_odds(self, features: Singles) -> Floats:
         """The calibrated log-odds of fraud for `features` (p, n)."""
@@ -73,7 +80,7 @@ class Classifier:
         return self.costs.expected_saving(log_odds, self.costs.at_stake(sizes, losses))
 
     def flags(self, log_odds: Floats, savings: Floats | None) -> Mask:
-        return log_odds > self.threshold if savings is None else savings > 0
+        return log_odds > self.threshold if savings is None or self.by_threshold else savings > 0
 
     def shares(self, features: Singles) -> Floats:
         """Each feature's fraction (p, n) of the suspicion: how far it falls if that one is typical.

@@ -48,8 +48,8 @@ class Course:
                     fraud | ((partition - seat.genuine_from) % 1 < seat.genuine_share)
                 )
                 member, rows = seat.member, np.ascontiguousarray(encoded[seat.view].T)
-                passes = 1 if number else math.ceil(member.least_steps / len(taken))
-                for _ in range(min(max(passes, 1), _MOST_PASSES)):
+                needed = min(max(math.ceil(member.least_steps / len(taken)), 1), _MOST_PASSES)
+                for _ in range(1 if number else self._recipe.passes or needed):
                     order = random.permutation(taken)
                     for start in range(0, len(order), member.pace):
                         chosen = order[start : start + member.pace]

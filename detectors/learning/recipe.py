@@ -34,6 +34,7 @@ class Recipe:
     max_depth: int = 8
     hidden_units: int = 32
     weight_decay: float = 0.001
+    passes: int = 0  # over its first lesson; 0 leaves it to the model
     corrector: Literal["network", "kernel_svm"] = "network"
     members: tuple[ModelName, ...] = ("naive_bayes", "hoeffding_tree", "network")
     fraud_shares: tuple[float, ...] = (0.5, 0.4, 0.3)
@@ -46,6 +47,8 @@ class Recipe:
                 raise ValueError(f"{option} must be from 1 to 512")
         if not (0 <= self.weight_decay <= 1 and self.seed >= 0):
             raise ValueError("weight_decay must be from 0 to 1, and seed at least 0")
+        if not 0 <= self.passes <= 64:
+            raise ValueError("passes must be from 0 to 64")
         if not (self.fraud_shares and all(0 < share < 1 for share in self.fraud_shares)):
             raise ValueError("fraud_shares must list numbers between 0 and 1")
         if not self.members or {"ensemble", "phua"} & set(self.members):
@@ -63,3 +66,4 @@ class Aims:
     rate: float
     costs: Costs | None
     rebuild_below: float  # a share of the savings that were possible
+    threshold: float | None = None  # a probability, which overrides both

@@ -23,7 +23,7 @@ class School:
     ) -> None:
         self._borrowed = borrowed and borrowed.aimed_at(aims)
         self._students = [Student(recipe, aims, categorical) for recipe in recipes]
-        self.shadow_names = [recipe.shown_as for recipe in recipes[1:]]
+        self.names = [recipe.shown_as for recipe in recipes]
 
     @property
     def classifiers(self) -> list[Classifier | None]:

@@ -74,6 +74,15 @@ class Student:
             self._work = None
         return self._work is not None
 
+    def examine(self, tests: Examples) -> None:
+        """Finish any lesson, and calibrate on `tests` without learning from them."""
+        while self.study():
+            pass
+        if self.classifier:
+            self.exam = Exam.sit(self.classifier, tests)
+            for _ in self._prepare():
+                pass
+
     def _begin_lesson(self) -> None:
         """All that changes the stored state happens here, at once; the rest follows from it."""
         lesson, tests = (joined(list(parts)) for parts in zip(*self._waiting, strict=True))
@@ -158,7 +167,7 @@ class Student:
         self.quality = Quality.measure(examples, log_odds, exam.flagged, aims.costs)
         self.classifier = Classifier(
             self._version, panel, blend, course.typical, aims.costs, loss, bars[0], proved, bars[1:]
-        )
+        ).overruled(aims)
 
     def snapshot(self) -> State:
         return {

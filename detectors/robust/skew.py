@@ -6,7 +6,7 @@ from scipy.special import ndtri
 from detectors.arrays import Floats
 
 POWERS = {1: "as it is", 0.5: "square root", 0.25: "fourth root", 0: "logarithm"}
-_SHARES = np.linspace(0.03, 0.9, 40)  # skew is judged short of where outliers lie
+_CENTRE, _MOST = np.linspace(0.03, 0.8, 40), np.linspace(0.03, 0.9, 40)  # shares of the values
 _CHANCE = 1.2  # over n: how crooked the normal plot of a normal sample often is
 
 
@@ -17,18 +17,22 @@ def straightened(values: Floats) -> tuple[Floats, float]:
     0
     """
     present = values[~np.isnan(values)]
-    quantiles = np.quantile(present, _SHARES)
-    if len(np.unique(quantiles)) < len(_SHARES) / 4:
+    quantiles = np.quantile(present, _CENTRE)
+    if len(np.unique(quantiles)) < len(_CENTRE) / 4:
         return values, 1
     # Zeros and negative values need a knee, below which the scale is a plain one.
     knee = 0.0 if quantiles[0] > 0 else float(np.quantile(np.abs(quantiles[quantiles != 0]), 0.1))
-    bends = {
-        power: 1 - np.corrcoef(_powered(quantiles, power, knee), ndtri(_SHARES))[0, 1] ** 2
-        for power in POWERS
-    }
-    best = min(bends, key=lambda power: bends[power])
-    if bends[1] < max(1.5 * bends[best], bends[best] + _CHANCE / len(present)):
+
+    def bends(shares: Floats) -> dict[float, float]:
+        points, normal = np.quantile(present, shares), ndtri(shares)
+        return {p: 1 - np.corrcoef(_powered(points, p, knee), normal)[0, 1] ** 2 for p in POWERS}
+
+    # Whether there is skew is judged short of where a fifth of outliers would lie.
+    central = bends(_CENTRE)
+    least = min(central.values())
+    if central[1] < max(1.5 * least, least + _CHANCE / len(present)):
         return values, 1
+    best = min(bends(_MOST).items(), key=lambda pair: pair[1])[0]
     return _powered(values, best, knee or quantiles[0] / 10), best
 
 

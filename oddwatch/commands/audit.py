@@ -87,7 +87,9 @@ def _parts(request: Request, place: Place) -> Parts:
     for name in filter(None, (*columns, time, by, *links)):
         if name not in present:
             raise OddwatchError(f"{place} has no column {name!r}{suggestion(name, present)}")
-        if name in (*columns, time) and Veil(settings).hides(name):
+        if settings.privacy.bars(name):
+            raise OddwatchError(f"{name!r} is listed in privacy.barred")
+        if name in (*columns, time) and settings.privacy.hides(name):
             raise OddwatchError(f"{name!r} is sensitive, so it cannot be measured")
     return Parts(
         columns, amount, time, by, links, None if known.id in (time, *columns) else known.id

@@ -50,18 +50,39 @@ class Request:
 def replay(request: Request) -> None:
     place = Place.named(request.source, request.config)
     settings = settle_fields(place)
-    layout = Layout(settings, timed=bool(settings.events.time) or place.file is None)
-    started = time.perf_counter()
+    totals, digest = replay_into(request, place, settings, {})
+    page = render(str(place), settings, totals, digest)
+    (request.out / "report.html").write_text(page, encoding="utf-8")
+    say("\n".join([str(totals), *totals.about_learning()]))
+    conclude(totals)
+    say(f"Report: {request.out / 'report.html'}")
+    if not totals.complete:
+        raise OddwatchError("interrupted; the results cover only what was read")
+
+
+def layout_for(place: Place, settings: Settings) -> Layout:
+    return Layout(settings, timed=bool(settings.events.time) or place.file is None)
+
+
+def replay_into(
+    request: Request, place: Place, settings: Settings, observers: dict[str, Writer]
+) -> tuple[Totals, Digest]:
+    """Run the flow, and write every file but the page."""
+    layout, started = layout_for(place, settings), time.perf_counter()
     reader = with_labels(_open(place.file, settings, request), settings)
 
     make_way(request.out)
     totals, digest = Totals(), Digest(layout)
     with _progress_bar() as bar:
-        writers = _files(request, settings, layout) | {
-            "totals": totals,
-            "digest": digest,
-            "progress": _ProgressWriter(bar, totals),
-        }
+        writers = (
+            _files(request, settings, layout)
+            | observers
+            | {
+                "totals": totals,
+                "digest": digest,
+                "progress": _ProgressWriter(bar, totals),
+            }
+        )
         run_to_end(Job(settings, layout, lambda _: reader, ready(writers)), request.workers)
     seconds = time.perf_counter() - started
 
@@ -76,9 +97,7 @@ def replay(request: Request) -> None:
     if totals.standings:
         summary |= {"labels": dict(totals.labels), "models": totals.standings}
     write_json(request.out / "summary.json", summary)
-    page = render(str(place), settings, totals, digest)
-    (request.out / "report.html").write_text(page, encoding="utf-8")
-    _conclude(totals, request.out)
+    return totals, digest
 
 
 def _open(file: Path | None, settings: Settings, request: Request) -> Reader:
@@ -142,9 +161,9 @@ class _ProgressWriter(Writer):
         self._bar.update(self._task, completed=outcome.batch.progress.share, description=text)
 
 
-def _conclude(totals: Totals, out: Path) -> None:
+def conclude(totals: Totals) -> None:
+    """Warn of a stream too short to score, and of rejections."""
     counts = totals.counts
-    say("\n".join([str(totals), *totals.about_learning()]))
     if counts["warming_up"] and not counts["scored"]:
         needed = counts["warming_up"] + totals.warm_up_left
         say(f"Still warming up: scoring starts after {needed} events.", style="yellow")
@@ -154,6 +173,3 @@ def _conclude(totals: Totals, out: Path) -> None:
         if counts["rejected"] == counts["read"]:
             raise OddwatchError(f"every record was rejected, {count:,} of them because: {cause}")
         say(f"The commonest rejection ({count:,}): {cause}. See rejected.jsonl.", style="yellow")
-    say(f"Report: {out / 'report.html'}")
-    if not totals.complete:
-        raise OddwatchError("interrupted; the results cover only what was read")

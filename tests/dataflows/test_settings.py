@@ -67,5 +67,9 @@ def test_client_options_never_print(load):
 def test_the_manual_lists_exactly_the_keys_there_are():
     manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
     sections = Settings.model_fields.items()
-    keys = {f"{name}.{key}" for name, at in sections for key in at.annotation.model_fields}
+    keys = {
+        f"{name}.{key}"
+        for name, at in sections
+        for key in getattr(at.annotation, "model_fields", ["NAME"])
+    }
     assert set(re.findall(r"^\| `(\w+\.\w+)`", manual, re.MULTILINE)) == keys

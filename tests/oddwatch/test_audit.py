@@ -37,6 +37,8 @@ def test_classic_flags_what_r_does(audited, public_data, name):
     reference = json.loads((public_data / "robust" / "reference.json").read_text())[name]
     found = audited(public_data / "robust" / f"{name}.csv", classic=True)
     ours, theirs = set(found["outliers"]), set(reference["adaptive_outliers"])
+    default = set(audited(public_data / "robust" / f"{name}.csv")["outliers"])
+    assert len(default & theirs) / len(default | theirs) > 0.7
     assert len(ours & theirs) / len(ours | theirs) >= (0.98 if name == "humus" else 1)
     assert (found["rows"], found["fixed_cutoff"]) == (
         reference["n"],

@@ -1,0 +1,91 @@
+"""Phua's (2003) ten experiments: train on the claims of 1994 and 1995, and score those of 1996.
+
+Usage: python -m benchmarks.phua DATA_FOLDER
+"""
+
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet
+
+from dataflows.privacy import Veil
+from detectors.learning.offline import Trainer, partitions
+from detectors.learning.recipe import ModelName, Recipe
+from oddwatch.backtest.kinds import kinds_of_fraud, map_of_fraud
+from oddwatch.backtest.variables import Variables
+from oddwatch.commands.backtest import recorded
+from oddwatch.commands.replay import Request
+from oddwatch.places import Place
+from oddwatch.terminal import console
+
+CONFIGURATION = Path(__file__).parents[1] / "examples" / "phua.toml"
+_SEEDS = 5
+
+
+def _single(member: ModelName, fraud_share: float) -> Recipe:
+    return Recipe(name="phua", members=(member,), fraud_shares=(fraud_share,), partitions=1)
+
+
+EXPERIMENTS = {  # with the savings that he reports
+    "naive Bayes, 50/50": (_single("naive_bayes", 0.5), None),
+    "naive Bayes, 40/60": (_single("naive_bayes", 0.4), 94_734),
+    "naive Bayes, 30/70": (_single("naive_bayes", 0.3), None),
+    "network, 40/60": (_single("network", 0.4), -6_488),
+    "tree, 40/60": (_single("hoeffding_tree", 0.4), 165_242),
+    "bagging": (Recipe(name="phua", combine="vote"), 127_454),
+    "stacking": (Recipe(name="phua", combine="stacking"), 104_887),
+    "stacking and bagging": (Recipe(name="phua", combine="select"), 167_069),
+    "network, 5/95": (_single("network", 0.05), 89_232),
+}
+
+
+def main() -> None:
+    console.quiet, source = True, Path(sys.argv[1], "carclaims.parquet")
+    with tempfile.TemporaryDirectory() as out:
+        request = Request(str(source), Path(out), CONFIGURATION)
+        settings, layout, record = recorded(Place.named(str(source), CONFIGURATION), request)
+    years = pyarrow.parquet.read_table(source)["Year"].to_numpy()[record.sampled]
+    past, tests = record.sample[years < 1996], record.sample[years == 1996]
+    costs, fifths = settings.aims.costs, partitions(past["fraud"], _SEEDS)
+    gains = tests["fraud"] * costs.miss - costs.investigation
+
+    print(
+        f"{'Experiment':<22}{'Median':>10}{'Lowest':>10}{'Highest':>10}{'At 0.5':>10}{'Phua':>10}"
+    )
+    decisions = {}
+    for name, (recipe, published) in EXPERIMENTS.items():
+        savings, uncorrected = [], []
+        for seed in range(_SEEDS):  # each calibrates on another fifth
+            trainer = Trainer(
+                past[fifths != seed], past[fifths == seed], 1, settings.aims, layout.categorical
+            )
+            classifier, features = trainer(replace(recipe, seed=seed)), tests["features"].T
+            log_odds = classifier.log_odds(features)
+            decisions[name] = classifier.savings(log_odds, features, tests["size"]) > 0
+            savings.append(gains[decisions[name]].sum())
+            offsets = np.array([voice.offset for voice in classifier.panel.voices])
+            votes = classifier.panel.opinions(features) > offsets[:, None]
+            uncorrected.append(gains[votes[classifier.blend.heard].mean(axis=0) > 0.5].sum())
+        figures = np.median(savings), min(savings), max(savings), np.median(uncorrected)
+        theirs = "–" if published is None else f"{published:,}"
+        print(
+            f"{name:<22}{''.join(f'{figure:>10,.0f}' for figure in figures)}{theirs:>10}",
+            flush=True,
+        )
+
+    print("\nA map of the frauds of 1996 with five clusters")
+    nodes, best = map_of_fraud(tests, classifier.panel.encoder, 5), "stacking and bagging"
+    variables = Variables(record, layout, Veil(settings))
+    for kind in kinds_of_fraud(tests, nodes, variables, {best: decisions[best]}):
+        counts = (
+            f"{kind['frauds']:>4} frauds, {kind['expected']:.0f} expected, z {kind['z_score']:+.1f}"
+        )
+        print(f"{counts}, {kind['caught_by'][best]:.0%} caught: {kind['profile']}")
+    print("\ndocs/benchmarks.md explains the differences.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Finds the events that match the configured rules."""
+
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dataflows.batches import Judged
+from dataflows.decoding.columns import leniently
+from dataflows.errors import OddwatchError
+from dataflows.events import Events, position
+from dataflows.expressions import Kind
+from dataflows.layout import Layout
+from dataflows.settings import Settings
+from detectors.collective.watcher import Pattern
+
+RULE = "rule"
+
+
+class Rules:
+    """Keeps no state, and needs no model, so it works during the warm-up too."""
+
+    def __init__(self, settings: Settings, layout: Layout) -> None:
+        self._layout, self._rules, self._hides = (
+            layout,
+            settings.compiled_rules,
+            settings.privacy.hides,
+        )
+        origins = enumerate(layout.classifier_origins)
+        known = settings.feature_names
+        self._features = {
+            origin.name: row
+            for row, origin in origins
+            if origin.name in known and (origin.kind != "history" or settings.labels.has_source)
+        }
+        for name, rule in self._rules.items():
+            for feature in known.intersection(rule.names) - self._features.keys():
+                raise OddwatchError(
+                    f"rules.{name} uses {feature}, which needs labels or fields that this run lacks"
+                )
+
+    def __call__(self, judged: Judged) -> Judged:
+        events = judged.profiled.batch.events
+        if not len(events):
+            return judged
+
+        @cache
+        def features() -> Any:
+            if judged.features is not None:
+                return judged.features
+            return self._layout.classifier_matrix(judged.profiled, judged.scores.distances)
+
+        @cache
+        def fetch(name: str, kind: Kind) -> Any:
+            if name in self._features:
+                return leniently(pa.array(features()[self._features[name]]), kind)
+            if name == events.fields.time:
+                return leniently(
+                    pa.array(events.time.view("datetime64[us]")),
+                    "time" if kind == "number" else kind,
+                )
+            return leniently(events.column(name), kind)
+
+        patterns, decisions = list(judged.patterns), dict(judged.scores.decisions)
+        for name, rule in self._rules.items():
+            decisions[f"{RULE} {name}"] = matches = rule(fetch, len(events))
+            if len(rows := np.flatnonzero(matches)):
+                shown = {
+                    own: fetch(own, kind).take(rows).tolist()
+                    for own, kind in rule.inputs
+                    if not self._hides(own) or kind == "text"
+                }
+                patterns += ((RULE, p) for p in _patterns(name, rows.tolist(), events[rows], shown))
+        patterns.sort(key=lambda pair: pair[1].row)
+        return replace(
+            judged, patterns=patterns, scores=replace(judged.scores, decisions=decisions)
+        )
+
+
+def _patterns(
+    rule: str, rows: list[int], events: Events, shown: dict[str, list[Any]]
+) -> list[Pattern]:
+    texts = {name: events.column(name).to_pylist() for name in events.fields.textual}
+    places = map(position, events.partition.tolist(), events.offset.tolist())
+    patterns = []
+    for i, (event_id, place) in enumerate(zip(events.ids().to_pylist(), places, strict=True)):
+        own = {name: values[i] for name, values in texts.items() if values[i]}
+        reasons = [
+            {
+                "feature": name,
+                "value": values[i] if values[i] == values[i] else None,
+                "typical": None,
+                "share": round(1 / len(shown), 3),
+            }
+            for name, values in shown.items()
+        ]
+        details = {"event_id": event_id, "position": place, "reasons": reasons, RULE: rule}
+        about = {name: own[name] for name in events.fields.entities if name in own}
+        identity, message = f"{rule} {events.time[i]} {event_id}", f"matches the rule {rule}"
+        patterns.append(Pattern(rows[i], identity, message, about, details=details, context=own))
+    return patterns

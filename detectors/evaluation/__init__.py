@@ -1,0 +1,1 @@
+"""Compares models on labelled events, and chooses thresholds for them."""

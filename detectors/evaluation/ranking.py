@@ -1,0 +1,129 @@
+"""How well scores rank fraud, with intervals from resampling whole stretches of the events."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from detectors.arrays import Floats, Hashes, Ints, Mask
+
+BLOCKS = 60  # frauds come in runs, so single events are not independent
+_RESAMPLES, _LEVELS = 500, 2000
+
+
+class Estimate(NamedTuple):
+    """With its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, value: float, resampled: Floats) -> "Estimate":
+        known = resampled[~np.isnan(resampled)]
+        low, high = np.quantile(known, [0.025, 0.975]) if len(known) else (np.nan, np.nan)
+        return cls(float(value), float(low), float(high))
+
+
+def resamples(blocks: int) -> Floats:
+    """How often each resample holds each block. Every model is given the same."""
+    drawn = np.random.default_rng(0).multinomial(blocks, np.full(blocks, 1 / blocks), _RESAMPLES)
+    return drawn.astype(np.float64)
+
+
+def total(values: Floats, blocks: Ints) -> Estimate:
+    sums = np.bincount(blocks, values)
+    return Estimate.around(sums.sum(), resamples(len(sums)) @ sums)
+
+
+def areas(frauds: Floats, genuine: Floats) -> tuple[Floats, Floats]:
+    """Average precision and ROC AUC, from the counts (..., levels) at each score, highest first."""
+    hits, alarms = frauds.cumsum(axis=-1), genuine.cumsum(axis=-1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        precision = (frauds * hits / (hits + alarms).clip(1e-300)).sum(axis=-1) / hits[..., -1]
+        area = (genuine * (hits - frauds / 2)).sum(axis=-1) / hits[..., -1] / alarms[..., -1]
+    return precision, area
+
+
+@dataclass(frozen=True)
+class Ranking:
+    levels: Ints  # of each event among the distinct scores; 0 is the highest
+    fraud: Mask
+
+    @classmethod
+    def of(cls, scores: Floats, fraud: Mask) -> "Ranking":
+        return cls(np.unique(-scores, return_inverse=True)[1], fraud)
+
+    def counts(self, rows: Mask | slice = slice(None)) -> tuple[Floats, Floats]:
+        """Frauds and genuine events at each level."""
+        levels, fraud = self.levels[rows], self.fraud[rows]
+        frauds, genuine = (
+            np.bincount(levels, own, 1).astype(np.float64) for own in (fraud, ~fraud)
+        )
+        return frauds, genuine
+
+    def estimates(self, blocks: Ints) -> tuple[Estimate, Estimate]:
+        """Average precision and ROC AUC. For the intervals, neighbouring levels are merged."""
+        frauds, genuine = self.counts()
+        exact = areas(frauds, genuine)
+        firsts = np.unique(frauds.cumsum().searchsorted(np.linspace(1, frauds.sum(), _LEVELS)))
+        coarse = np.unique(np.append(firsts, firsts + 1)).searchsorted(
+            np.arange(len(frauds)), "right"
+        )
+        shape = blocks.max() + 1, coarse[-1] + 1
+        cells = blocks * shape[1] + coarse[self.levels]
+        tables = (
+            np.bincount(cells, own, shape[0] * shape[1]).reshape(shape)
+            for own in (self.fraud, ~self.fraud)
+        )
+        resampled = areas(*(resamples(shape[0]) @ table for table in tables))
+        return Estimate.around(float(exact[0]), resampled[0]), Estimate.around(
+            float(exact[1]), resampled[1]
+        )
+
+    def curves(self, points: int = 200) -> dict[str, Floats]:
+        """Recall, precision and the share of all events flagged, as the threshold falls."""
+        frauds, genuine = self.counts()
+        hits, flagged = frauds.cumsum(), (frauds + genuine).cumsum()
+        marks = [
+            hits.searchsorted(np.linspace(1, hits[-1], points)),
+            np.geomspace(1, len(hits), points) - 1,
+        ]
+        at = np.unique(np.concatenate(marks).astype(np.int64))
+        return {
+            "recall": hits[at] / hits[-1],
+            "precision": hits[at] / flagged[at],
+            "share": flagged[at] / flagged[-1],
+        }
+
+
+def daily_card_precision(scores: Floats, fraud: Mask, days: Ints, cards: Hashes, k: int) -> Floats:
+    """For each day, the share of its `k` highest-scoring cards that had a fraud that day.
+
+    A card that was caught is left out for a week (Le Borgne and others 2022).
+    """
+    known = np.flatnonzero(cards != 0)
+    by_day = known[days[known].argsort(kind="stable")]
+    caught: deque[Hashes] = deque([cards[:0]], maxlen=6)
+    shares = []
+    for rows in np.split(by_day, np.flatnonzero(np.diff(days[by_day])) + 1):
+        blocked, top = set(np.concatenate(caught).tolist()), set[int]()
+        for card in cards[rows[np.argsort(-scores[rows], kind="stable")]]:
+            if card not in blocked:
+                top.add(int(card))
+            if len(top) == k:
+                break
+        hits = top.intersection(cards[rows[fraud[rows]]].tolist())
+        caught.append(np.array([*hits], np.uint64))
+        shares.append(len(hits) / k)
+    return np.array(shares)
+
+
+def calibration(probabilities: Floats, fraud: Mask) -> dict[str, Floats]:
+    """The predicted and the real share of fraud, in bands of the probability with enough events."""
+    edges = [0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9]
+    bands = np.searchsorted(edges, probabilities)
+    counts, predicted, real = (np.bincount(bands, own) for own in (None, probabilities, fraud))
+    shown = np.maximum(predicted, real) >= 5
+    return {"predicted": predicted[shown] / counts[shown], "real": real[shown] / counts[shown]}

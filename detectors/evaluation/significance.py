@@ -1,0 +1,40 @@
+"""Whether the difference between two models is more than chance."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from detectors.arrays import Floats, Mask
+from detectors.evaluation.ranking import Estimate
+
+
+class McNemar(NamedTuple):
+    only_first_right: int
+    only_second_right: int
+    p_value: float
+
+
+class Paired(NamedTuple):
+    difference: Estimate
+    p_value: float
+
+
+def mcnemar(first: Mask, second: Mask, fraud: Mask) -> McNemar:
+    """The exact test, on the events about which their flags disagree."""
+    ours, theirs = (
+        int(np.count_nonzero((first != second) & (own == fraud))) for own in (first, second)
+    )
+    return McNemar(
+        ours, theirs, stats.binomtest(ours, ours + theirs).pvalue if ours + theirs else 1.0
+    )
+
+
+def paired_t(first: Floats, second: Floats) -> Paired:
+    """Student's test, on a figure of each fold."""
+    differences = (first - second)[~np.isnan(first - second)]
+    if len(differences) < 2 or np.ptp(differences) == 0:
+        mean = float(differences.mean()) if len(differences) else np.nan
+        return Paired(Estimate(mean, np.nan, np.nan), np.nan)
+    result = stats.ttest_1samp(differences, 0)
+    return Paired(Estimate(differences.mean(), *result.confidence_interval()), result.pvalue)

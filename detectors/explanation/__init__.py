@@ -1,0 +1,1 @@
+"""Says what models have learned, and what kinds of fraud there are."""

@@ -1,0 +1,54 @@
+"""Which features a model needs, found by taking them away."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from detectors.arrays import Floats, Ints
+from detectors.learning.classifier import Classifier
+from detectors.learning.examples import Examples
+from detectors.learning.offline import Trainer, precision_on
+from detectors.learning.quality import average_precision
+from detectors.learning.recipe import Recipe
+
+_DROPPED_AT_ONCE = 0.3
+_TOLERANCE = 0.98  # of the best average precision
+
+
+class Elimination(NamedTuple):
+    kept: Ints
+    steps: list[tuple[int, float]]  # features, and the average precision with them
+
+
+def permutation_importance(classifier: Classifier, examples: Examples, repeats: int = 3) -> Floats:
+    """The fall in average precision when each feature is shuffled (Breiman 2001).
+
+    Values are drawn by weight, since a sample holds more fraud than the stream does.
+    """
+    features, random = np.ascontiguousarray(examples["features"].T), np.random.default_rng(0)
+    chances = examples["weight"] / examples["weight"].sum(dtype=np.float64)
+    whole, falls = precision_on(examples, classifier), np.zeros(len(features))
+    for _ in range(repeats):
+        donors = random.choice(len(examples), len(examples), p=chances / chances.sum())
+        for index in np.unique(classifier.panel.encoder.sources):
+            own, features[index] = features[index].copy(), features[index, donors]
+            falls[index] += whole - average_precision(examples, classifier.log_odds(features))
+            features[index] = own
+    return falls / repeats
+
+
+def eliminate(trainer: Trainer, recipe: Recipe) -> Elimination:
+    """Drop the least important features and train again. The fewest that do as well are kept."""
+    everything = kept = np.arange(len(trainer.categorical))
+    rounds = []
+    while len(kept):
+        reduced = trainer.without(np.setdiff1d(everything, kept))
+        classifier = reduced(recipe)
+        rounds.append((kept, precision_on(reduced.validation, classifier)))
+        importance = permutation_importance(classifier, reduced.validation, 1)[kept]
+        kept = kept[
+            np.argsort(-importance, kind="stable")[: int((1 - _DROPPED_AT_ONCE) * len(kept))]
+        ]
+    best = max(precision for _, precision in rounds)
+    fewest = next(own for own, precision in reversed(rounds) if not precision < _TOLERANCE * best)
+    return Elimination(fewest, [(len(own), precision) for own, precision in rounds])

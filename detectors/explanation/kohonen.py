@@ -1,0 +1,29 @@
+"""A self-organising map (Kohonen 1990), trained in batches."""
+
+import numpy as np
+
+from detectors.arrays import Floats, Ints
+
+_STEPS = 40
+_FINAL_RADIUS = 0.2  # at which a node follows its own points alone
+
+
+def organise(points: Floats, nodes: int) -> Floats:
+    """A chain of `nodes` through `points` (n, p), in which neighbours are alike."""
+    centred = points - points.mean(axis=0)
+    along = centred @ np.linalg.svd(centred, full_matrices=False)[2][0]
+    chain: Floats = points[
+        along.argsort(kind="stable")[((np.arange(nodes) + 0.5) / nodes * len(points)).astype(int)]
+    ]
+    places = np.arange(nodes)
+    for radius in np.geomspace(nodes / 4, _FINAL_RADIUS, _STEPS):
+        pull = np.exp(-0.5 * ((places[:, None] - nearest(chain, points)) / radius) ** 2).clip(
+            1e-300
+        )
+        chain = pull @ points / pull.sum(axis=1, keepdims=True)
+    return chain
+
+
+def nearest(chain: Floats, points: Floats) -> Ints:
+    places: Ints = ((chain**2).sum(axis=1) - 2 * points @ chain.T).argmin(axis=1)
+    return places

@@ -1,0 +1,88 @@
+"""Logistic regression with its tests, and the classic ways to select its variables."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import chdtrc, expit, log_expit
+
+from detectors.arrays import Floats, Mask
+
+_RIDGE = 1e-4  # keeps collinear and separating variables finite
+_ENTER, _STAY = 0.01, 0.05
+
+Direction = Literal["forward", "backward", "stepwise"]
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The intercept comes first."""
+
+    coefficients: Floats
+    covariance: Floats
+
+    @property
+    def errors(self) -> Floats:
+        return np.sqrt(np.diag(self.covariance))
+
+    @property
+    def statistics(self) -> Floats:
+        """Wald's."""
+        return (self.coefficients / self.errors) ** 2
+
+    @property
+    def p_values(self) -> Floats:
+        p_values: Floats = chdtrc(1, self.statistics)
+        return p_values
+
+
+def regress(variables: Floats, fraud: Mask) -> Regression:
+    """Maximum likelihood on `variables` (n, m). Sampling by label moves only the intercept."""
+    design = _with_intercept(variables)
+    fitted, ridge = np.zeros(design.shape[1]), _RIDGE * np.eye(design.shape[1])
+
+    def likelihood(coefficients: Floats) -> float:
+        return float(log_expit(np.where(fraud, 1, -1) * (design @ coefficients)).sum())
+
+    reached = likelihood(fitted)
+    for _ in range(50):
+        probability = expit(design @ fitted)
+        hessian = (design.T * (probability * (1 - probability))) @ design + ridge
+        step = np.linalg.solve(hessian, design.T @ (fraud - probability) - _RIDGE * fitted)
+        while (new := likelihood(fitted + step)) < reached - 1e-6:
+            step /= 2
+        fitted, gain, reached = fitted + step, new - reached, new
+        if gain < 1e-7:
+            break
+    return Regression(fitted, np.linalg.inv(hessian).astype(np.float64))
+
+
+def select(variables: Floats, fraud: Mask, direction: Direction) -> list[int]:
+    """Variables enter by the score test and leave by Wald's. Returns them in order of entry."""
+    chosen = list(range(variables.shape[1])) if direction == "backward" else []
+    seen = set()
+    while (current := frozenset(chosen)) not in seen:
+        seen.add(current)
+        fit = regress(variables[:, chosen], fraud)
+        if direction != "forward" and chosen and fit.p_values[1:].max() > _STAY:
+            del chosen[fit.statistics[1:].argmin()]
+        elif direction != "backward":
+            scores = _score_statistics(variables, chosen, fit, fraud)
+            if chdtrc(1, scores.max()) < _ENTER:
+                chosen.append(int(scores.argmax()))
+    return chosen
+
+
+def _with_intercept(variables: Floats) -> Floats:
+    return np.column_stack([np.ones(len(variables)), variables])
+
+
+def _score_statistics(variables: Floats, chosen: list[int], fit: Regression, fraud: Mask) -> Floats:
+    design = _with_intercept(variables[:, chosen])
+    probability = expit(design @ fit.coefficients)
+    weighted = variables.T * (probability * (1 - probability))
+    shared = weighted @ design
+    variance = (weighted * variables.T).sum(axis=1) - (shared @ fit.covariance * shared).sum(axis=1)
+    statistics: Floats = (variables.T @ (fraud - probability)) ** 2 / variance.clip(1e-2)
+    statistics[chosen] = 0
+    return statistics

@@ -1,0 +1,1 @@
+"""Compares and explains models on a replayed history."""

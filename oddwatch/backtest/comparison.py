@@ -1,0 +1,113 @@
+"""Measures every model, rule and baseline on the same events."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dataflows.decoding.values import iso_time
+from dataflows.layout import Layout
+from detectors.arrays import DAY, Floats, Mask
+from detectors.evaluation import ranking
+from detectors.evaluation.ranking import Ranking
+from detectors.evaluation.significance import mcnemar, paired_t
+from detectors.learning.costs import Costs
+from oddwatch.backtest.folds import Split
+from oddwatch.backtest.record import Record
+
+DISTANCE, NOTHING = "distance alone", "flag nothing"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    record: Record
+    split: Split
+    layout: Layout
+    costs: Costs | None
+    top: int  # cards a day
+
+    @property
+    def fraud(self) -> Mask:
+        return self.record.fraud[self.split.rows]
+
+    @property
+    def gains(self) -> Floats:
+        """What flagging each event would bring."""
+        investigation = self.costs.investigation if self.costs else 0
+        return self.fraud * self.record.at_stake[self.split.rows] - investigation
+
+    def results(self) -> dict[str, Any]:
+        record, rows = self.record, self.split.rows
+        distances = np.nan_to_num(record.distances[rows])
+        flags = {name: own[rows] for name, own in record.decisions.items()}
+        flags |= {DISTANCE: distances > self.layout.cutoff, NOTHING: np.zeros(len(rows), bool)}
+        models = {name: self._decided(own) for name, own in flags.items()}
+        for name, probabilities in record.probabilities.items():
+            self._add_ranking(models[name], probabilities[rows])
+            models[name]["calibration"] = ranking.calibration(probabilities[rows], self.fraud)
+        self._add_ranking(models[DISTANCE], distances)
+
+        figure = "savings" if self.costs else "average_precision"
+        best = max(record.probabilities, key=lambda name: models[name][figure].value)
+        differences = [
+            {
+                "against": name,
+                "mcnemar": mcnemar(flags[best], flags[name], self.fraud),
+                **{
+                    key: paired_t(models[best]["folds"][key], own["folds"][key])
+                    for key in ("average_precision", "savings")
+                    if key in own["folds"]
+                },
+            }
+            for name, own in models.items()
+            if name != best
+        ]
+        return {
+            "events": len(rows),
+            "frauds": int(self.fraud.sum()),
+            "folds": self._folds(),
+            "models": models,
+            "best": best,
+            "differences": differences,
+        }
+
+    def _folds(self) -> list[dict[str, Any]]:
+        folds, times = self.split.folds, self.record.time[self.split.rows]
+        described = []
+        for fold in range(folds.max() + 1):
+            own = folds == fold
+            start = iso_time(int(times[own.argmax()])) if self.layout.timed else None
+            described.append(
+                {"start": start, "events": int(own.sum()), "frauds": int(self.fraud[own].sum())}
+            )
+        return described
+
+    def _decided(self, flagged: Mask) -> dict[str, Any]:
+        folds, cells = self.split.folds, 2 * flagged + self.fraud
+        names = "passed", "missed", "false_alarms", "caught"
+        table = np.bincount(4 * folds + cells, minlength=4 * folds.max() + 4).reshape(-1, 4)
+        measured: dict[str, Any] = {
+            "confusion": dict(zip(names, table.sum(axis=0).tolist(), strict=True)),
+            "folds": dict(zip(names, table.T.tolist(), strict=True)),
+        }
+        if self.costs:
+            gains = np.where(flagged, self.gains, 0)
+            measured["savings"] = ranking.total(gains, self.split.blocks)
+            measured["folds"]["savings"] = np.bincount(folds, gains)
+        return measured
+
+    def _add_ranking(self, measured: dict[str, Any], scores: Floats) -> None:
+        record, split, ranked = self.record, self.split, Ranking.of(scores, self.fraud)
+        measured["average_precision"], measured["roc_auc"] = ranked.estimates(split.blocks)
+        by_fold = [
+            ranking.areas(*ranked.counts(split.folds == f)) for f in range(split.folds.max() + 1)
+        ]
+        measured["folds"]["average_precision"], measured["folds"]["roc_auc"] = np.array(by_fold).T
+        measured["curves"] = ranked.curves()
+        if self.layout.timed and (cards := record.payers[split.rows]).any():
+            days = record.time[split.rows] // DAY
+            daily = ranking.daily_card_precision(scores, self.fraud, days, cards, self.top)
+            stretches = np.arange(len(daily)) * min(ranking.BLOCKS, len(daily)) // len(daily)
+            measured["card_precision"] = ranking.total(daily / len(daily), stretches)
+            parts = np.array_split(daily, min(len(by_fold), len(daily)))
+            measured["folds"]["card_precision"] = [part.mean() for part in parts]

@@ -1,0 +1,239 @@
+"""What drives the models, in forms that a person can check."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_args
+
+import numpy as np
+
+from dataflows.layout import Layout
+from detectors.arrays import Floats, Mask
+from detectors.explanation import trees
+from detectors.explanation.importance import eliminate, permutation_importance
+from detectors.explanation.regression import Direction, regress, select
+from detectors.explanation.trees import Node, Rule
+from detectors.learning.classifier import Classifier
+from detectors.learning.examples import Examples, draws, joined
+from detectors.learning.recipe import Recipe
+from detectors.learning.scorers import Bayes, Dense, Linear
+from oddwatch.backtest.folds import Split
+from oddwatch.backtest.variables import Variables
+
+NETWORK, SVM = Recipe(name="network", hidden_units=8), Recipe(name="linear_svm")
+_LEAVES = 16
+_MOST_VALUES = 8
+
+
+@dataclass(frozen=True)
+class Explainer:
+    """Readable models are trained on the earlier examples, and measured on the later."""
+
+    split: Split
+    layout: Layout
+    variables: Variables
+
+    def results(self, best: str) -> dict[str, Any]:
+        split, network = self.split, self.split.trainer(NETWORK)
+        compared = split.classifiers or {"network": network}
+        tree = trees.grow(self._values, self._examples["fraud"], self._weights, _LEAVES, self._bar)
+        return {
+            "importance": {
+                name: self._by_feature(permutation_importance(classifier, split.tests))
+                for name, classifier in compared.items()
+            },
+            **self._regression(),
+            "elimination": {recipe.name: self._eliminated(recipe) for recipe in (NETWORK, SVM)},
+            "svm_weights": self._svm_weights(split.trainer(SVM)),
+            "evidence": self._evidence(split.trainer(Recipe(name="naive_bayes"))),
+            "network": self._hinton(network),
+            "tree": self._described(tree),
+            "rule_sets": self._rule_sets(
+                tree, network, best if best in compared else "network", compared
+            ),
+        }
+
+    @cached_property
+    def _examples(self) -> Examples:
+        return joined([self.split.trainer.training, self.split.trainer.validation])
+
+    @cached_property
+    def _values(self) -> Floats:
+        return self.variables.values(self._examples)
+
+    @property
+    def _weights(self) -> Floats:
+        return self._examples["weight"].astype(np.float64)
+
+    @property
+    def _bar(self) -> float:
+        """The share of fraud from which flagging a leaf pays."""
+        frauds, costs = self._examples[self._examples["fraud"]], self.split.trainer.aims.costs
+        if costs is None:
+            return 0.5
+        at_stake = costs.at_stake(frauds["size"], frauds["loss"]).mean()
+        return min(0.5, costs.investigation / max(at_stake, 1e-9))
+
+    def _by_feature(self, values: Floats) -> dict[str, float]:
+        names = [origin.name for origin in self.layout.classifier_origins]
+        return {names[index]: float(values[index]) for index in np.argsort(-values, kind="stable")}
+
+    def _regression(self) -> dict[str, Any]:
+        """Numbers go by standard deviation, after their extremes are pulled in."""
+        examples = self._examples
+        drawn = examples["fraud"] | (draws(examples, 1) < self.split.trainer.genuine_share)
+        values, fraud = self._values[drawn], examples["fraud"][drawn]
+        named, columns, seen = [], [], set()
+        for variable, column in zip(self.variables.all, values.T, strict=True):
+            unit, known = 1.0, column[~np.isnan(column)]
+            if variable.code is None and len(known):
+                column = np.nan_to_num(column, nan=np.median(known)).clip(
+                    *np.quantile(known, [0.001, 0.999])
+                )
+                unit = float(column.std())
+            elif (
+                variable.feature not in seen
+                and sum(v.feature == variable.feature for v in self.variables.all) > 1
+            ):
+                seen.add(
+                    variable.feature
+                )  # a category's commonest value is what the rest compare with
+                continue
+            if np.ptp(column) > 0:
+                named.append((variable.name, unit))
+                columns.append((column - column.mean()) / unit)
+        design = np.column_stack(columns)
+        fit = regress(design, fraud)
+        coefficients = [
+            {
+                "variable": name,
+                "per": unit,
+                "coefficient": coefficient,
+                "odds_ratio": np.exp(
+                    (coefficient + error * np.array([0, -1.96, 1.96])).clip(-50, 50)
+                ),
+                "p_value": p_value,
+            }
+            for (name, unit), coefficient, error, p_value in zip(
+                named, fit.coefficients[1:], fit.errors[1:], fit.p_values[1:], strict=True
+            )
+        ]
+        return {
+            "coefficients": [coefficients[i] for i in np.argsort(-fit.statistics[1:])],
+            "selection": {
+                way: [named[i][0] for i in select(design, fraud, way)]
+                for way in get_args(Direction)
+            },
+        }
+
+    def _eliminated(self, recipe: Recipe) -> dict[str, Any]:
+        kept, steps = eliminate(self.split.trainer, recipe)
+        return {"kept": [self.layout.classifier_origins[i].name for i in kept], "steps": steps}
+
+    def _inputs(self, classifier: Classifier) -> list[str]:
+        """The names of the rows that its one member sees."""
+        encoder, names = classifier.panel.encoder, []
+        for row, source in enumerate(encoder.sources):
+            suffix = " (steps)" if row < len(encoder.cuts) else ""
+            names.append(self.layout.classifier_origins[source].name + suffix)
+        return names[classifier.panel.voices[0].view]
+
+    def _svm_weights(self, svm: Classifier) -> dict[str, float]:
+        line = svm.panel.voices[0].scorer
+        assert isinstance(line, Linear)
+        weights = zip(self._inputs(svm), line.weights.tolist(), strict=True)
+        return dict(sorted(weights, key=lambda pair: -abs(pair[1])))
+
+    def _hinton(self, network: Classifier) -> dict[str, Any]:
+        layer = network.panel.voices[0].scorer
+        assert isinstance(layer, Dense)
+        return {"inputs": self._inputs(network), "hidden": layer.weights, "output": layer.output}
+
+    def _evidence(self, bayes: Classifier) -> dict[str, dict[str, float]]:
+        """The log-odds that each value, or each range of a number, adds."""
+        encoder, table, evidence = bayes.panel.encoder, bayes.panel.voices[0].scorer, {}
+        assert isinstance(table, Bayes)
+        for row, feature in enumerate(encoder.sources[: encoder.scores.start].tolist()):
+            origin = self.layout.classifier_origins[feature]
+            if row < len(encoder.cuts):
+                values = encoder.cuts[row, : 1 + np.count_nonzero(encoder.rises[row, 1:])].clip(
+                    -1e30
+                )
+                edges = values[1:].astype(np.float64) ** (3 if origin.kind == "amount" else 1)
+                names = [
+                    f"below {edges[0]:.4g}" if len(edges) else "any",
+                    *(f"from {edge:.4g}" for edge in edges),
+                ]
+            else:
+                category = encoder.categories[row - len(encoder.cuts)]
+                values = category.codes[np.argsort(-np.abs(category.shifts[:-1]))[:_MOST_VALUES]]
+                names = [self.variables.spell(feature, float(code)) for code in values]
+            probes = np.repeat(bayes.typical[:, None], len(values), axis=1)
+            probes[feature] = values
+            shifts = table.table[row, Bayes.levels(encoder(probes)[row])]
+            evidence[origin.name] = dict(zip(names, shifts.tolist(), strict=True))
+        return dict(sorted(evidence.items(), key=lambda pair: -np.ptp([*pair[1].values()])))
+
+    def _described(self, node: Node) -> dict[str, Any]:
+        described = {
+            "events": round(node.events),
+            "fraud_share": node.share,
+            "flagged": node.share > self._bar,
+        }
+        if node.test is None:
+            return described
+        no, yes = map(self._described, node.children)
+        return described | {"test": self.variables.spelled((node.test,)), "no": no, "yes": yes}
+
+    def _rule_sets(
+        self, tree: Node, network: Classifier, name: str, compared: dict[str, Classifier]
+    ) -> list[dict[str, Any]]:
+        examples, values, weights = self._examples, self._values, self._weights
+        surrogate = trees.grow(values, _flags(compared[name], examples), weights, _LEAVES).rules(
+            0.5
+        )
+        layer = network.panel.voices[0].scorer
+        assert isinstance(layer, Dense)
+        hidden = (
+            network.panel.encoder(examples["features"].T).T @ layer.weights + layer.biases
+        ).clip(0)
+        inner = trees.through_hidden_units(values, hidden, _flags(network, examples), weights)
+        return [
+            self._measured("a tree trained on the labels", tree.rules(self._bar), compared[name]),
+            self._measured(f"a tree that imitates {name}", surrogate, compared[name]),
+            self._measured("the hidden units of a network", inner, network),
+        ]
+
+    def _measured(self, source: str, rules: list[Rule], original: Classifier) -> dict[str, Any]:
+        tests = self.split.tests
+        values, fraud, weights = self.variables.values(tests), tests["fraud"], tests["weight"]
+        matched, flagged = trees.matches(rules, values), _flags(original, tests)
+
+        def share(part: Mask, whole: Mask | bool = True) -> float:
+            among = float((weights * whole).sum(dtype=np.float64))
+            return (
+                float((weights * (part & whole)).sum(dtype=np.float64)) / among if among else np.nan
+            )
+
+        each = [(rule, trees.matches([rule], values)) for rule in rules]
+        return {
+            "from": source,
+            "rules": [
+                {
+                    "rule": self.variables.spelled(rule),
+                    "precision": share(fraud, own),
+                    "recall": share(own, fraud),
+                }
+                for rule, own in each
+            ],
+            "conditions": sum(map(len, rules)),
+            "accuracy": share(matched == fraud),
+            "precision": share(fraud, matched),
+            "recall": share(matched, fraud),
+            "fidelity": share(matched == flagged),
+            "fidelity_on_flags": share(matched == flagged, matched | flagged),
+        }
+
+
+def _flags(classifier: Classifier, examples: Examples) -> Mask:
+    log_odds = classifier.log_odds(features := examples["features"].T)
+    return classifier.flags(log_odds, classifier.savings(log_odds, features, examples["size"]))

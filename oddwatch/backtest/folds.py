@@ -1,0 +1,106 @@
+"""Splits the events so that nothing is judged on what it was chosen by."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from dataflows.errors import OddwatchError
+from dataflows.layout import Layout
+from dataflows.settings import Settings
+from detectors.arrays import Ints, Mask
+from detectors.evaluation.ranking import BLOCKS
+from detectors.learning.classifier import Classifier
+from detectors.learning.examples import Examples
+from detectors.learning.offline import Trainer, partitions
+from oddwatch.backtest.record import Record
+
+FOLDS_IN_TIME, ROTATIONS = 5, 11
+_FEWEST_OF_A_KIND = 30
+_CHOOSING, _VALIDATING = 0.6, 0.45  # the shares of the events at which these parts end and begin
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: Ints  # of the record: those that every model scored, and that have a label
+    folds: Ints  # for each of them
+    blocks: Ints
+    choosing: Mask  # which of them thresholds are chosen on
+    judging: Mask
+    trainer: Trainer  # of further models, for explanations
+    tests: Examples  # what neither those nor `classifiers` have seen
+    classifiers: dict[str, Classifier]
+
+
+def forward_in_time(record: Record, settings: Settings, layout: Layout, count: int) -> Split:
+    """The flow has scored each event before its label came, so folds are just stretches."""
+    scored = np.all(
+        [~np.isnan(own) for own in (record.distances, *record.probabilities.values())], axis=0
+    )
+    rows = _enough(np.flatnonzero(scored & record.labelled), record)
+    place = np.arange(len(rows)) / len(rows)
+    first_judged, first_validated = (
+        rows[int(share * len(rows))] for share in (_CHOOSING, _VALIDATING)
+    )
+    # Only labels that would have come by then may have a say.
+    known = record.time[rows] + settings.labels.delay <= np.median(record.time[first_judged:][:9])
+    sample, sampled = record.sample, record.sampled
+    validating = (sampled >= first_validated) & (sampled < first_judged)
+    trainer = _trainer(
+        record, sample[sampled < first_validated], sample[validating], settings, layout
+    )
+    ready = [
+        (row, own)
+        for row, own in record.classifiers
+        if all(own) and row <= rows[int(0.9 * len(rows))]
+    ]
+    row, classifiers = min(ready, key=lambda pair: abs(pair[0] - first_judged), default=(0, []))
+    return Split(
+        rows,
+        (place * count).astype(np.int64),
+        (place * min(BLOCKS, len(rows))).astype(np.int64),
+        (place < _CHOOSING) & known,
+        place >= _CHOOSING,
+        trainer,
+        sample[sampled >= max(first_judged, row)],
+        {name: own for name, own in zip(record.probabilities, classifiers, strict=False) if own},
+    )
+
+
+def rotating(record: Record, settings: Settings, layout: Layout, count: int) -> Split:
+    """Each partition is scored by models that the next one calibrates and all others train.
+
+    It fills the record's probabilities and decisions.
+    """
+    rows, sample = _enough(record.sampled, record), record.sample
+    folds, classifiers = partitions(sample["fraud"], count), {}
+    for fold in range(count):
+        scored, testing = folds == fold, folds == (fold + 1) % count
+        trainer = _trainer(record, sample[~scored & ~testing], sample[testing], settings, layout)
+        features, sizes = sample["features"][scored].T, sample["size"][scored]
+        for recipe in settings.classifier.recipes:
+            classifiers[name := recipe.shown_as] = classifier = trainer(recipe)
+            log_odds = classifier.log_odds(features)
+            record.probabilities[name][rows[scored]] = expit(log_odds)
+            savings = classifier.savings(log_odds, features, sizes)
+            record.decisions[name][rows[scored]] = classifier.flags(log_odds, savings)
+    choosing, blocks = folds < _CHOOSING * count, np.arange(len(rows)) % BLOCKS
+    return Split(rows, folds, blocks, choosing, ~choosing, trainer, sample[scored], classifiers)
+
+
+def _trainer(
+    record: Record, training: Examples, validation: Examples, settings: Settings, layout: Layout
+) -> Trainer:
+    share = record.genuine_share
+    return Trainer(training, validation, share, settings.aims, layout.categorical)
+
+
+def _enough(rows: Ints, record: Record) -> Ints:
+    frauds = int(record.fraud[rows].sum())
+    if min(frauds, len(rows) - frauds) < _FEWEST_OF_A_KIND:
+        raise OddwatchError(
+            f"the models scored {frauds:,} frauds and {len(rows) - frauds:,} genuine events, and a "
+            f"comparison needs {_FEWEST_OF_A_KIND} of each. They start once 10 frauds and 200 "
+            "genuine events are known, so check the labels, labels.delay and labels.maturity"
+        )
+    return rows

@@ -1,0 +1,87 @@
+"""The classifier's features as a person would name them, and as a rule can test them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dataflows.expressions import spelled_field
+from dataflows.layout import Layout
+from dataflows.privacy import Veil
+from detectors.arrays import Floats
+from detectors.explanation.trees import Condition, Rule
+from detectors.learning.examples import Examples
+from oddwatch.backtest.record import Record
+
+_MOST_VALUES, _MOST_INDICATORS = 12, 150
+_FEWEST_EXAMPLES = 30
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A number, or whether a category has one value."""
+
+    feature: int
+    spelled: str
+    code: float | None = None
+    value: str = ""  # that code, as a rule spells it
+    has_gaps: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.spelled if self.code is None else f"{self.spelled} == {self.value}"
+
+    def test(self, condition: Condition) -> str:
+        if self.code is not None:
+            holds, fails = self.name, f"{self.spelled} != {self.value}"
+        else:
+            holds, fails = (
+                f"{self.spelled} {sign} {condition.threshold:.10g}" for sign in (">", "<=")
+            )
+        return holds if condition.above else f"not {holds}" if self.has_gaps else fails
+
+
+class Variables:
+    def __init__(self, record: Record, layout: Layout, veil: Veil) -> None:
+        self._layout, self._record, self._veil = layout, record, veil
+        features, numbers, indicators = record.sample["features"].T, [], []
+        for index, (origin, column) in enumerate(
+            zip(layout.classifier_origins, features, strict=True)
+        ):
+            spelled, gaps = spelled_field(origin.name), bool(np.isnan(column).any())
+            codes, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+            if len(codes) < 2 or (
+                origin.kind in ("distance", "hour") and origin.name in layout.fields.names
+            ):
+                continue
+            if origin.kind == "amount":
+                numbers.append(Variable(index, f"abs({spelled})" if record.refunds else spelled))
+            elif not layout.categorical[index]:
+                numbers.append(Variable(index, spelled, has_gaps=gaps))
+            else:
+                # Of two values, one says it all.
+                for place in np.argsort(-counts, kind="stable")[len(codes) == 2 : _MOST_VALUES]:
+                    code = float(codes[place])
+                    if counts[place] >= _FEWEST_EXAMPLES:
+                        variable = Variable(index, spelled, code, self.spell(index, code), gaps)
+                        indicators.append((counts[place], variable))
+        commonest = sorted(indicators, key=lambda pair: -pair[0])[:_MOST_INDICATORS]
+        self.all = sorted([*numbers, *(own for _, own in commonest)], key=lambda own: own.feature)
+
+    def spell(self, feature: int, code: float) -> str:
+        origin = self._layout.classifier_origins[feature]
+        if origin.kind == "hour":
+            return f"{code:g}"
+        text = self._record.categories[origin.field].get(code, "")
+        return repr(self._veil.shown(origin.field, text))
+
+    def values(self, examples: Examples) -> Floats:
+        """(examples, variables)"""
+        columns = []
+        for variable in self.all:
+            is_amount = self._layout.classifier_origins[variable.feature].kind == "amount"
+            column = examples["size"] if is_amount else examples["features"][:, variable.feature]
+            columns.append(column if variable.code is None else column == variable.code)
+        return np.array(columns, np.float64).T
+
+    def spelled(self, rule: Rule) -> str:
+        return " and ".join(self.all[condition.variable].test(condition) for condition in rule)

@@ -1,0 +1,131 @@
+"""`oddwatch backtest`: a replay with labels, and then a comparison of its models."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from dataflows.errors import OddwatchError
+from dataflows.layout import Layout
+from dataflows.privacy import Veil
+from dataflows.settings import Settings
+from detectors.arrays import DAY
+from detectors.learning.offline import TooFewExamplesError
+from detectors.learning.recipe import Recipe
+from oddwatch.backtest import folds, plots, summary
+from oddwatch.backtest.advice import advise, tune
+from oddwatch.backtest.comparison import Comparison
+from oddwatch.backtest.explanation import SVM, Explainer
+from oddwatch.backtest.kinds import kinds_of_fraud, map_of_fraud
+from oddwatch.backtest.record import Record, Recorder
+from oddwatch.backtest.variables import Variables
+from oddwatch.commands import replay
+from oddwatch.fields import settle_fields
+from oddwatch.places import Place
+from oddwatch.report.templates import render_template
+from oddwatch.results import write_json
+from oddwatch.terminal import console, say
+from oddwatch.toml import as_toml
+
+_RIVALS = Recipe(name="logistic_regression"), Recipe(name="hoeffding_tree")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command line."""
+
+    replay: replay.Request
+    folds: int | None = None
+    top: int = 100
+    clusters: int = 5
+    tune: bool = False
+
+
+def backtest(request: Request) -> None:
+    place, out = Place.named(request.replay.source, request.replay.config), request.replay.out
+    settings, layout, record = recorded(place, request.replay)
+    split_up, count = (
+        (folds.forward_in_time, folds.FOLDS_IN_TIME)
+        if layout.timed
+        else (folds.rotating, folds.ROTATIONS)
+    )
+    try:
+        split = split_up(record, settings, layout, request.folds or count)
+    except TooFewExamplesError:
+        raise OddwatchError(
+            "each rotation needs 10 frauds and 200 genuine events to train on"
+        ) from None
+    if not layout.timed:
+        _rewrite_scores(out / "scores.parquet", record)
+
+    comparison = Comparison(record, split, layout, settings.aims.costs, request.top)
+    results = comparison.results()
+    results |= {"top": request.top, "advice": advise(comparison, settings)}
+    results |= {"explanation": None, "kinds": [], "tuning": []}
+    with suppress(TooFewExamplesError):
+        variables = Variables(record, layout, Veil(settings))
+        results["explanation"] = Explainer(split, layout, variables).results(results["best"])
+        compared = np.isin(record.sampled, split.rows)
+        examples, rows = record.sample[compared], record.sampled[compared]
+        nodes = map_of_fraud(examples, split.trainer(SVM).panel.encoder, request.clusters)
+        decisions = {name: record.decisions[name][rows] for name in record.probabilities}
+        results["kinds"] = kinds_of_fraud(examples, nodes, variables, decisions)
+        results["tuning"] = tune(split) if request.tune else []
+    _report(str(place), results, out)
+
+
+def recorded(place: Place, request: replay.Request) -> tuple[Settings, Layout, Record]:
+    """Replay with every model in one pass."""
+    settings = settle_fields(place)
+    if not settings.labels.has_source:
+        raise OddwatchError('a backtest needs labels: set labels.column, as in column = "is_fraud"')
+    if "shadows" not in settings.classifier.model_fields_set:
+        rivals = (own for own in _RIVALS if own.name != settings.classifier.model.shown_as)
+        settings = settings.changed("classifier", shadows=tuple(rivals))
+    layout = replay.layout_for(place, settings)
+    recorder = Recorder(settings, layout)
+    # Partitions mix early and late rows, so no label may have shaped another row's features.
+    hidden = settings.changed("labels", delay=36_500 * DAY, time_field=None, maturity=None)
+    totals, _ = replay.replay_into(
+        request, place, settings if layout.timed else hidden, {"record": recorder}
+    )
+    replay.conclude(totals)
+    if not totals.complete or not totals.counts["scored"]:
+        raise OddwatchError("there is nothing to compare: the replay was interrupted, or too short")
+    return settings, layout, recorder.record()
+
+
+def _rewrite_scores(path: Path, record: Record) -> None:
+    """With the probabilities that each row got while it was held out."""
+    table = pyarrow.parquet.read_table(path)
+    for index, (name, probabilities) in enumerate(record.probabilities.items()):
+        column = f"shadows.{name}" if index else "fraud_probability"
+        table = table.set_column(
+            table.column_names.index(column), column, pa.array(probabilities, from_pandas=True)
+        )
+    pyarrow.parquet.write_table(table, path)
+
+
+def _report(source: str, results: dict[str, Any], out: Path) -> None:
+    sentences = list(summary.sentences(results))
+    page = render_template(
+        "backtest",
+        source=source,
+        results=results,
+        sentences=sentences,
+        plots=plots,
+        as_toml=as_toml,
+    )
+    (out / "report.html").write_text(page, encoding="utf-8")
+    write_json(out / "backtest.json", results)
+    console.print(summary.table(results))
+    say("\n".join(sentences))
+    if results["advice"]:
+        say(f"\n{results['advice']['lines']}\n")
+    for tuned in results["tuning"]:
+        say(f"{tuned['line']}  # average precision {tuned['tested']:.3f} on the test events")
+    say(f"Report: {out / 'report.html'}")

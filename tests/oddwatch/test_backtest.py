@@ -1,0 +1,207 @@
+import json
+import re
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_score
+
+from benchmarks.workload import LEARNING
+from dataflows.errors import OddwatchError
+from oddwatch.commands import replay as replaying
+from oddwatch.commands.backtest import Request, backtest
+from tests.labelled import COLUMN, FIELDS, label_file, labelled
+from tests.pages import shown
+from tests.replays import toml
+
+COSTS = {"miss": 100, "investigation": 30}
+HOSTILE = "<script>document.title='run'</script>$\\x{"
+
+
+def backtested(folder, table, configuration, **options):
+    folder.mkdir(exist_ok=True)
+    table.to_parquet(source := folder / "events.parquet", index=False)
+    (config := folder / "config.toml").write_text(configuration)
+    backtest(Request(replaying.Request(str(source), folder, config, scores=True), **options))
+    return json.loads((folder / "backtest.json").read_text())
+
+
+def compared_rows(folder, table, key):
+    scores = pd.read_parquet(folder / "scores.parquet")
+    names = {"fraud_probability": "ensemble"} | {c: c.split(".")[1] for c in scores if "." in c}
+    scores = scores.dropna(subset=[*names, "distance"]).rename(
+        columns=names | {"distance": "distance alone"}
+    )
+    scores[key] = scores.pop("id").astype(int)
+    return scores.merge(table, on=key)
+
+
+def card_precision(rows, name):
+    caught, shares = [], []
+    for _, day in rows.groupby(rows["TX_DATETIME"].dt.date):
+        left = day[~day["CUSTOMER_ID"].isin([card for own in caught[-6:] for card in own])]
+        cards = left.sort_values(name, ascending=False, kind="stable").groupby(
+            "CUSTOMER_ID", sort=False
+        )
+        top = cards["TX_FRAUD"].max()[:100]
+        caught.append(top.index[top == 1])
+        shares.append(top.sum() / 100)
+    return np.mean(shares)
+
+
+def test_the_handbook(public_data, tmp_path, capsys):
+    table = pd.read_parquet(public_data / "handbook.parquet")
+    results = backtested(
+        tmp_path, table, LEARNING + toml(costs={"miss": "amount", "investigation": 10})
+    )
+    rows, printed = compared_rows(tmp_path, table, "TRANSACTION_ID"), capsys.readouterr().err
+    fraud = rows["TX_FRAUD"]
+    for name in ("ensemble", "logistic_regression", "hoeffding_tree"):
+        flagged = rows[name] * rows["TX_AMOUNT"] > 10
+        savings = (fraud * rows["TX_AMOUNT"] - 10)[flagged].sum()
+        figures = (
+            average_precision_score(fraud, rows[name]),
+            roc_auc_score(fraud, rows[name]),
+            card_precision(rows, name),
+        )
+        assert " ".join([name, *(f"{own:.4f}" for own in figures), f"{savings:,.0f}"]) in " ".join(
+            printed.split()
+        )
+        (passed, false_alarms), (missed, caught) = confusion_matrix(fraud, flagged)
+        assert [*results["models"][name]["confusion"].values()] == [
+            passed,
+            missed,
+            false_alarms,
+            caught,
+        ]
+
+    rules = " ".join(rule["rule"] for rule in results["explanation"]["rule_sets"][0]["rules"])
+    assert any(abs(float(limit) - 220) <= 5 for limit in re.findall(r"TX_AMOUNT > ([\d.]+)", rules))
+    profiles = [kind["profile"] for kind in results["kinds"] if kind["frauds"] > 2000]
+    assert any(own.startswith("TX_AMOUNT is high") and "fraud_run" not in own for own in profiles)
+    assert any(
+        "TERMINAL_ID.fraud_run is high" in own and "TX_AMOUNT" not in own for own in profiles
+    )
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder, table = tmp_path_factory.mktemp("backtest"), labelled(30_000).replace("NL", HOSTILE)
+    sections = {
+        "events": FIELDS,
+        "labels": COLUMN,
+        "costs": COSTS,
+        "rules": {"large": "amount > 150"},
+    }
+    return folder, table, backtested(folder, table, toml(**sections), tune=True)
+
+
+def test_figures_follow_from_the_scores_file(small):
+    folder, table, results = small
+    rows = compared_rows(folder, table, "id")
+    assert (results["events"], sum(fold["frauds"] for fold in results["folds"])) == (
+        len(rows),
+        rows["fraud"].sum(),
+    )
+    for name in ("ensemble", "hoeffding_tree", "distance alone"):
+        figure = results["models"][name]["average_precision"]
+        assert figure["low"] < figure["value"] < figure["high"]
+        assert figure["value"] == pytest.approx(average_precision_score(rows["fraud"], rows[name]))
+    assert (
+        results["models"]["rule large"]["savings"]["value"]
+        == (100 * rows["fraud"] - 30)[rows["amount"] > 150].sum()
+    )
+    assert results["advice"]["chosen_on"] <= 0.6 * len(rows) - 1430
+
+
+def test_every_explanation_points_at_what_makes_the_fraud(small):
+    explained, truth = small[2]["explanation"], {"x", "country"}
+    assert all(set([*own][:2]) == truth for own in explained["importance"].values())
+    assert all(
+        set(own["kept"]) >= truth and len(own["kept"]) < 8
+        for own in explained["elimination"].values()
+    )
+    assert {name.split()[0] for name in [*explained["svm_weights"]][:2]} == truth
+    assert set([*explained["evidence"]][:2]) == truth
+    assert max(explained["evidence"]["country"], key=explained["evidence"]["country"].get) == repr(
+        HOSTILE
+    )
+    assert all(own["fidelity_on_flags"] > 0.75 for own in explained["rule_sets"])
+    assert all(tuned["tested"] > 0.6 for tuned in small[2]["tuning"])
+
+
+def test_its_rules_and_lines_run_in_the_flow(small, replay):
+    _, table, results = small
+    rule = " or ".join(own["rule"] for own in results["explanation"]["rule_sets"][0]["rules"])
+    sections = tomllib.loads(results["advice"]["lines"])
+    sections["classifier"] |= tomllib.loads(results["tuning"][0]["line"]) | {"threshold": 0.9}
+    sections["alerts"] = {"cooldown": "0"}
+    again = replay(
+        table, events=FIELDS, labels=COLUMN, costs=COSTS, rules={"found": rule}, **sections
+    )
+    matched = table["fraud"][[int(alert["event_id"]) for alert in again.of_kind("rule")]]
+    assert (matched.mean() > 0.75, matched.sum() > 0.95 * table["fraud"].sum()) == (True, True)
+    raised = [a["fraud_probability"] for a in again.alerts if a.get("raised_by") == "classifier"]
+    assert min(raised, default=1) > 0.9 > 0.5 > again.scores["fraud_probability"].median()
+    assert again.scores["fraud_probability"].between(0.3, 0.9).sum() > 100
+
+
+def test_the_page_works_offline_and_shows_hostile_text_as_text(small, tool):
+    page = shown(tool("chromium"), small[0] / "report.html")
+    assert re.findall("<h2>(.*?)<", page) == [
+        "Which model",
+        "Which threshold",
+        "Why",
+        "Kinds of fraud",
+    ]
+    assert "<title>Oddwatch: Backtest of events.parquet</title>" in page
+    assert "&lt;script&gt;" in page
+    assert not re.search(r"<script|https?:|src=\"(?!data:)", page)
+
+
+def test_without_time_partitions_rotate_and_noise_cannot_be_learned(tmp_path):
+    table = labelled(6000).drop(columns="time")
+    events = {key: value for key, value in FIELDS.items() if key != "time"}
+    configuration = toml(events=events, labels={"column": "fraud"}, classifier={"shadows": []})
+    results = backtested(tmp_path / "real", table, configuration)
+    rows = pd.read_parquet(tmp_path / "real" / "scores.parquet")
+    assert (len(results["folds"]), results["events"], results["advice"]) == (11, 6000, None)
+    figure = results["models"]["ensemble"]["average_precision"]["value"]
+    assert figure == pytest.approx(
+        average_precision_score(table["fraud"], rows["fraud_probability"])
+    )
+    assert figure > 0.6
+    noise = table.assign(fraud=np.random.default_rng(0).permutation(table["fraud"]))
+    assert (
+        backtested(tmp_path / "noise", noise, configuration, folds=3)["models"]["ensemble"][
+            "roc_auc"
+        ]["low"]
+        < 0.5
+    )
+
+
+def test_a_feed_of_chargebacks_judges_only_what_has_matured(tmp_path):
+    table = labelled(14_400)
+    frauds = table.query("fraud == 1")
+    feed = label_file(
+        tmp_path, zip(frauds["id"], frauds["fraud"], frauds["time"] + 3600, strict=True)
+    )
+    sections = {
+        "events": FIELDS,
+        "labels": feed | {"maturity": "2d"},
+        "classifier": {"shadows": []},
+    }
+    results = backtested(tmp_path, table.drop(columns="fraud"), toml(**sections))
+    rows = compared_rows(tmp_path, table, "id")
+    assert len(rows) - 2900 <= results["events"] <= len(rows) - 2800
+    assert results["frauds"] == rows["fraud"][: results["events"]].sum()
+
+
+@pytest.mark.parametrize(
+    ("labels", "complaint"),
+    [({}, "needs labels"), ({"column": "fraud", "delay": "9d"}, "a comparison needs 30")],
+)
+def test_too_little_to_compare_is_named(tmp_path, labels, complaint):
+    with pytest.raises(OddwatchError, match=complaint):
+        backtested(tmp_path, labelled(2000), toml(events=FIELDS, labels=labels))
