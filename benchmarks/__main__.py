@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import audit, latency, library, state, throughput, workload
+from benchmarks import audit, inputs, latency, library, state, throughput, workload
 from tests.broker import running_broker
 
 data, *chosen = sys.argv[1:]
@@ -18,6 +18,7 @@ if not chosen or "audit" in chosen:
     audit.measure()
 flows = {
     "throughput": throughput.measure,
+    "inputs": inputs.measure,
     "learning": throughput.measure_learning,
     "latency": latency.measure,
     "learning-latency": partial(latency.measure, learning=True),

@@ -60,7 +60,7 @@ def time_replay(source: object, folder: Path, events: int) -> Timing:
     return sorted(timings)[_REPEATS // 2]
 
 
-def _report(name: str, events: int, timing: Timing, baseline: Timing | None = None) -> None:
+def report(name: str, events: int, timing: Timing, baseline: Timing | None = None) -> None:
     line = f"{name:<23} {events / timing.flow:>11,.0f} events/s {timing.megabytes:>5.0f} MB"
     line += f" {timing.process:>6.1f} s with start-up"
     if baseline:
@@ -73,29 +73,29 @@ def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
     count, messages = len(events), workload.messages(events)
     (folder / "config.toml").write_text(workload.CONFIGURATION)
     (file := folder / "events.jsonl").write_bytes(b"\n".join(messages) + b"\n")
-    _report("baseline, JSON Lines", count, baseline := time_baseline(file, folder))
-    _report("Oddwatch, JSON Lines", count, time_replay(file, folder, count), baseline)
+    report("baseline, JSON Lines", count, baseline := time_baseline(file, folder))
+    report("Oddwatch, JSON Lines", count, time_replay(file, folder, count), baseline)
     (folder / "config.toml").write_text(f"{workload.CONFIGURATION}[collective]\ndetectors = []")
-    _report("  no collective detector", count, time_replay(file, folder, count), baseline)
+    report("  no collective detector", count, time_replay(file, folder, count), baseline)
     (folder / "config.toml").write_text(workload.CONFIGURATION)
     pyarrow.csv.write_csv(events, file := folder / "events.csv")
-    _report("Oddwatch, CSV", count, time_replay(file, folder, count))
+    report("Oddwatch, CSV", count, time_replay(file, folder, count))
     pyarrow.parquet.write_table(events, file := folder / "events.parquet")
-    _report("Oddwatch, Parquet", count, time_replay(file, folder, count))
+    report("Oddwatch, Parquet", count, time_replay(file, folder, count))
 
     topic = broker.topic(_PARTITIONS)
     broker.send(topic, ((index % _PARTITIONS, value) for index, value in enumerate(messages)))
     source = f"{broker.address}/{topic}"
-    _report("baseline, Kafka", count, baseline := time_baseline(source, folder))
-    _report("Oddwatch, Kafka", count, time_replay(f"kafka://{source}", folder, count), baseline)
+    report("baseline, Kafka", count, baseline := time_baseline(source, folder))
+    report("Oddwatch, Kafka", count, time_replay(f"kafka://{source}", folder, count), baseline)
 
 
 def measure_learning(events: pa.Table, folder: Path, _: Broker) -> None:
     count = len(events)
     (folder / "config.toml").write_text(workload.LEARNING)
     (file := folder / "events.jsonl").write_bytes(b"\n".join(workload.messages(events)) + b"\n")
-    _report("baseline with a forest", count, baseline := time_baseline(file, folder, "learn"))
-    _report("Oddwatch with learning", count, learning := time_replay(file, folder, count), baseline)
+    report("baseline with a forest", count, baseline := time_baseline(file, folder, "learn"))
+    report("Oddwatch with learning", count, learning := time_replay(file, folder, count), baseline)
     options = "--out", folder / "out", "--config", folder / "config.toml"
     seconds, (kilobytes,) = min(
         on_one_core("oddwatch", "backtest", file, *options) for _ in range(2)

@@ -9,15 +9,17 @@ class OddwatchError(Exception):
     """Names a cause and, where there is one, the remedy. It never quotes a payload or secret."""
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """The end of a sentence that offers the nearest known name, if any is near.
+def suggestion(name: str, known: Iterable[str], most: int = 1) -> str:
+    """The end of a sentence that offers the nearest known names, if any is near.
 
     >>> suggestion("ammount", ["time", "Amount"])
     "; did you mean 'Amount'?"
     """
     by_lower_case = {option.lower(): option for option in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    return f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=most)
+    nearest = nearest or [option for option in by_lower_case if name.lower() in option][:most]
+    options = " or ".join(repr(by_lower_case[option]) for option in nearest)
+    return f"; did you mean {options}?" if nearest else ""
 
 
 @contextmanager

@@ -35,6 +35,7 @@ class Rejection:
     reason: str
     line: int | None = None
     payload: bytes | None = None  # for the dead-letter topic alone
+    file: str | None = None  # of a folder's
     label: bool = False  # it came from the feed of labels
 
     @property
@@ -42,7 +43,9 @@ class Rejection:
         return f"{self.field!r} is {self.reason}" if self.field else self.reason
 
     def as_json(self) -> dict[str, Any]:
-        where = position(self.partition, self.offset) | ({"line": self.line} if self.line else {})
+        where = position(self.partition, self.offset) | {
+            key: own for key, own in (("file", self.file), ("line", self.line)) if own
+        }
         described = {"position": where, "field": self.field, "reason": self.reason}
         return described | ({"source": "labels"} if self.label else {})
 
@@ -73,6 +76,10 @@ class Events:
     def __getitem__(self, rows: slice | Ints) -> "Events":
         table = self.table[rows] if isinstance(rows, slice) else self.table.take(rows)
         return Events(self.fields, table)
+
+    def ranked(self) -> "Events":
+        """Those without an id are then sampled as if the source had come in this order."""
+        return Events(self.fields, self.table.append_column("rank", pa.array(np.arange(len(self)))))
 
     def _integers(self, column: str) -> Ints:
         values: Ints = self.table[column].to_numpy()
@@ -127,7 +134,8 @@ class Events:
         by_id = self.hashes(self.fields.id)
         if by_id.all():
             return by_id
-        by_position = hash_numbers(self.offset + ((self.partition - FILE) << 44))
+        places = self._integers("rank") if "rank" in self.table.schema.names else self.offset
+        by_position = hash_numbers(places + ((self.partition - FILE) << 44))
         return np.where(by_id == ABSENT, by_position, by_id)
 
     def ids(self) -> pa.Array:

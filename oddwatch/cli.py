@@ -19,9 +19,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_PLACES = "A .jsonl, .csv or .parquet file, or kafka://HOST:PORT/TOPIC."
+_FILES = "A CSV, JSON, Parquet or xlsx file, a folder of them, or - for standard input"
+_TOPIC = "kafka://HOST:PORT/TOPIC"
 _BOUND = "an offset, or an ISO 8601 time by the broker's timestamps"
-Source = Annotated[str, Argument(help=_PLACES, metavar="SOURCE")]
+Source = Annotated[str, Argument(help=f"{_FILES}; or {_TOPIC}.", metavar="SOURCE")]
 Since = Annotated[str | None, Option("--from", help=f"Start of a topic: {_BOUND}.")]
 Until = Annotated[str | None, Option(help=f"End of a topic, not included: {_BOUND}.")]
 Config = Annotated[Path | None, Option(help="A TOML configuration, as `init` prints one.")]
@@ -145,7 +146,7 @@ def backtest(
 
 @app.command()
 def audit(
-    file: Annotated[Path, Argument(help="A table.", metavar="FILE")],
+    file: Annotated[str, Argument(help=f"{_FILES}.", metavar="FILE")],
     out: Annotated[Path, Option(help="The folder for the report and the flagged rows.")],
     columns: Annotated[
         str | None, Option(help="Numeric columns, as a,b. Default: inferred.")
@@ -182,7 +183,9 @@ def label(
 
 @app.command()
 def simulate(
-    target: Annotated[str, Argument(help=_PLACES, metavar="TARGET")],
+    target: Annotated[
+        str, Argument(help=f"A .jsonl, .csv or .parquet file, or {_TOPIC}.", metavar="TARGET")
+    ],
     events: Annotated[int, Option(min=1, help="How many payments.")] = 100_000,
     cards: Annotated[int, Option(min=10, max=2_000_000, help="Each pays thrice a day.")] = 1000,
     merchants: Annotated[int, Option(min=20, max=1_000_000, help="How many merchants.")] = 300,

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 
+from dataflows.decoding.json_messages import field_names
 from dataflows.errors import OddwatchError, suggestion
+from dataflows.files.chunks import spellings
 from dataflows.settings import Settings
 from dataflows.settings.fields import Fields
-from dataflows.sources.files import format_of
-from oddwatch.inference import Guess, field_names, infer_fields
+from oddwatch.inference import Guess, infer_fields
 from oddwatch.places import Place
 from oddwatch.terminal import say
 
@@ -17,11 +18,12 @@ def guess_fields(place: Place) -> Guess:
     if not records:
         raise OddwatchError(
             f"{place} has no readable records to infer the fields from; "
-            "JSON needs one object on each line or in each message, and CSV a header on line 1"
+            "JSON needs one object on each line or in each message, and CSV a header and rows"
         )
     given = Fields(id=settings.events.id, time=settings.events.time)
-    if settings.labels.loss_field:
-        records = [record | {settings.labels.loss_field: None} for record in records]
+    named = filter(None, (*given.names, settings.labels.column, settings.labels.loss_field))
+    taken = spellings(named, field_names(records)).values()
+    records = [{key: own for key, own in record.items() if key not in taken} for record in records]
     return infer_fields(records, given, settings.labels.column, settings.privacy.bars)
 
 
@@ -37,7 +39,7 @@ def settle_fields(place: Place) -> Settings:
         say("Note: without events.time, labels.delay counts one second for each row.")
     if not (settings.events.numeric or settings.events.textual):
         settings = _with_inferred_fields(place)
-    elif place.file is None or format_of(place.file) == "jsonl":  # tables check their header
+    elif place.file is None or place.file.files[0].form == "jsonl":  # tables check their header
         _check_present(settings.record_fields, place)
     for name in set(settings.privacy.sensitive) - set(settings.events.names):
         if hint := suggestion(name, set(settings.events.names) - set(settings.privacy.sensitive)):
@@ -65,7 +67,8 @@ def _with_inferred_fields(place: Place) -> Settings:
 def _check_present(fields: Fields, place: Place) -> None:
     """A misspelt field would otherwise pass for one that is always missing."""
     present = field_names(place.sample())
+    found = spellings(fields.sources, present) if place.file else present
     for name in fields.sources:
-        if present and name not in present:
+        if present and name not in found:
             hint = suggestion(name, present - set(fields.sources))
             say(f"Warning: the first records have no field {name!r}{hint}", style="yellow")

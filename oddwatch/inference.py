@@ -2,16 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from dataflows.alerts.wording import ID_WORDS, words_of
-from dataflows.decoding.json_messages import Record
+from dataflows.decoding.json_messages import Record, flattened
+from dataflows.decoding.notation import are_compact_dates, mark_of, order_of
 from dataflows.decoding.values import InvalidValueError, number_of, text_of, time_of
 from dataflows.errors import OddwatchError
 from dataflows.settings.fields import MOST_FIELDS, Fields
@@ -31,8 +32,7 @@ _AMOUNT = (_words("amount amt"), _words("price total value sum cost"))
 _ANSWERS = (_words("0 1"), _words("true false"), _words("yes no"), _words("y n"))
 _MOST_ENTITIES = 3
 _MOST_CATEGORIES = 200
-_MOSTLY = 0.8
-_DEEPEST = 8
+_MOSTLY, _TRIED = 0.8, 100
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,21 @@ class _Column:
         """Its values as numbers, if most are."""
         with suppress(ValueError):
             return list(map(float, self.texts))
-        return self._if_mostly(number_of)
+        return self._if_mostly(
+            partial(number_of, mark="," if "," in map(mark_of, self.texts[:200]) else ".")
+        )
 
     @cached_property
     def times(self) -> list[int]:
-        return self._if_mostly(time_of)
+        return self._if_mostly(
+            partial(time_of, order="mdy" if "mdy" in map(order_of, self.distinct) else "dmy")
+        )
 
     def _if_mostly(self, convert: Callable[[str], Any]) -> list[Any]:
-        converted = []
-        for text in self.texts:
+        converted: list[Any] = []
+        for tried, text in enumerate(self.texts):
+            if tried == _TRIED and not converted:
+                break
             with suppress(InvalidValueError):
                 converted.append(convert(text))
         return converted if len(converted) >= _MOSTLY * len(self.texts) else []
@@ -99,32 +105,23 @@ class _Column:
         if not all(re.fullmatch("[0-9]+", text) for text in self.texts):
             return False
         dense = max(self.numbers) - min(self.numbers) < 10 * len(self.texts)
-        rising = bool(np.mean(np.diff(self.numbers) > 0) > 0.95)
-        return dense or rising or len({len(text) for text in self.texts} - set(range(6))) == 1
-
-
-def _flatten(record: Record, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict) and depth < _DEEPEST:
-            yield from _flatten(value, f"{prefix}{key}.", depth + 1)
-        else:
-            yield f"{prefix}{key}", value
+        in_sequence = abs(np.mean(np.sign(np.diff(self.numbers)))) > 0.9
+        return (
+            dense
+            or bool(in_sequence)
+            or len({len(text) for text in self.texts} - set(range(6))) == 1
+        )
 
 
 def _columns(records: list[Record]) -> list[_Column]:
     texts: defaultdict[str, list[str]] = defaultdict(list)
     for record in records:
-        for name, value in _flatten(record):
+        for name, value in flattened(record):
             present = texts[name]
             with suppress(InvalidValueError):
                 if text := text_of(value):
                     present.append(text)
     return [_Column(name, values, len(records)) for name, values in texts.items()]
-
-
-def field_names(records: list[Record]) -> set[str]:
-    """Every field that occurs in `records`, with nested ones as "a.b"."""
-    return {name for record in records for name, _ in _flatten(record)}
 
 
 def _part(column: _Column) -> str:
@@ -147,7 +144,7 @@ def _part(column: _Column) -> str:
     if column.named_like_id and not _is_quantity(column):
         return "entities" if 0.01 < column.unique_share < 0.5 else "looks like an id"
     if words and words <= _TIME | _EVENT and not column.numbers:
-        return "named like a time, but neither ISO 8601 nor an epoch number"
+        return "named like a time, but neither a date nor an epoch number"
     return _measure(column)
 
 
@@ -155,9 +152,12 @@ def _is_time(column: _Column) -> bool:
     if not column.numbers:
         return bool(column.times)
     # A numeric "time" could be a duration, unless it is in order or as large as an epoch.
-    rising = np.mean(np.diff([0, *column.numbers]) >= 0) > 0.9
+    if column.words & _TIME and are_compact_dates(column.texts):
+        return True
+    steps = np.diff([column.numbers[0], *column.numbers])
+    in_order = max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9
     named = column.words <= _TIME | _EVENT and bool(column.words)
-    return named and bool(rising or min(column.numbers) > 1e8)
+    return named and bool(in_order or min(column.numbers) > 1e8)
 
 
 def _is_quantity(column: _Column) -> bool:

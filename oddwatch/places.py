@@ -7,9 +7,12 @@ from pydantic import ValidationError
 
 from dataflows.decoding.json_messages import Record
 from dataflows.errors import OddwatchError
+from dataflows.files.opening import Source
+from dataflows.files.reader import first_records
 from dataflows.settings import Settings, load_settings
 from dataflows.settings.operation import KafkaSettings
-from dataflows.sources import files, topic
+from dataflows.sources import topic
+from oddwatch.terminal import say
 
 _SCHEME = "kafka://"
 _SAMPLE = 5000
@@ -20,13 +23,13 @@ class Place:
     """A file or, if there is none, the topic in the settings."""
 
     settings: Settings
-    file: Path | None
+    file: Source | None
 
     @classmethod
     def named(cls, name: str, config: Path | None) -> "Place":
         settings = load_settings(config)
         if not name.startswith(_SCHEME):
-            return cls(settings, Path(name))
+            return cls(settings, Source(Path(name), settings.input))
         brokers, _, topic_name = name.removeprefix(_SCHEME).rpartition("/")
         try:
             given = {"brokers": brokers or settings.kafka.brokers, "topic": topic_name}
@@ -39,10 +42,15 @@ class Place:
         return cls(settings.model_copy(update={"kafka": kafka}), None)
 
     def __str__(self) -> str:
-        return self.file.name if self.file else f"the topic {self.settings.kafka.topic}"
+        return str(self.file) if self.file else f"the topic {self.settings.kafka.topic}"
+
+    def tell_notes(self) -> None:
+        """Say what was assumed or left out in reading."""
+        for note in self.file.notes if self.file else ():
+            say(f"Note: {note}", style="yellow")
 
     def sample(self) -> list[Record]:
         """Some of the first records."""
         if self.file:
-            return files.first_records(self.file, _SAMPLE)
+            return first_records(self.file, _SAMPLE)
         return topic.first_records(self.settings.kafka, self.settings.registry, _SAMPLE)

@@ -16,11 +16,14 @@ _OUTPUTS = (
 )
 
 
-def make_way(out: Path) -> None:
-    """Earlier results are neither lost nor mixed with the new."""
+def make_way(out: Path, *, discard: bool = False) -> None:
+    """Earlier results are neither lost nor mixed with the new, unless this command wrote them."""
     out.mkdir(parents=True, exist_ok=True)
     earlier = [out / name for name in _OUTPUTS if (out / name).exists()]
-    if earlier:
+    if discard:
+        for path in earlier:
+            path.unlink()
+    elif earlier:
         aside = next(p for n in itertools.count(1) if not (p := out / f"earlier-{n}").exists())
         aside.mkdir()
         for path in earlier:

@@ -32,7 +32,7 @@ def test_one_wrong_timestamp_moves_nothing_else(replay, wrong_time, row):
 def test_a_run_of_wrong_timestamps_does_not_stop_the_clock_for_good(replay):
     table = payments(12_000)
     table.loc[3000:3020, "time"] += 10 * YEAR
-    results = replay(table, events=PAYMENT_FIELDS)
+    results = replay(table, events=PAYMENT_FIELDS, input={"order": "file"})
     assert results.summary["late"] < 1000
     assert results.windows[-1]["end"] == "2023-11-23T06:12:20Z"
 
@@ -50,7 +50,7 @@ def test_late_events_are_scored_and_counted(replay):
 def test_no_order_at_all_loses_nothing(replay, order):
     table = payments(20_000)
     table = table.sample(frac=1, random_state=0) if order == "shuffled" else table[::-1]
-    results = replay(table, events=PAYMENT_FIELDS)
+    results = replay(table, events=PAYMENT_FIELDS, input={"order": "file"})
     assert sorted(results.scores["id"].astype(int)) == list(range(20_000))
     assert results.summary["late"] > 15_000
 
@@ -112,7 +112,7 @@ def test_events_without_their_id_are_not_duplicates_of_each_other(replay):
         *(("amount", missing, "missing") for missing in ("NaN", "null", '""')),
         ("amount", "true", "not a number"),
         ("x", "[1]", "a list or object, not one value"),
-        ("time", '"yesterday"', "not an ISO 8601 time or an epoch number"),
+        ("time", '"yesterday"', "not a date or an epoch number"),
         ("time", "null", "missing"),
     ],
 )
@@ -139,7 +139,7 @@ def test_broken_lines_leave_their_neighbours_alone(replay):
         b"[" + clean[0] + b"]": "not a JSON object",
         b"null": "not a JSON object",
         clean[0] + clean[1]: "not valid JSON",
-        b'{"a":' * 100_000: "nested too deeply",
+        b'{"a":' * 100_000: "nested more than 256 deep",
     }
     results = replay([*clean[:300], *broken, *clean[300:]], events=PAYMENT_FIELDS)
     for row, (rejection, reason) in enumerate(zip(results.rejected, broken.values(), strict=True)):

@@ -1,42 +1,68 @@
-"""Converts a whole column at once where it can, and value by value where it must."""
+"""Converts a whole column at once where it can, and value by value only where it must."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from dataflows.decoding import values
-from dataflows.decoding.values import EARLIEST, LATEST, InvalidValueError
+from dataflows.decoding.notation import Notation
+from dataflows.decoding.values import EARLIEST, LATEST, LONGEST_TEXT, InvalidValueError
 from dataflows.expressions import Kind
 from detectors.arrays import SECOND, Floats, Ints
 from detectors.stream.features import LARGEST_NUMBER
 
 Column: TypeAlias = pa.Array | list[Any]
 Problems = dict[int, str]  # by row
-_Value = TypeVar("_Value")
+AS_IT_SHOWS = Notation()
+
+_PLAIN_NUMBER = r"^-?[0-9]{1,20}(\.[0-9]{1,20})?$"
+_PLAIN_TIME = (
+    r"^2[0-9]{3}-(0[1-9]|1[0-2])-([0-2][0-9]|3[01])"
+    r"([T ]([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,6})?)?"
+)
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64()}
 
 
 def texts(column: Column) -> tuple[pa.Array, Problems]:
     """Ids, entities or categories; empty where missing."""
-    column = _plain(column)
-    if _is(column, pa.types.is_integer) or _is(column, pa.types.is_boolean):
-        return _filled(pc.cast(column, pa.string())), {}
-    if _is(column, pa.types.is_string):
-        return _filled(pc.ascii_trim(column, " \t\r\n")), {}
-    converted, problems = _each(column, values.text_of, "")
-    return pa.array(converted, pa.string()), problems
+    regular, others = _split(_plain(column), (str, int))
+    if pa.types.is_integer(regular.type) or pa.types.is_boolean(regular.type):
+        regular = regular.cast(pa.string())
+        if not regular.null_count:
+            return regular, {}
+    elif not pa.types.is_string(regular.type):
+        regular, others = pa.nulls(len(regular), pa.string()), dict(enumerate(_listed(column)))
+    converted = pc.ascii_trim(regular.fill_null("") if regular.null_count else regular, " \t\r\n")
+    spelled, problems = _each(others, values.text_of, "")
+    if others:
+        chosen = np.zeros(len(converted), dtype=bool)
+        chosen[list(others)] = True
+        converted = pc.replace_with_mask(converted, chosen, pa.array(spelled, pa.string()))
+    lengths = pc.binary_length(converted).to_numpy()
+    if len(long := np.flatnonzero(lengths > LONGEST_TEXT)):
+        problems |= dict.fromkeys(long.tolist(), f"over {LONGEST_TEXT:,} bytes long")
+        converted = pc.if_else(lengths > LONGEST_TEXT, "", converted)
+    return converted, problems
 
 
-def numbers(column: Column, *, is_amount: bool) -> tuple[Floats, Problems]:
+def numbers(
+    column: Column, *, is_amount: bool, notation: Notation = AS_IT_SHOWS
+) -> tuple[Floats, Problems]:
     """Finite numbers; NaN where missing, which an amount may not be."""
-    converted, problems = _as_floats(_plain(column)), Problems()
-    if converted is None:
-        each, problems = _each(column, partial(values.number_of, truth=not is_amount), np.nan)
-        converted = np.array(each, dtype=np.float64)
+
+    def together(array: pa.Array) -> Floats | None:
+        return (
+            None if notation.mark == "," and pa.types.is_string(array.type) else _as_floats(array)
+        )
+
+    alone = partial(values.number_of, truth=not is_amount, mark=notation.mark)
+    converted, problems = _converted(column, together, [_PLAIN_NUMBER], alone, np.nan)
     usable = np.abs(converted) <= LARGEST_NUMBER
     if not usable.all():
         missing = np.isnan(converted)
@@ -45,63 +71,127 @@ def numbers(column: Column, *, is_amount: bool) -> tuple[Floats, Problems]:
     return converted, problems
 
 
-def times(column: Column) -> tuple[Ints, Problems]:
+def times(column: Column, notation: Notation = AS_IT_SHOWS) -> tuple[Ints, Problems]:
     """Microseconds since 1970."""
-    converted = _as_microseconds(_plain(column))
-    if converted is not None and ((converted >= EARLIEST) & (converted < LATEST)).all():
-        return converted.astype(np.int64, copy=False), {}
-    if _is(column, pa.types.is_timestamp):  # Python cannot hold the ones out of range
-        ticks = pc.cast(pc.cast(column, pa.timestamp("us"), safe=False), pa.int64()).to_pylist()
-        column = [
-            values.iso_time(t) if t is not None and EARLIEST <= t < LATEST else t for t in ticks
-        ]
-    each, problems = _each(column, values.time_of, 0)
-    return np.array(each, dtype=np.int64), problems
+
+    def together(array: pa.Array) -> Ints | None:
+        ticks = None if notation.order == "ymd" else _as_microseconds(array)
+        valid = ticks is not None and ((ticks >= EARLIEST) & (ticks < LATEST)).all()
+        return ticks.astype(np.int64, copy=False) if ticks is not None and valid else None
+
+    patterns = [f"{_PLAIN_TIME}$", f"{_PLAIN_TIME}(Z|[-+][01][0-9]:[0-5][0-9])$", r"^[0-9]{9,16}$"]
+    return _converted(column, together, patterns, partial(values.time_of, order=notation.order), 0)
 
 
-def leniently(column: Column, kind: Kind) -> Any:
+def leniently(column: Column, kind: Kind, notation: Notation = AS_IT_SHOWS) -> Any:
     """For an expression, to which whatever cannot be read is missing. Times are in seconds."""
     if kind == "text":
         return texts(column)[0]
-    converted, problems = times(column) if kind == "time" else numbers(column, is_amount=False)
-    floats = converted / (SECOND if kind == "time" else 1)
+    timed = kind == "time"
+    converted, problems = (
+        times(column, notation) if timed else numbers(column, is_amount=False, notation=notation)
+    )
+    floats = converted / (SECOND if timed else 1)
     floats[list(problems)] = np.nan
     return floats
+
+
+def _converted(
+    column: Column,
+    together: Callable[[pa.Array], NDArray[Any] | None],
+    patterns: list[str],
+    alone: Callable[[object], Any],
+    placeholder: float,
+) -> tuple[NDArray[Any], Problems]:
+    """If the whole column fails `together`, the text that fits one of `patterns` still goes so."""
+    column = _plain(column)
+    regular, others = _split(column, (str, float, int))
+    if not others and (whole := together(regular)) is not None:
+        return whole, {}
+    converted, left = np.full(len(regular), placeholder), np.ones(len(regular), dtype=bool)
+    is_text = pa.types.is_string(regular.type)
+    for pattern in patterns if is_text else [""]:
+        if np.count_nonzero(left) > len(left) // 16:
+            fits = (
+                pc.match_substring_regex(regular, pattern).fill_null(False)
+                if is_text
+                else regular.is_valid()
+            )
+            rows = np.flatnonzero(fits.to_numpy(False) & left)
+            if len(rows) and (part := together(regular.take(rows))) is not None:
+                converted[rows], left[rows] = part, False
+    rows = np.flatnonzero(left)
+    rest = (
+        [column[row] for row in rows.tolist()]
+        if isinstance(column, list)
+        else _listed(column.take(rows))
+    )
+    converted[rows], problems = _each(
+        dict(zip(rows.tolist(), rest, strict=True)), alone, placeholder
+    )
+    return converted, problems
 
 
 def _plain(column: Column) -> Column:
     """Bring the ways of storing text down to one."""
     kinds = pa.types.is_dictionary, pa.types.is_binary, pa.types.is_large_string, pa.types.is_null
-    if any(_is(column, kind) for kind in kinds):
-        with suppress(pa.ArrowException):
+    if isinstance(column, pa.Array) and any(kind(column.type) for kind in kinds):
+        try:
             return pc.cast(column, pa.string())
+        except pa.ArrowException:
+            return [_text_if_valid(value) for value in column.to_pylist()]
     return column
 
 
-def _is(column: Column, kind: Callable[[pa.DataType], bool]) -> bool:
-    return isinstance(column, pa.Array) and kind(column.type)
+def _text_if_valid(value: object) -> object:
+    try:
+        return value.decode() if isinstance(value, bytes) else value
+    except UnicodeDecodeError:
+        return value
 
 
-def _filled(column: pa.Array) -> pa.Array:
-    return column.fill_null("") if column.null_count else column
+def _split(column: Column, kinds: tuple[type, ...]) -> tuple[pa.Array, dict[int, Any]]:
+    """A list's values of the commonest kind, with nulls for the others; and those by row."""
+    if not isinstance(column, list):
+        return column, {}
+    found = list(map(type, column))
+    kind = max(kinds, key=found[:: len(found) // 64 + 1].count)
+    others, regular = {}, column
+    if found.count(kind) < len(found):
+        others = {row: column[row] for row, own in enumerate(found) if own is not kind}
+        regular = column.copy()
+        for row in others:
+            regular[row] = None
+    try:
+        return pa.array(regular, _ARROW_TYPES[kind]), others
+    except (OverflowError, UnicodeError, pa.ArrowException):
+        return pa.nulls(len(column), pa.string()), dict(enumerate(column))
 
 
-def _as_floats(column: Column) -> Floats | None:
-    if any(
-        _is(column, kind)
-        for kind in (pa.types.is_floating, pa.types.is_integer, pa.types.is_string)
-    ):
+def _listed(column: Column) -> list[Any]:
+    if isinstance(column, list):
+        return column
+    if not pa.types.is_timestamp(column.type):
+        return list(column.to_pylist())
+    # Python cannot hold the ones out of range.
+    ticks = pc.cast(pc.cast(column, pa.timestamp("us"), safe=False), pa.int64()).to_pylist()
+    return [values.iso_time(t) if t is not None and EARLIEST <= t < LATEST else t for t in ticks]
+
+
+def _as_floats(column: pa.Array) -> Floats | None:
+    kinds = pa.types.is_floating, pa.types.is_integer, pa.types.is_string
+    if any(kind(column.type) for kind in kinds):
         with suppress(pa.ArrowInvalid):
             floats: Floats = pc.cast(column, pa.float64(), safe=False).to_numpy(False)
             return floats
     return None
 
 
-def _as_microseconds(column: Column) -> Ints | Floats | None:
-    if isinstance(column, list) or column.null_count:
+def _as_microseconds(column: pa.Array) -> Ints | Floats | None:
+    if column.null_count:
         return None
     if any(
-        _is(column, kind) for kind in (pa.types.is_timestamp, pa.types.is_date, pa.types.is_string)
+        kind(column.type) for kind in (pa.types.is_timestamp, pa.types.is_date, pa.types.is_string)
     ):
         for zone in (None, "UTC"):
             with suppress(pa.ArrowInvalid):
@@ -110,18 +200,23 @@ def _as_microseconds(column: Column) -> Ints | Floats | None:
                 stamps = pc.cast(column, pa.timestamp("us", zone), safe=False)
                 ticks: Ints = stamps.view(pa.int64()).to_numpy()
                 return ticks
-    floats = _as_floats(column)
+    floats = _as_floats(column[:1])
+    floats = floats if floats is None else _as_floats(column)
     return None if floats is None else values.epoch_microseconds(floats)
 
 
 def _each(
-    column: Column, convert: Callable[[object], _Value], placeholder: _Value
-) -> tuple[list[_Value], Problems]:
-    converted, problems = [], {}
-    plain: list[object] = column if isinstance(column, list) else column.to_pylist()
-    for row, value in enumerate(plain):
+    plain: dict[int, Any], convert: Callable[[object], Any], placeholder: object
+) -> tuple[list[Any], Problems]:
+    converted, problems, known = [], {}, dict[str, Any]()  # dates and prices repeat
+    for row, value in plain.items():
         try:
-            converted.append(convert(value))
+            if type(value) is not str:
+                converted.append(convert(value))
+            else:
+                converted.append(
+                    known[value] if value in known else known.setdefault(value, convert(value))
+                )
         except InvalidValueError as error:
             converted.append(placeholder)
             problems[row] = str(error)

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +21,9 @@ Record = dict[str, Any]
 FRAME_MARK = b"\0\0"  # the magic byte, and the first of a schema id below 2²⁴
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _CACHED_BYTES = 1 << 19  # it parses a sixth faster in blocks that stay in the cache
+LARGEST_MESSAGE, DEEPEST = 16 << 20, 256
+_NESTING = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_DEEPEST_FIELD = 8  # that is listed
 _PROBED = 8  # messages searched for the type of a field
 
 
@@ -45,12 +48,15 @@ class Messages:
         return self.data[self.starts[index] : self.ends[index]]
 
     def __iter__(self) -> Iterator[bytes]:
-        spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
-        return (self.data[start:end] for start, end in spans)
+        return map(self.data.__getitem__, map(slice, self.starts.tolist(), self.ends.tolist()))
 
 
 def parse_one(payload: bytes, *, exact: bool = False) -> Record:
     """One JSON object. Unless `exact`, integers beyond 64 bits come back as floats."""
+    if len(payload) > LARGEST_MESSAGE:
+        raise InvalidValueError(f"over {LARGEST_MESSAGE >> 20} MB long")
+    if _may_be_too_deep(payload) and _depth(payload) > DEEPEST:
+        raise InvalidValueError(f"nested more than {DEEPEST} deep")
     record = None
     if not exact:
         with suppress(orjson.JSONDecodeError):
@@ -67,11 +73,22 @@ def parse_one(payload: bytes, *, exact: bool = False) -> Record:
             raise InvalidValueError("not valid UTF-8") from None
         except json.JSONDecodeError as error:
             raise InvalidValueError(f"not valid JSON: {error.msg.lower()}") from None
-        except (RecursionError, ValueError):
-            raise InvalidValueError("nested too deeply, or a number too long") from None
+        except ValueError:
+            raise InvalidValueError("holds a number too long to read") from None
     if not isinstance(record, dict):
         raise InvalidValueError("not a JSON object")
     return record
+
+
+def _may_be_too_deep(payload: bytes) -> bool:
+    return len(payload) > DEEPEST and payload.count(b"[") + payload.count(b"{") > DEEPEST
+
+
+def _depth(payload: bytes) -> int:
+    outside_texts = b"".join(payload.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    return int(
+        _NESTING[np.frombuffer(outside_texts, np.uint8)].cumsum(dtype=np.int32).max(initial=0)
+    )
 
 
 def readable(payloads: Iterable[bytes], count: int) -> list[Record]:
@@ -94,14 +111,46 @@ def lookup(record: Record, name: str) -> Any:
     return value
 
 
-def parse(messages: Messages, fields: Fields) -> RawTable:
-    """The named fields of every message."""
-    if len(messages) and _look_like_objects(messages):
+def flattened(record: Record, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, dict) and depth < _DEEPEST_FIELD:
+            yield from flattened(value, f"{prefix}{key}.", depth + 1)
+        else:
+            yield f"{prefix}{key}", value
+
+
+def field_names(records: list[Record]) -> set[str]:
+    """Every field that occurs in `records`, with nested ones as "a.b"."""
+    return {name for record in records for name, _ in flattened(record)}
+
+
+def parse(
+    messages: Messages, fields: Fields, spelling: Mapping[str, str] | None = None
+) -> RawTable:
+    """The named fields of every message, which may have another `spelling` there."""
+    keys = {name: (spelling or {}).get(name, name) for name in fields.sources}
+    if len(messages) and _look_like_objects(messages) and _arrow_would_agree(messages):
         with suppress(pa.ArrowException, InvalidValueError):
-            table = _parse_together(messages, fields)
+            table = _parse_together(messages, fields, keys)
             if len(table) == len(messages):
-                return RawTable(flat_columns(table))
-    return parse_apart(messages, fields)
+                columns = flat_columns(table)
+                return RawTable({name: columns[key] for name, key in keys.items()})
+    return parse_apart(messages, fields, keys)
+
+
+def _arrow_would_agree(messages: Messages) -> bool:
+    """It checks neither the limits, nor the encoding of fields that it skips."""
+    lengths = messages.ends - messages.starts
+    if lengths.max() > LARGEST_MESSAGE:
+        return False
+    if any(
+        _may_be_too_deep(messages[row]) for row in np.flatnonzero(lengths > 2 * DEEPEST).tolist()
+    ):
+        return False
+    try:
+        return messages.data.isascii() or bool(messages.data.decode())
+    except UnicodeDecodeError:
+        return False
 
 
 def _look_like_objects(messages: Messages) -> bool:
@@ -118,23 +167,23 @@ def _look_like_objects(messages: Messages) -> bool:
     return bool((data[messages.starts] == ord("{")).all() and (data[last] == ord("}")).all())
 
 
-def _parse_together(messages: Messages, fields: Fields) -> pa.Table:
+def _parse_together(messages: Messages, fields: Fields, keys: dict[str, str]) -> pa.Table:
     probes = [parse_one(messages[index]) for index in range(min(len(messages), _PROBED))]
     tree: Record = {}
-    for name in fields.sources:
-        found = (type(value) for probe in probes if (value := lookup(probe, name)) is not None)
+    for name, key in keys.items():
+        found = (type(value) for probe in probes if (value := lookup(probe, key)) is not None)
         measured = name in fields.numeric or name in (fields.time, fields.loss)
         kind = next(found, float if measured else str)
-        tree[name] = _ARROW_TYPES.get(float if measured and kind is int else kind, pa.string())
+        tree[key] = _ARROW_TYPES.get(float if measured and kind is int else kind, pa.string())
         if kind is float and not measured and name in fields.names:
             raise InvalidValueError("a float would round a long id")
-    for name in fields.sources:
-        *parents, leaf = name.split(".")
+    for key in keys.values():
+        *parents, leaf = key.split(".")
         branch = tree
         for parent in parents:
             if not isinstance(branch := branch.setdefault(parent, {}), dict):
                 raise InvalidValueError("one field lies inside another")
-        branch[leaf] = tree[name]
+        branch[leaf] = tree[key]
     # Arrow cuts blocks at line ends. A cut inside a message fails, and costs the slow way.
     one_line_each = b"\n" not in messages[0].rstrip()
     block = _CACHED_BYTES if one_line_each else len(messages.data) + 1
@@ -149,21 +198,31 @@ def _struct(tree: Record) -> pa.StructType:
     return pa.struct({k: _struct(v) if isinstance(v, dict) else v for k, v in tree.items()})
 
 
-def parse_apart(messages: Messages, fields: Fields) -> RawTable:
-    """The slow way, which defines the right result."""
-    records, unreadable = [], {}
-    for row, payload in enumerate(messages):
+def parse_apart(messages: Messages, fields: Fields, keys: dict[str, str]) -> RawTable:
+    """One by one, so that a broken message costs its neighbours little."""
+    records: list[Record] = []
+    unreadable, quick = {}, orjson.loads
+    for payload in messages:
         try:
-            records.append(parse_one(payload))
-        except InvalidValueError as error:
-            records.append({})
-            unreadable[row] = str(error)
-    columns = {name: [lookup(record, name) for record in records] for name in fields.sources}
-    for name in filter(None, (fields.id, *fields.textual)):
-        if name not in columns:
-            continue
-        for row, value in enumerate(columns[name]):
-            if type(value) is float and abs(value) >= 2**63:
-                with suppress(InvalidValueError):
-                    columns[name][row] = lookup(parse_one(messages[row], exact=True), name)
+            record = quick(payload) if len(payload) <= 2 * DEEPEST else None
+        except orjson.JSONDecodeError:
+            record = None
+        if type(record) is not dict:
+            try:
+                record = parse_one(payload)
+            except InvalidValueError as error:
+                record, unreadable[len(records)] = {}, str(error)
+        records.append(record)
+    columns = {
+        name: [lookup(r, key) for r in records] if "." in key else [r.get(key) for r in records]
+        for name, key in keys.items()
+    }
+    for name in columns.keys() - {fields.time, fields.loss, *fields.numeric}:
+        if float in set(map(type, columns[name])):
+            for row, value in enumerate(columns[name]):
+                if type(value) is float and abs(value) >= 2**63:
+                    with suppress(InvalidValueError):
+                        columns[name][row] = lookup(
+                            parse_one(messages[row], exact=True), keys[name]
+                        )
     return RawTable(columns, unreadable)

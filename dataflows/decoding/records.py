@@ -1,6 +1,6 @@
 """Splits raw columns into valid events and rejections."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataflows.decoding import columns
-from dataflows.decoding.columns import Column, Problems
+from dataflows.decoding.columns import AS_IT_SHOWS, Column, Problems
+from dataflows.decoding.notation import Notation
 from dataflows.events import Events, Records, Rejection
 from dataflows.settings.fields import Fields
 from detectors.arrays import SECOND, Ints
@@ -37,7 +38,12 @@ def flat_columns(table: pa.Table) -> dict[str, pa.Array]:
 
 
 def validate(
-    raw: RawTable, fields: Fields, partition: Ints, offset: Ints, source_time: Ints | None = None
+    raw: RawTable,
+    fields: Fields,
+    partition: Ints,
+    offset: Ints,
+    source_time: Ints | None = None,
+    notation: Callable[[str], Notation] = lambda _: AS_IT_SHOWS,
 ) -> Records:
     """Every row becomes an event, or a rejection that names its first bad field.
 
@@ -49,16 +55,20 @@ def validate(
     converted: dict[str, Any] = {}
     found = dict(raw.columns)
     for name, expression in fields.derived.items():
-        value = expression(lambda own, kind: columns.leniently(raw.columns[own], kind), len(offset))
+        value = expression(
+            lambda own, kind: columns.leniently(raw.columns[own], kind, notation(own)), len(offset)
+        )
         found[name] = value if isinstance(value, pa.Array) else pa.array(value)
     for name, kind in fields.extras.items():
-        converted[name] = columns.leniently(found[name], kind)
+        converted[name] = columns.leniently(found[name], kind, notation(name))
     for name in fields.names:
         if name == fields.time:
-            converted[name], problems = columns.times(found[name])
+            converted[name], problems = columns.times(found[name], notation(name))
         elif name in fields.numeric or name == fields.loss:
             is_amount = name == fields.amount
-            converted[name], problems = columns.numbers(found[name], is_amount=is_amount)
+            converted[name], problems = columns.numbers(
+                found[name], is_amount=is_amount, notation=notation(name)
+            )
         else:
             converted[name], problems = columns.texts(found[name])
         if name in (fields.label, fields.loss):

@@ -1,16 +1,21 @@
 """The meaning of a single value. The columnar conversions must agree with these."""
 
 import math
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
 
+from dataflows.decoding.notation import AmbiguousError, Mark, Order, as_iso, read_amount
 from detectors.arrays import DAY, SECOND, Floats
 
 EARLIEST, LATEST = -719_162 * DAY, 2_932_897 * DAY  # the years 1 to 9999
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WORDS = {"": math.nan, "null": math.nan, "none": math.nan, "na": math.nan, "n/a": math.nan}
+LONGEST_TEXT = 1000  # bytes; an alert must fit a message
+AMBIGUOUS_NUMBER = 'a number that reads two ways; set input.decimal to "." or ","'
+AMBIGUOUS_DATE = 'a date that reads two ways; set input.dates to "dmy" or "mdy"'
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -49,7 +54,7 @@ def text_of(value: object) -> str:
     return str(value)
 
 
-def number_of(value: object, *, truth: bool = False) -> float:
+def number_of(value: object, *, truth: bool = False, mark: Mark | None = None) -> float:
     """A number; NaN if missing. With `truth`, true and false are 1 and 0.
 
     >>> number_of("12.50"), number_of(""), number_of(True, truth=True)
@@ -66,7 +71,12 @@ def number_of(value: object, *, truth: bool = False) -> float:
     if truth and text in _TRUTH:
         return _TRUTH[text]
     try:
-        return float(text)
+        with suppress(ValueError):
+            if not (mark == "," and "." in text):
+                return float(text)
+        return read_amount(text, mark)
+    except AmbiguousError:
+        raise InvalidValueError(AMBIGUOUS_NUMBER) from None
     except ValueError:
         raise InvalidValueError("not a number") from None
 
@@ -78,8 +88,8 @@ def epoch_microseconds(numbers: Floats) -> Floats:
     return times
 
 
-def time_of(value: object) -> int:
-    """Microseconds since 1970, from ISO 8601 or an epoch number. No zone means UTC.
+def time_of(value: object, order: Order | None = None) -> int:
+    """Microseconds since 1970, from a date or an epoch number. No zone means UTC.
 
     >>> time_of("1970-01-01T01:00:02+01:00"), time_of(2), time_of("1700000000000")
     (2000000, 2000000, 1700000000000000)
@@ -88,18 +98,26 @@ def time_of(value: object) -> int:
     if not text:
         raise InvalidValueError("missing")
     try:
-        # Digits alone are an epoch number, although 20130331 is ISO 8601 too.
-        if "-" in text[4:5] or "T" in text:
-            moment = datetime.fromisoformat(f"{text}-01" if len(text) == len("2013-01") else text)
-            since = moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH
-            time: float = since // timedelta(microseconds=1)
-        else:
-            time = float(epoch_microseconds(np.array(float(text))))
+        time = _microseconds(text, order)
+    except AmbiguousError:
+        raise InvalidValueError(AMBIGUOUS_DATE) from None
     except ValueError:
-        raise InvalidValueError("not an ISO 8601 time or an epoch number") from None
+        raise InvalidValueError("not a date or an epoch number") from None
     if not EARLIEST <= time < LATEST:
         raise InvalidValueError("outside the years 1 to 9999")
     return int(time)
+
+
+def _microseconds(text: str, order: Order | None) -> float:
+    moment = None
+    with suppress(ValueError):
+        # Digits alone are an epoch number, unless the column is known to hold 20130331.
+        if "-" in text[4:5] or "T" in text:
+            moment = datetime.fromisoformat(f"{text}-01" if len(text) == len("2013-01") else text)
+        elif order != "ymd":
+            return float(epoch_microseconds(np.array(float(text))))
+    moment = moment or datetime.fromisoformat(as_iso(text, order))
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
 
 
 def iso_time(time: int) -> str:

@@ -8,10 +8,12 @@ import numpy as np
 
 from dataflows.batches import Progress
 from dataflows.events import Labels, Records
+from dataflows.files.opening import Source
+from dataflows.files.reader import FileReader
 from dataflows.labels.verdicts import LABEL, labels_in
 from dataflows.settings import Settings
 from dataflows.settings.fields import Fields
-from dataflows.sources.files import FileReader
+from dataflows.settings.operation import InputSettings
 from dataflows.sources.offsets import Bound
 from dataflows.sources.reader import Reader
 from dataflows.sources.topic import TopicReader
@@ -59,7 +61,10 @@ def _open_feed(settings: Settings, state: State | None, open_topic: _OpenTopic) 
         feed = feed.model_copy(update={"events": fields, "derived": {}, "rules": {}})
         saved = (state or {}).get("labels", {}).get(labels.topic)
         return open_topic(feed.changed("labels", column=None), saved)
-    return FileReader(labels.file, fields, settings.flow.batch_size) if labels.file else None
+    if labels.file is None:
+        return None
+    written = InputSettings(decimal=settings.input.decimal, dates=settings.input.dates)
+    return FileReader(Source(labels.file, written), fields, settings.flow.batch_size, "time")
 
 
 class _LabelledReader:

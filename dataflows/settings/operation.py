@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from dataflows.decoding.notation import Mark, Notation, Order
 from dataflows.settings.kinds import Duration, Name, Secret, Section, TopicName
 from detectors.arrays import SECOND
 
@@ -29,6 +30,29 @@ class KafkaSettings(Section):
     def _no_loop(self) -> Self:
         if self.topic in (self.alerts_topic, self.dead_letter_topic):
             raise ValueError("would write to the topic it reads; give the outputs their own")
+        return self
+
+
+class InputSettings(Section):
+    decimal: Mark | None = None
+    dates: Order | None = None
+    delimiter: str | None = Field(default=None, pattern=r"^[\t -~]$")
+    encoding: Name | None = None
+    header_row: int | None = Field(default=None, ge=1, le=1000)
+    sheet: Name | None = None
+    order: Literal["auto", "time", "file"] = "auto"
+    most_rejected: float = Field(default=0.5, ge=0, le=1)
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(self.decimal, self.dates)
+
+    @model_validator(mode="after")
+    def _known_encoding(self) -> Self:
+        try:
+            b"\0\0\0\0".decode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError('names an unknown encoding; try "utf-8" or "windows-1252"') from None
         return self
 
 

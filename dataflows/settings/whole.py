@@ -21,6 +21,7 @@ from dataflows.settings.fields import Fields, RecordFields, compiled
 from dataflows.settings.kinds import Name
 from dataflows.settings.operation import (
     FlowSettings,
+    InputSettings,
     KafkaSettings,
     MetricsSettings,
     PostgresSettings,
@@ -43,6 +44,7 @@ class Settings(BaseSettings):
     )
 
     events: Fields = Fields()
+    input: InputSettings = InputSettings()
     alerts: AlertSettings = AlertSettings()
     detector: DetectorSettings = DetectorSettings()
     collective: CollectiveSettings = CollectiveSettings()
@@ -141,7 +143,7 @@ class Settings(BaseSettings):
             for name in names:
                 if privacy.bars(name):
                     yield f"{user} cannot use {name!r}, which privacy.barred lists"
-                if name in labelled:
+                if name.casefold().strip() in {own.casefold().strip() for own in labelled if own}:
                     yield f"{user} cannot use {name!r}, which gives the label away"
         for name in self.derived.keys() & {events.id, events.time}:
             yield f"derived.{name} cannot be the id or the time"

@@ -10,9 +10,9 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from dataflows.batches import Alert, Outcome
+from dataflows.errors import OddwatchError
 from dataflows.sinks.json_lines import json_lines
 from dataflows.sinks.writer import Writer
-from dataflows.sources.files import format_of
 
 _ALERT_TEXTS = (
     "alert_id",
@@ -37,6 +37,8 @@ _ALERT_FIGURES = (
 )
 _ALERT_COUNTS = ("model_version", "window", "folded", "withheld")
 _ALERT_NESTED = ("reasons", "position", "event_ids", "links", "drivers", "digits")
+_FORMATS = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
+_FORMATS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")
 _ROW_GROUP = 10_000
 
 
@@ -44,7 +46,9 @@ class TableFile:
     """A file in the format that its name asks for."""
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self._format = format_of(path)
+        if (form := _FORMATS.get(path.suffix.lower())) is None:
+            raise OddwatchError(f"{path}: the name must end in .jsonl, .csv or .parquet")
+        self._format = form
         self._file: Any
         match self._format:
             case "jsonl":
@@ -74,7 +78,7 @@ def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     if column.type != pa.string():
         return column
-    return pc.replace_substring_regex(column, r"^([-+=@\t\r])", r"'\1")
+    return pc.replace_substring_regex(column, r"^(\s*[-+=@＝＋－＠]|[\t\r])", r"'\1")
 
 
 class AlertTable(Writer):

@@ -93,7 +93,7 @@ class Merger:
             del waiting.rejections[: len(due)]
         if not ready:
             return Records(self._empty, rejections)
-        return Records(_in_order(Events.join(ready), np.concatenate([*turns.values()])), rejections)
+        return Records(in_order(Events.join(ready), np.concatenate([*turns.values()])), rejections)
 
 
 def _cut(parts: list[Events], count: int) -> list[Events]:
@@ -108,7 +108,8 @@ def _cut(parts: list[Events], count: int) -> list[Events]:
     return taken
 
 
-def _in_order(events: Events, turns: Ints) -> Events:
+def in_order(events: Events, turns: Ints) -> Events:
+    """By their `turns`, and those of one instant by id."""
     order = turns.argsort(kind="stable")
     if events.fields.id:
         time = events.time[order]

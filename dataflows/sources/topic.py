@@ -136,7 +136,9 @@ class TopicReader:
         stamps = None if fields.time else np.array([m.timestamp()[1] for m in messages]) * 1000
         raw = json_messages.parse(Messages.of(payloads), fields)
         raw.unreadable.update(unreadable)
-        records = validate(raw, fields, partition, offset, stamps)
+        records = validate(
+            raw, fields, partition, offset, stamps, lambda _: self._settings.input.notation
+        )
         events = records.events
         if (events.partition[1:] < events.partition[:-1]).any():
             events = events[events.partition.argsort(kind="stable")]

@@ -3,15 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
 
 from dataflows.errors import OddwatchError
 from dataflows.events import Events, Rejection
+from dataflows.files.opening import Source
+from dataflows.files.reader import FileReader
 from dataflows.settings.fields import Fields
-from dataflows.sources.files import FileReader
 from detectors.arrays import Floats, Ints
 
 _BATCH = 250_000
@@ -49,8 +49,8 @@ class Table:
     rejections: list[Rejection]
 
     @classmethod
-    def read(cls, path: Path, parts: Parts) -> "Table":
-        reader, stretches = FileReader(path, parts.fields, _BATCH), []
+    def read(cls, source: Source, parts: Parts) -> "Table":
+        reader, stretches = FileReader(source, parts.fields, _BATCH, "file"), []
         while not reader.finished:
             stretches.append(reader.read())
         events = Events.join([records.events for records in stretches])

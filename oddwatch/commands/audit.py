@@ -4,7 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from dataflows.decoding.json_messages import field_names
 from dataflows.errors import OddwatchError, suggestion
+from dataflows.files.chunks import spellings
 from dataflows.privacy import Veil
 from dataflows.settings.fields import Fields
 from dataflows.sinks.json_lines import json_lines
@@ -15,7 +17,6 @@ from oddwatch.audit.page import render
 from oddwatch.audit.summary import Summary
 from oddwatch.audit.table import Parts, Table
 from oddwatch.fields import guess_fields
-from oddwatch.inference import field_names
 from oddwatch.places import Place
 from oddwatch.results import make_way, write_json
 from oddwatch.terminal import say
@@ -25,7 +26,7 @@ from oddwatch.terminal import say
 class Request:
     """The command line."""
 
-    file: Path
+    file: Path | str
     out: Path
     columns: str | None = None
     amount: str | None = None
@@ -40,8 +41,12 @@ class Request:
 
 def audit(request: Request) -> None:
     place = Place.named(str(request.file), request.config)
-    table, veil = Table.read(request.file, _parts(request, place)), Veil(place.settings)
-    if len(table.rejections) >= len(table):
+    if place.file is None:
+        raise OddwatchError("audit reads a file or a folder, not a topic")
+    table, veil = Table.read(place.file, _parts(request, place)), Veil(place.settings)
+    place.tell_notes()
+    read = len(table) + len(table.rejections)
+    if not len(table) or len(table.rejections) > place.settings.input.most_rejected * read:
         causes = Counter(rejection.cause for rejection in table.rejections).most_common(1)
         raise OddwatchError(
             f"most rows are unreadable: {causes[0][0]}" if causes else f"{place} has no rows"
@@ -74,19 +79,25 @@ def _parts(request: Request, place: Place) -> Parts:
     by = request.by or settings.collective.by
     if not (known.numeric or known.textual):
         known = guess_fields(place).fields
+    named = set(spellings(filter(None, (amount, time, by)), present).values())
     columns = known.numeric if request.columns is None else _listed(request.columns)
     links = known.entities if request.links is None else _listed(request.links)
     if request.columns is None:
-        columns = tuple(name for name in columns if name not in (time, by, *links))
-        say(f"Columns (choose others with --columns): {', '.join(columns) or 'none'}")
+        columns = tuple(name for name in columns if name not in (*named, *links))
+        listed = ", ".join(filter(None, (amount, *columns)))
+        say(f"Columns (choose others with --columns): {listed or 'none'}")
     columns = tuple(dict.fromkeys([*filter(None, [amount]), *columns]))
     if not columns:
         raise OddwatchError("found no numeric column; name some with --columns")
     if request.links is None:
-        links = tuple(name for name in links if name not in (time, *columns))
+        links = tuple(
+            name
+            for name in links
+            if name not in (time, *columns) and (name == by or name not in named)
+        )
     for name in filter(None, (*columns, time, by, *links)):
-        if name not in present:
-            raise OddwatchError(f"{place} has no column {name!r}{suggestion(name, present)}")
+        if present and not spellings([name], present) and not spellings([f"{name} (1)"], present):
+            raise OddwatchError(f"{place} has no column {name!r}{suggestion(name, present, 3)}")
         if settings.privacy.bars(name):
             raise OddwatchError(f"{name!r} is listed in privacy.barred")
         if name in (*columns, time) and settings.privacy.hides(name):

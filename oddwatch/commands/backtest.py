@@ -13,6 +13,7 @@ from dataflows.errors import OddwatchError
 from dataflows.layout import Layout
 from dataflows.privacy import Veil
 from dataflows.settings import Settings
+from dataflows.sinks.writer import Writer
 from detectors.arrays import DAY
 from detectors.learning.offline import TooFewExamplesError
 from detectors.learning.recipe import Recipe
@@ -87,16 +88,19 @@ def recorded(place: Place, request: replay.Request) -> tuple[Settings, Layout, R
         rivals = (own for own in _RIVALS if own.name != settings.classifier.model.shown_as)
         settings = settings.changed("classifier", shadows=tuple(rivals))
     layout = replay.layout_for(place, settings)
-    recorder = Recorder(settings, layout)
+    recorders: dict[str, Recorder] = {}
+
+    def observers() -> dict[str, Writer]:
+        recorders["record"] = Recorder(settings, layout)
+        return dict(recorders)
+
     # Partitions mix early and late rows, so no label may have shaped another row's features.
     hidden = settings.changed("labels", delay=36_500 * DAY, time_field=None, maturity=None)
-    totals, _ = replay.replay_into(
-        request, place, settings if layout.timed else hidden, {"record": recorder}
-    )
+    totals, _ = replay.replay_into(request, place, settings if layout.timed else hidden, observers)
     replay.conclude(totals)
     if not totals.complete or not totals.counts["scored"]:
         raise OddwatchError("there is nothing to compare: the replay was interrupted, or too short")
-    return settings, layout, recorder.record()
+    return settings, layout, recorders["record"].record()
 
 
 def _rewrite_scores(path: Path, record: Record) -> None:

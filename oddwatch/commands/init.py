@@ -4,6 +4,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
 
+from dataflows.files.reader import FileReader
 from oddwatch.fields import guess_fields
 from oddwatch.places import Place
 from oddwatch.toml import as_toml
@@ -16,4 +17,13 @@ def configuration(source: str, config: Path | None) -> str:
     )
     templates.filters["toml"] = as_toml
     template = templates.get_template("configuration.toml.jinja")
-    return template.render(guess=guess_fields(place), kafka=place.settings.kafka, file=place.file)
+    guess = guess_fields(place)
+    if place.file:  # so that a column which reads two ways is named now
+        FileReader(place.file, guess.fields, 1, "file").close()
+    place.tell_notes()
+    return template.render(
+        guess=guess,
+        given=place.settings.input.model_dump(exclude_defaults=True),
+        kafka=place.settings.kafka,
+        file=place.file,
+    )

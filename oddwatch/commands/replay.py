@@ -1,14 +1,19 @@
 """`oddwatch replay`: a file or a range of a topic, from a fresh model, into a folder."""
 
 import time
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rich import progress
 
-from dataflows.batches import Outcome
+from dataflows.batches import OUTCOMES, Outcome
 from dataflows.decoding.values import InvalidValueError, time_of
 from dataflows.errors import OddwatchError
+from dataflows.files.opening import Source
+from dataflows.files.reader import FileReader, OutOfOrderError
 from dataflows.flow import Job
 from dataflows.labels.feed import with_labels
 from dataflows.layout import Layout
@@ -20,7 +25,6 @@ from dataflows.sinks.json_lines import LinesWriter
 from dataflows.sinks.scores import ScoresWriter
 from dataflows.sinks.tables import AlertTable
 from dataflows.sinks.writer import Writer, ready
-from dataflows.sources.files import FileReader
 from dataflows.sources.offsets import Bound
 from dataflows.sources.reader import Reader
 from dataflows.sources.topic import TopicReader
@@ -31,6 +35,8 @@ from oddwatch.report.page import render
 from oddwatch.results import make_way, write_json
 from oddwatch.terminal import console, say
 from oddwatch.totals import Totals
+
+_ENOUGH_TO_JUDGE = 5000  # records
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Request:
 def replay(request: Request) -> None:
     place = Place.named(request.source, request.config)
     settings = settle_fields(place)
-    totals, digest = replay_into(request, place, settings, {})
+    totals, digest = replay_into(request, place, settings)
     page = render(str(place), settings, totals, digest)
     (request.out / "report.html").write_text(page, encoding="utf-8")
     say("\n".join([str(totals), *totals.about_learning()]))
@@ -65,26 +71,37 @@ def layout_for(place: Place, settings: Settings) -> Layout:
 
 
 def replay_into(
-    request: Request, place: Place, settings: Settings, observers: dict[str, Writer]
+    request: Request,
+    place: Place,
+    settings: Settings,
+    observers: Callable[[], dict[str, Writer]] = dict,
 ) -> tuple[Totals, Digest]:
-    """Run the flow, and write every file but the page."""
-    layout, started = layout_for(place, settings), time.perf_counter()
-    reader = with_labels(_open(place.file, settings, request), settings)
+    """Run the flow, and write every file but the page.
 
-    make_way(request.out)
-    totals, digest = Totals(), Digest(layout)
-    with _progress_bar() as bar:
-        writers = (
-            _files(request, settings, layout)
-            | observers
-            | {
-                "totals": totals,
-                "digest": digest,
-                "progress": _ProgressWriter(bar, totals),
-            }
-        )
-        run_to_end(Job(settings, layout, lambda _: reader, ready(writers)), request.workers)
+    A file is taken to be in time order until it proves otherwise, and is then read again.
+    """
+    layout, started, ours = layout_for(place, settings), time.perf_counter(), False
+    for order in (None, "time"):
+        try:
+            reader = with_labels(_open(place.file, settings, request, order), settings)
+            make_way(request.out, discard=ours)
+            ours = True
+            totals, digest = Totals(), Digest(layout)
+            with _progress_bar() as bar:
+                writers = _files(request, settings, layout) | observers()
+                writers |= {
+                    "totals": totals,
+                    "digest": digest,
+                    "progress": _ProgressWriter(bar, totals),
+                }
+                writers["guard"] = _RejectionGuard(settings.input.most_rejected)
+                source = partial(lambda opened, _: opened, reader)
+                run_to_end(Job(settings, layout, source, ready(writers)), request.workers)
+            break
+        except OutOfOrderError:
+            say(f"Note: {place} is not in time order, so it is sorted first.", style="yellow")
     seconds = time.perf_counter() - started
+    place.tell_notes()
 
     summary: dict[str, object] = {
         **totals.counts,
@@ -100,13 +117,13 @@ def replay_into(
     return totals, digest
 
 
-def _open(file: Path | None, settings: Settings, request: Request) -> Reader:
+def _open(file: Source | None, settings: Settings, request: Request, order: str | None) -> Reader:
     if file is None:
         until = _bound(request.until) if request.until else None
         return TopicReader.between(settings, _bound(request.since or "0"), until)
     if request.since or request.until:
         raise OddwatchError("--from and --until select a range of a topic, not of a file")
-    return FileReader(file, settings.record_fields, settings.flow.batch_size)
+    return FileReader(file, settings.record_fields, settings.flow.batch_size, order)
 
 
 def _bound(text: str) -> Bound:
@@ -161,6 +178,25 @@ class _ProgressWriter(Writer):
         self._bar.update(self._task, completed=outcome.batch.progress.share, description=text)
 
 
+class _RejectionGuard(Writer):
+    """Stops a replay in which most records are rejected, since its silence would mislead."""
+
+    def __init__(self, most: float) -> None:
+        self._most, self._read, self._causes = most, 0, Counter[str]()
+
+    def write(self, outcome: Outcome) -> None:
+        self._read += sum(outcome.counts[name] for name in OUTCOMES)
+        self._causes.update(r.cause for r in outcome.batch.rejections if not r.label)
+        rejected, last = self._causes.total(), outcome.batch.last
+        too_many = rejected > self._most * self._read or (last and rejected == self._read > 0)
+        if too_many and (last or self._read >= _ENOUGH_TO_JUDGE):
+            ((cause, count),) = self._causes.most_common(1)
+            raise OddwatchError(
+                f"{rejected:,} of the first {self._read:,} records were rejected, {count:,} of "
+                f"them because: {cause}. To go on all the same, raise input.most_rejected"
+            )
+
+
 def conclude(totals: Totals) -> None:
     """Warn of a stream too short to score, and of rejections."""
     counts = totals.counts
@@ -168,8 +204,6 @@ def conclude(totals: Totals) -> None:
         needed = counts["warming_up"] + totals.warm_up_left
         say(f"Still warming up: scoring starts after {needed} events.", style="yellow")
     if counts["rejected"]:
-        (field, reason), count = totals.rejections.most_common(1)[0]
+        ((field, reason), count), *_ = totals.rejections.most_common(1)
         cause = f"{field!r} is {reason}" if field else reason
-        if counts["rejected"] == counts["read"]:
-            raise OddwatchError(f"every record was rejected, {count:,} of them because: {cause}")
         say(f"The commonest rejection ({count:,}): {cause}. See rejected.jsonl.", style="yellow")

@@ -43,12 +43,12 @@ def simulate(
         send_traffic(scenario, place.settings.kafka, rate, labels=reports, skipped=skipped)
     elif labels or resume:
         raise OddwatchError("--labels and --resume are for a topic, not a file")
-    elif place.file.exists() and not overwrite:
-        raise OddwatchError(f"{place.file} exists; pass --overwrite to replace it")
+    elif place.file.path.exists() and not overwrite:
+        raise OddwatchError(f"{place.file.path} exists; pass --overwrite to replace it")
     else:
         days = traffic(scenario)
         first = next(days)
-        with closing(TableFile(place.file, first.schema)) as file:
+        with closing(TableFile(place.file.path, first.schema)) as file:
             for day in itertools.chain([first], days):
                 file.write(day)
     say(f"Wrote {scenario.events - skipped:,} payments to {place}.")

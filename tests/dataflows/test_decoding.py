@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 
 from dataflows.decoding import columns
-from dataflows.decoding.json_messages import Messages, parse, parse_apart
+from dataflows.decoding.json_messages import Messages, lookup, parse, parse_one
 from dataflows.decoding.records import validate
+from dataflows.decoding.values import InvalidValueError, number_of, text_of, time_of
 from dataflows.settings.fields import Fields
 
 FIELDS = Fields(id="id", time="t", amount="pay.sum", entities=("card",), numbers=("x",))
@@ -18,13 +19,43 @@ ODD_VALUES = [
     *(0, -0.0, 5.0, 2.5, 1e308, 2**53 + 1, 2**63, 10**30, float("nan"), [], {}, {"sum": 1}),
     *("2024-05-01", "2024-05-01 10:00", "2024-05-01T10:00:00.123456789Z", "2024-05-01T10+02:00"),
     *("2024-02-30", "2024-05-01T24:00:00", "0000-01-01", "20240501", "1700000000"),
+    *("1,234", "(5.00)", "£1,200.50", "30/03/2017", "01/02/2017", "x" * 1001),
+    json.loads("[" * 300 + "]" * 300),
 ]
 
 
-def decoded(parser, payloads):
+def decoded(payloads):
     rows = np.arange(len(payloads))
-    records = validate(parser(Messages.of(payloads), FIELDS), FIELDS, rows * 0, rows)
-    return repr(records.events.table.to_pylist()).replace("-0.0", "0.0"), records.rejections
+    records = validate(parse(Messages.of(payloads), FIELDS), FIELDS, rows * 0, rows)
+    outcomes = {event.pop("offset"): event for event in records.events.table.to_pylist()}
+    outcomes |= {own.offset: (own.field, own.reason) for own in records.rejections}
+    return [repr(outcomes[row]).replace("-0.0", "0.0") for row in rows]
+
+
+def alone(payload):
+    """What the rules for single values make of one message."""
+    try:
+        record, event = parse_one(payload, exact=True), {"partition": 0}
+    except InvalidValueError as error:
+        return repr((None, str(error)))
+    for name in FIELDS.names:
+        value = lookup(record, name)
+        try:
+            if name == "t":
+                event = {"partition": 0, "time": time_of(value)} | event
+            elif name not in FIELDS.numeric:
+                event[f".{name}"] = text_of(value)
+                if len(event[f".{name}"].encode()) > 1000:
+                    raise InvalidValueError("over 1,000 bytes long")
+            else:
+                event[f".{name}"] = number = number_of(value, truth=name == "x")
+                if abs(number) > 1e30 or (name != "x" and number != number):
+                    raise InvalidValueError(
+                        "missing" if number != number else "infinite or beyond ±1e30"
+                    )
+        except InvalidValueError as error:
+            return repr((name, str(error)))
+    return repr(event).replace("-0.0", "0.0")
 
 
 def message(chance, time):
@@ -44,10 +75,10 @@ def message(chance, time):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_batch_decodes_as_its_messages_do_alone(seed):
     chance = random.Random(seed)
-    for _ in range(600):
+    for _ in range(300):
         time = chance.choice(["2024-05-01T10:00:00", "2024-05-01T10:00:00Z", 1_700_000_000])
-        payloads = [message(chance, time) for _ in range(chance.choice([1, 3, 12]))]
-        assert decoded(parse, payloads) == decoded(parse_apart, payloads), payloads
+        payloads = [message(chance, time) for _ in range(chance.choice([1, 3, 12, 40]))]
+        assert decoded(payloads) == list(map(alone, payloads)), payloads
 
 
 def test_a_large_batch_with_some_pretty_printed_messages():
@@ -55,7 +86,7 @@ def test_a_large_batch_with_some_pretty_printed_messages():
     payloads = [
         json.dumps(event | {"id": i}, indent=0 if i else None).encode() for i in range(20_000)
     ]
-    assert decoded(parse, payloads) == decoded(parse_apart, payloads)
+    assert decoded(payloads) == list(map(alone, payloads))
 
 
 def test_two_objects_and_a_split_one_cannot_cancel_out():

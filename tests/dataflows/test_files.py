@@ -1,4 +1,5 @@
 import csv
+import gzip
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,8 @@ import pyarrow.parquet
 import pytest
 
 from dataflows.errors import OddwatchError
-from dataflows.sources.files import first_records
+from dataflows.files.opening import Source
+from dataflows.files.reader import first_records
 from tests.replays import PAYMENT_FIELDS, as_messages, payments
 
 
@@ -57,6 +59,7 @@ def test_bad_csv_rows_are_rejected_by_row_across_blocks(replay, tmp_path, config
         70_001: b"x,1,1,1,x",
         149_999: b"1",
     }
+    lines[1] = "0,1700000000,é,1,1".encode()  # or the file would be taken for Windows-1252
     for row, line in bad.items():
         lines[row + 1] = line
     (path := tmp_path / "bad.csv").write_bytes(b"\n".join(lines))
@@ -70,15 +73,17 @@ def test_bad_csv_rows_are_rejected_by_row_across_blocks(replay, tmp_path, config
 @pytest.mark.parametrize(
     ("name", "content", "complaint"),
     [
-        ("a.csv", b"id,Amount\n1,2\n", "no column 'amount'; did you mean 'Amount'"),
-        ("a.csv", b"amount,amount\n1,2\n", "more than one column"),
-        ("a.csv", b"id;amount\n1;2\n", "separated by commas"),
-        ("a.csv", b"Title,,\nid,time,amount\n", "must start with its column names"),
-        ("a.csv", "amount\n1\n".encode("utf-16"), "must be UTF-8"),
+        ("a.csv", b"id,amounts,net amount\n1,2,3\n", "did you mean 'amounts' or 'net amount'"),
+        ("a.csv", b"id,sum\n1,2\n", "no column 'amount'; it has 'id', 'sum'"),
+        ("a.csv", b"amount,amount\n1,2\n", r"call the first 'amount \(1\)'"),
+        ("a.csv", "amount\n1\n".encode("utf-16-le"), "set input.encoding"),
         ("a.csv", b"", "is empty"),
-        ("a.txt", b"amount\n1\n", "must end in"),
-        ("a.parquet", b"amount\n1\n", "cannot be read as parquet"),
-        ("a.jsonl", b'{"sum": 1}\n', "every record was rejected.*'amount' is missing"),
+        ("a.csv", b"\n \n", "has no header"),
+        ("a.parquet", b"PAR1 and no more", "cannot be read as parquet"),
+        ("a.xlsx", b"PK\3\4 and no more", "no workbook"),
+        ("a.csv.gz", gzip.compress(b"amount\n1\n" * 9999)[:-20], "cannot be read to its end"),
+        ("a.json", b'[{"amount": 1}, {"amount"', "cut short"),
+        ("a.jsonl", b'{"sum": 1}\n', "1 of the first 1 records were rejected.*'amount' is missing"),
         ("a.jsonl", b"x" * (40 << 20), "over 16 MB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -103,7 +108,7 @@ def test_parquet_types_that_python_lacks(tmp_path):
     }
     columns["visits"] = pa.array([[1]] * 300, pa.list_(pa.timestamp("ns")))
     pyarrow.parquet.write_table(pa.table(columns), path := tmp_path / "a.parquet")
-    assert first_records(path, 1) == [{"wait": 1, "clock": 1, "visits": None}]
+    assert first_records(Source(path), 1) == [{"wait": 1, "clock": 1, "visits": None}]
 
 
 @pytest.mark.parametrize(("form", "card"), [("csv", "'=1+1"), ("parquet", "=1+1")])

@@ -12,12 +12,13 @@ import pytest
 
 from dataflows.batches import Progress
 from dataflows.events import Records
+from dataflows.files.opening import Source
+from dataflows.files.reader import FileReader
 from dataflows.flow import Job
 from dataflows.layout import Layout
 from dataflows.runner import run_live
 from dataflows.settings import Settings
 from dataflows.sinks.writer import Writer
-from dataflows.sources.files import FileReader
 from dataflows.state.directory import open_state
 from oddwatch.simulator.traffic import FIELDS
 from oddwatch.totals import Totals
@@ -110,7 +111,7 @@ class PlainData(pickle.Unpickler):
 
 
 def alerts_across_restarts(settings, source):
-    file = FileReader(source, settings.record_fields, 50_000)
+    file = FileReader(Source(source), settings.record_fields, 50_000, "file")
     first = file.read().events
     events, collected = first.join([first, file.read().events]), Collected()
     while not collected.complete:
@@ -147,7 +148,11 @@ def test_a_snapshot_cut_short_leaves_no_shard_ahead_of_the_source(reference, tmp
             )
         return totals.counts["duplicates"]
 
-    events = FileReader(reference.folder / "events.parquet", FIELDS, 50_000).read().events
+    events = (
+        FileReader(Source(reference.folder / "events.parquet"), FIELDS, 50_000, "file")
+        .read()
+        .events
+    )
     crashed, finished = tmp_path / "crashed", tmp_path / "finished"
     run(crashed, slice(0))
     shutil.copytree(crashed, finished)

@@ -11,11 +11,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from dataflows.files.opening import Source
+from dataflows.files.reader import FileReader
 from dataflows.flow import Job
 from dataflows.layout import Layout
 from dataflows.runner import run_live
 from dataflows.settings import Settings
-from dataflows.sources.files import FileReader
 from dataflows.state.directory import open_state
 from oddwatch.totals import Totals
 from tests.dataflows.test_flow import Stretch
@@ -33,7 +34,7 @@ EVENTS = labelled(3900)
 def read_next_thousand(folder, table):
     settings, totals = Settings(**SECTIONS, state={"directory": folder / "state"}), Totals()
     table.to_parquet(folder / "events.parquet")
-    file = FileReader(folder / "events.parquet", settings.record_fields, 50_000)
+    file = FileReader(Source(folder / "events.parquet"), settings.record_fields, 50_000, "file")
     first = file.read().events
     events = first.join([first, file.read().events])
     job = Job(settings, Layout(settings, timed=True), None, {"all": lambda _: totals})
@@ -42,7 +43,7 @@ def read_next_thousand(folder, table):
     return totals
 
 
-@pytest.mark.parametrize("archive", ["state-format-1.tar.xz"])
+@pytest.mark.parametrize("archive", ["state-format-1.tar.xz", "state-format-2.tar.xz"])
 def test_it_remembers_ids_models_and_waiting_labels(tmp_path, archive):
     with tarfile.open(Path(__file__).with_name(archive)) as stored:
         stored.extractall(tmp_path, filter="data")

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from dataflows.errors import OddwatchError
+from dataflows.files.opening import Source
 from examples.meat import MONTHS, imports
 from oddwatch.audit.findings import Findings
 from oddwatch.audit.table import Parts, Table
@@ -49,7 +50,9 @@ def test_classic_flags_what_r_does(audited, public_data, name):
 def test_the_meat_case_over_fifty_seeds(tmp_path):
     def periods(seed, fraud):
         (path := tmp_path / "meat.csv").write_text(imports(seed, fraud))
-        table = Table.read(path, Parts(("quantity", "price"), None, "month", "meat", (), None))
+        table = Table.read(
+            Source(path), Parts(("quantity", "price"), None, "month", "meat", (), None)
+        )
         timeline = Findings(table, False, None, 3).timeline
         drivers = [(row, timeline.review.drivers(row)[0]) for row in timeline.review.anomalous]
         return [(timeline.period(row), timeline.group(d), timeline.column(d)) for row, d in drivers]

@@ -5,24 +5,22 @@ from typing import BinaryIO
 
 import numpy as np
 
-from dataflows.decoding.json_messages import Messages
+from dataflows.decoding.json_messages import LARGEST_MESSAGE, Messages
 from dataflows.errors import OddwatchError
 from detectors.arrays import Ints
-
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-_LONGEST_RECORD = 16 << 20
 
 
 def read_messages(file: BinaryIO, chunk_bytes: int) -> Iterator[tuple[Messages, Ints]]:
     """Yield messages and the line on which each starts. Blank lines are not records."""
-    rest = file.read(len(_BYTE_ORDER_MARK)).removeprefix(_BYTE_ORDER_MARK)
-    first_line = 1
+    rest, first_line = b"", 1
     while True:
         more = file.read(max(chunk_bytes, len(rest)))
         data = rest + more
+        if b"\n" not in data and b"\r" in data[:-1]:
+            data = data.replace(b"\r", b"\n")
         # Cut before an opening brace if possible, so that a pretty-printed object stays whole.
         cut = data.rfind(b"\n{") + 1 if more else len(data)
-        if cut == 0 and len(data) > _LONGEST_RECORD:
+        if cut == 0 and len(data) > LARGEST_MESSAGE:
             cut = data.rfind(b"\n") + 1
             if cut == 0:
                 raise OddwatchError(

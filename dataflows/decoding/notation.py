@@ -1,0 +1,156 @@
+"""Amounts and dates as people write them, and what each value proves about its column."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import Literal
+
+Mark = Literal[".", ","]
+Order = Literal["dmy", "mdy", "ymd"]
+EITHER = "?"  # what a value proves that could be read both ways
+
+_CURRENCY = (
+    r"(?:[a-z]{0,2}[$€£¥₹₽₩₺₪฿₦₫]|usd|eur|gbp|chf|jpy|cny|inr|aud|cad|nzd|sek|nok|dkk|pln|czk|huf"
+    r"|brl|mxn|zar|sgd|hkd|kr\.?|zł|kč)"
+)
+_AMOUNT = re.compile(
+    rf"(?P<open>\()? *(?P<a>[-+])? *(?P<before>{_CURRENCY})? *(?P<b>[-+(])? *"
+    rf"(?P<digits>[0-9.,](?:[0-9., ']*[0-9])?) *(?P<c>-)? *(?P<after>{_CURRENCY})? *"
+    rf"(?P<close>[-)])? *(?P<last>{_CURRENCY})?"
+)
+_PLAINER = str.maketrans("\xa0\u202f\u2009−–’", "   --'")
+_FIGURES = {  # by decimal mark; groups are of three, or of two as in India
+    mark: re.compile(
+        rf"([0-9]*|[1-9][0-9]{{0,2}}(?:[ '{other}][0-9]{{2,3}})*[ '{other}][0-9]{{3}})"
+        rf"(?:[{mark}]([0-9]+))?"
+    )
+    for mark, other in (".,", ",.")
+}
+_MONTHS = "january february march april may june july august september october november december"
+_CLOCK = (
+    r"(?:[ t,]+(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:[.,][0-9]+)?))?"
+    r" *(?P<half>[ap]m)?)? *(?P<zone>z|utc|gmt|(?<=[0-9 ])[-+][0-9]{2}:?[0-9]{2})?"
+)
+_DATE = re.compile(
+    rf"(?P<a>[0-9]{{1,4}}|[a-z]{{3,9}})[-/. ]+(?P<b>[0-9]{{1,2}}|[a-z]{{3,9}})[-/., ]+"
+    rf"(?P<c>[0-9]{{1,4}}){_CLOCK}"
+)
+_COMPACT = re.compile(
+    r"((?:19|20)[0-9]{2})([01][0-9])([0-3][0-9])((?:[0-2][0-9][0-5][0-9])(?:[0-5][0-9])?)?"
+)
+
+
+class AmbiguousError(ValueError):
+    """The value can be read in two ways."""
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How one column is written. Where that is None, each value must show it."""
+
+    mark: Mark | None = None
+    order: Order | None = None
+
+
+def _readings(text: str) -> dict[str, float]:
+    """An amount's value under each decimal mark with which it makes sense."""
+    parts = _AMOUNT.fullmatch(text.lower().translate(_PLAINER).strip())
+    if parts is None:
+        return {}
+    signs = "".join(parts[name] or "" for name in ("open", "a", "b", "c", "close"))
+    if signs not in ("", "+", "-", "()"):
+        return {}
+    readings = {}
+    for mark, figures in _FIGURES.items():
+        if found := figures.fullmatch(parts["digits"]):
+            size = float(f"0{re.sub('[^0-9]', '', found[1])}.{found[2] or 0}")
+            readings[mark] = size if signs in ("", "+") else -size
+    if len({*readings.values()}) == 2 and (parts["before"] or parts["after"] or parts["last"]):
+        # Money has no thousandths.
+        return dict([max(readings.items(), key=lambda pair: abs(pair[1]))])
+    return readings
+
+
+def read_amount(text: str, mark: Mark | None) -> float:
+    """
+    >>> [read_amount(text, None) for text in ("£32,013.53", "1.234,56 €", "(248.33)", "248.33-")]
+    [32013.53, 1234.56, -248.33, -248.33]
+    """
+    found = {value for own, value in _readings(text).items() if mark in (None, own)}
+    if len(found) == 2:
+        raise AmbiguousError
+    (value,) = found
+    return value
+
+
+def mark_of(text: str) -> str | None:
+    """
+    >>> mark_of("12,5"), mark_of("1,234"), mark_of("12")
+    (',', '?', None)
+    """
+    readings = _readings(text)
+    return _proof(readings)
+
+
+def _proof(readings: Mapping[str, object]) -> str | None:
+    if len(readings) == 1:
+        return next(iter(readings))
+    return EITHER if len({*readings.values()}) == 2 else None
+
+
+def _days(parts: re.Match[str]) -> dict[str, date]:
+    """A date under each order with which it makes sense. If it shows its own, the key is empty."""
+    a, b, c = parts["a"], parts["b"], parts["c"]
+    options = {"dmy": (c, b, a), "mdy": (c, a, b), "ymd": (a, b, c)}
+    if len(a) == 4 and a.isdecimal():
+        options = {"": (a, b, c)}
+    elif a.isalpha() or b.isalpha():
+        options = {"": options["mdy" if a.isalpha() else "dmy"]}
+    days = {}
+    for order, (year, month, day) in options.items():
+        names = (n for n, name in enumerate(_MONTHS.split(), 1) if name.startswith(month))
+        try:
+            century = {2: 2000 if int(year) < 69 else 1900, 4: 0}[len(year)]
+            days[order] = date(century + int(year), next(names, None) or int(month), int(day))
+        except (KeyError, ValueError):
+            continue
+    return days
+
+
+def as_iso(text: str, order: Order | None) -> str:
+    """
+    >>> as_iso("16-Feb-11", None), as_iso("03/04/2017 1:05 PM", "mdy"), as_iso("20130331", "ymd")
+    ('2011-02-16T00:00:00', '2017-03-04T13:05:00', '20130331T0000')
+    """
+    if order == "ymd" and _COMPACT.fullmatch(text):
+        return f"{text[:8]}T{text[8:] or '0000'}"
+    if (parts := _DATE.fullmatch(text.lower().translate(_PLAINER))) is None:
+        raise ValueError
+    wanted = ("", order) if order else ("", "dmy", "mdy")
+    found = {day for own, day in _days(parts).items() if own in wanted}
+    if len(found) > 1:
+        raise AmbiguousError
+    (day,) = found
+    hour = int(parts["hour"] or 0)
+    if parts["half"] and hour <= 12:
+        hour = hour % 12 + 12 * (parts["half"] == "pm")
+    zone = (parts["zone"] or "").strip("zutcgm")
+    return f"{day}T{hour:02}:{parts['minute'] or '00'}:{parts['second'] or '00'}{zone}"
+
+
+def order_of(text: str) -> str | None:
+    """
+    >>> [order_of(text) for text in ("30/03/2017", "03/30/12", "01/02/2024", "2024-01-02")]
+    ['dmy', 'mdy', '?', None]
+    """
+    parts = _DATE.fullmatch(text.lower().translate(_PLAINER))
+    days = {own: day for own, day in _days(parts).items() if own in ("dmy", "mdy")} if parts else {}
+    return _proof(days)
+
+
+def are_compact_dates(texts: list[str]) -> bool:
+    """Whether they look like 20130331. Epoch seconds can too, but only a few in a hundred."""
+    found = [_COMPACT.fullmatch(text) for text in texts]
+    valid = sum(bool(own and "01" <= own[2] <= "12" and "01" <= own[3] <= "31") for own in found)
+    return valid > 0.9 * len(texts)

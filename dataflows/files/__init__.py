@@ -1,0 +1,1 @@
+"""Reads files as people have them. Every command reads through `reader.py`."""
