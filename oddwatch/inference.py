@@ -172,7 +172,7 @@ def _measure(column: _Column) -> str:
     asks = bool(column.words & {"is", "has", "was", "flag"}) and lower == {"0"}
     if asks or any(lower <= pair and lower not in ({"0"}, {"1"}) for pair in _ANSWERS):
         return "two values, so it could be a label"
-    if column.counts_rows:
+    if column.counts_rows and not column.words & {"amount", "amt"}:
         return "looks like an id"
     padded = any(re.match("0[0-9]", text) for text in column.distinct)
     if column.numbers and not padded and not column.words & _CODES:

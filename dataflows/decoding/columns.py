@@ -75,7 +75,7 @@ def times(column: Column, notation: Notation = AS_IT_SHOWS) -> tuple[Ints, Probl
     """Microseconds since 1970."""
 
     def together(array: pa.Array) -> Ints | None:
-        ticks = None if notation.order == "ymd" else _as_microseconds(array)
+        ticks = None if notation.order in ("ymd", "spreadsheet") else _as_microseconds(array)
         valid = ticks is not None and ((ticks >= EARLIEST) & (ticks < LATEST)).all()
         return ticks.astype(np.int64, copy=False) if ticks is not None and valid else None
 

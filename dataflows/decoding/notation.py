@@ -7,7 +7,7 @@ from datetime import date
 from typing import Literal
 
 Mark = Literal[".", ","]
-Order = Literal["dmy", "mdy", "ymd"]
+Order = Literal["dmy", "mdy", "ymd", "spreadsheet", "epoch"]
 EITHER = "?"  # what a value proves that could be read both ways
 
 _CURRENCY = (
@@ -154,3 +154,13 @@ def are_compact_dates(texts: list[str]) -> bool:
     found = [_COMPACT.fullmatch(text) for text in texts]
     valid = sum(bool(own and "01" <= own[2] <= "12" and "01" <= own[3] <= "31") for own in found)
     return valid > 0.9 * len(texts)
+
+
+def may_count_days(texts: list[str]) -> bool:
+    """Whether they could be a spreadsheet's numbers for days of 1990 to 2049.
+
+    >>> may_count_days(["45352", "45352.5"]), may_count_days(["0", "45352"])
+    (True, False)
+    """
+    numbers = [float(text) for text in texts if re.fullmatch(r"[0-9]{5}(\.[0-9]+)?", text)]
+    return sum(32_874 <= number < 54_789 for number in numbers) > 0.9 * len(texts)

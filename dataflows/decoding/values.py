@@ -12,6 +12,7 @@ from detectors.arrays import DAY, SECOND, Floats
 
 EARLIEST, LATEST = -719_162 * DAY, 2_932_897 * DAY  # the years 1 to 9999
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SPREADSHEET_EPOCH = 25_569  # its number for the first day of 1970
 _WORDS = {"": math.nan, "null": math.nan, "none": math.nan, "na": math.nan, "n/a": math.nan}
 LONGEST_TEXT = 1000  # bytes; an alert must fit a message
 AMBIGUOUS_NUMBER = 'a number that reads two ways; set input.decimal to "." or ","'
@@ -114,6 +115,9 @@ def _microseconds(text: str, order: Order | None) -> float:
         # Digits alone are an epoch number, unless the column is known to hold 20130331.
         if "-" in text[4:5] or "T" in text:
             moment = datetime.fromisoformat(f"{text}-01" if len(text) == len("2013-01") else text)
+        elif order == "spreadsheet":
+            days = float(text.replace(",", ".")) - _SPREADSHEET_EPOCH
+            return float(np.rint(days * DAY / SECOND)) * SECOND
         elif order != "ymd":
             return float(epoch_microseconds(np.array(float(text))))
     moment = moment or datetime.fromisoformat(as_iso(text, order))

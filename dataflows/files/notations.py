@@ -8,7 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataflows.decoding import columns
-from dataflows.decoding.notation import EITHER, Notation, are_compact_dates, mark_of, order_of
+from dataflows.decoding.notation import (
+    EITHER,
+    Notation,
+    are_compact_dates,
+    mark_of,
+    may_count_days,
+    order_of,
+)
 from dataflows.errors import OddwatchError
 from dataflows.files.chunks import Chunk
 from dataflows.settings.fields import Fields
@@ -47,6 +54,11 @@ class Notations:
         for name, kind in [*self._open.items()]:
             column = chunk.raw.columns[name][:_GLANCE]
             texts = [text for text in columns.texts(column)[0].to_pylist() if text]
+            if kind == "time" and may_count_days(texts):
+                raise OddwatchError(
+                    f"the column {name!r} may count days, as a spreadsheet does, or seconds; "
+                    'set input.dates to "spreadsheet" or "epoch"'
+                )
             if kind == "time" and are_compact_dates(texts):
                 self._settle(name, Counter(["ymd"]))
             elif votes := self._votes(chunk, name, _GLANCE):

@@ -199,6 +199,19 @@ def test_what_reads_two_ways_stops_and_names_the_setting(
     assert replay(saved(tmp_path, text), input=settled).rejected == []
 
 
+def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds(replay, tmp_path):
+    text = "date,amount\n" + "".join(f"{45352 + n / 24:.6f},{n % 7}.5\n" for n in range(3000))
+    with pytest.raises(OddwatchError, match='"spreadsheet" or "epoch"'):
+        replay(saved(tmp_path, text))
+    for dates, day in (("spreadsheet", "2024-03-"), ("epoch", "1970-01-01")):
+        assert (
+            replay(saved(tmp_path, text), input={"dates": dates})
+            .windows[0]["start"]
+            .startswith(day)
+        )
+    assert iso_time(time_of("45352.041667", "spreadsheet")) == "2024-03-01T01:00:00Z"
+
+
 def test_one_value_far_down_settles_the_whole_column(replay, tmp_path):
     days = np.append(np.repeat(["01/02/2024", "01/03/2024"], 100_000), "01/13/2024")
     sums = np.where(np.arange(len(days)) == 150_000, "1,234", "7")
