@@ -8,7 +8,17 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import audit, inputs, latency, library, state, throughput, workload
+from benchmarks import (
+    audit,
+    inputs,
+    latency,
+    library,
+    overheads,
+    shapes,
+    state,
+    throughput,
+    workload,
+)
 from tests.broker import running_broker
 
 data, *chosen = sys.argv[1:]
@@ -20,8 +30,10 @@ flows = {
     "throughput": throughput.measure,
     "inputs": inputs.measure,
     "learning": throughput.measure_learning,
-    "latency": latency.measure,
-    "learning-latency": partial(latency.measure, learning=True),
+    "latency": partial(latency.measure, rate=50_000),
+    "learning-latency": partial(latency.measure, rate=20_000, learning=True),
+    "overheads": overheads.measure,
+    "shapes": shapes.measure,
     "state": state.measure,
 }
 if wanted := [measure for name, measure in flows.items() if not chosen or name in chosen]:

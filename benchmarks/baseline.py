@@ -2,17 +2,15 @@
 
 Usage: python -m benchmarks.baseline FILE OUT [learn], or with BROKERS/TOPIC for FILE. It prints
 its own seconds. With `learn`, an adaptive random forest scores too, and learns from late labels.
+With `parse`, it only reads and parses: the limit of any pipeline that goes event by event.
 """
 
-import math
 import random
 import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import bytewax.operators as op
 import orjson
@@ -21,31 +19,9 @@ from bytewax.dataflow import Dataflow, Stream
 from bytewax.testing import run_main
 from river import anomaly, forest, preprocessing
 
-Event = dict[str, Any]
-Profile = tuple[float, float, float]  # last time, decayed count, mean amount
+from benchmarks.per_event import Event, decode, profiler
+
 BATCH = 1000
-
-
-def decode(payload: bytes | str) -> Event:
-    event = orjson.loads(payload)
-    event["seconds"] = datetime.fromisoformat(event["TX_DATETIME"]).timestamp()
-    event["features"] = {"amount": event["TX_AMOUNT"]}
-    return event
-
-
-def profiler(name: str) -> Callable[[Profile | None, Event], tuple[Profile, Event]]:
-    count_name, ratio_name, gap_name = (f"{name}_{part}" for part in ("count", "ratio", "gap"))
-
-    def update(profile: Profile | None, event: Event) -> tuple[Profile, Event]:
-        now, amount, features = event["seconds"], event["TX_AMOUNT"], event["features"]
-        last, count, mean = profile or (now, 0.0, amount)
-        gap = max(now - last, 0)
-        features[count_name] = count = count * math.exp(-gap / 86400) + 1
-        features[ratio_name] = amount / (mean or 1)
-        features[gap_name] = math.log1p(gap)
-        return (now, count, mean + (amount - mean) / 20), event
-
-    return update
 
 
 def late_learner() -> Callable[[Event], float]:
@@ -92,11 +68,18 @@ def main() -> None:
         return None
 
     flow = Dataflow("baseline")
-    by_card = op.key_on("by_card", read(flow, sys.argv[1]), lambda e: str(e["CUSTOMER_ID"]))
-    carded = op.stateful_map("card", by_card, profiler("card"))
-    by_merchant = op.map("by_merchant", carded, lambda pair: (str(pair[1]["TERMINAL_ID"]), pair[1]))
-    profiled = op.stateful_map("merchant", by_merchant, profiler("merchant"))
-    op.output("write", op.filter_map("score", profiled, alert), FileSink(Path(sys.argv[2])))
+    events = read(flow, sys.argv[1])
+    if "parse" in sys.argv[3:]:
+        alerts = op.filter_map("drop", events, lambda _: None)
+    else:
+        by_card = op.key_on("by_card", events, lambda event: str(event["CUSTOMER_ID"]))
+        carded = op.stateful_map("card", by_card, profiler("card"))
+        by_merchant = op.map(
+            "by_merchant", carded, lambda pair: (str(pair[1]["TERMINAL_ID"]), pair[1])
+        )
+        profiled = op.stateful_map("merchant", by_merchant, profiler("merchant"))
+        alerts = op.filter_map("score", profiled, alert)
+    op.output("write", alerts, FileSink(Path(sys.argv[2])))
     started = time.perf_counter()
     run_main(flow)
     print(time.perf_counter() - started)

@@ -14,16 +14,17 @@ from confluent_kafka import Producer
 from benchmarks import workload
 from tests.broker import Broker
 
-RATE = 20_000
-_SECONDS = 45  # long enough for several snapshots and many fits
+_SECONDS = 45  # long enough for several snapshots and many fits, if the events last
 _START_UP = 10  # seconds of traffic that are not counted, while the process and the JVM start
 _PARTITIONS = 6
 _WEEK = 67_000  # events
 
 
-def measure(events: pa.Table, folder: Path, broker: Broker, *, learning: bool = False) -> None:
+def measure(
+    events: pa.Table, folder: Path, broker: Broker, *, rate: int, learning: bool = False
+) -> None:
     """With `learning`, each fraud is reported a week later, and the rest matures then."""
-    events = events[: RATE * (_START_UP + _SECONDS)]
+    events = events[: rate * (_START_UP + _SECONDS)]
     messages = workload.messages(events.drop_columns(workload.LABEL))
     frauds, ids = events[workload.LABEL].to_pylist(), events["TRANSACTION_ID"].to_pylist()
     index_of = {str(event_id): index for index, event_id in enumerate(ids)}
@@ -41,8 +42,8 @@ def measure(events: pa.Table, folder: Path, broker: Broker, *, learning: bool = 
     raisers: Counter[str] = Counter()
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as oddwatch:
         started = time.perf_counter()
-        while (now := time.perf_counter()) < started + _START_UP + _SECONDS + 2:
-            due = min(int((now - started) * RATE), len(messages))
+        while (now := time.perf_counter()) < started + len(events) / rate + 2:
+            due = min(int((now - started) * rate), len(messages))
             produced_at[sent:due] = now
             for index in range(sent, due):
                 producer.produce(topic, messages[index], partition=index % _PARTITIONS)
@@ -55,11 +56,11 @@ def measure(events: pa.Table, folder: Path, broker: Broker, *, learning: bool = 
                 # Low severity means caught at the close of a window, not on arrival.
                 if alert.get("kind") == "event" and alert["severity"] != "low":
                     index = index_of[alert["event_id"]]
-                    if index >= RATE * _START_UP:
+                    if index >= rate * _START_UP:
                         latencies.append(time.perf_counter() - produced_at[index])
                         raisers[alert["raised_by"]] += 1
         oddwatch.terminate()
     consumer.close()
     median, p99, worst = np.quantile(latencies, [0.5, 0.99, 1]) * 1000
     times = f"median {median:.0f} ms, p99 {p99:.0f} ms, worst {worst:.0f} ms"
-    print(f"produce to alert at {RATE:,} events/s: {times}; alerts by {dict(raisers)}")
+    print(f"produce to alert at {rate:,} events/s: {times}; alerts by {dict(raisers)}")

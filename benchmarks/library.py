@@ -1,5 +1,7 @@
 """The Python names beside their usual alternatives, on one thread."""
 
+import json
+import tempfile
 import timeit
 from functools import partial
 
@@ -10,6 +12,7 @@ from river.base import Estimator
 from sklearn.covariance import MinCovDet
 from threadpoolctl import threadpool_limits
 
+from benchmarks.throughput import PEERS, on_one_core
 from oddwatch import RobustMahalanobis, fit_mcd
 
 
@@ -33,8 +36,20 @@ def _many_at_a_time(frame: pd.DataFrame) -> None:
         model.learn_many(batch)
 
 
+def _peers(X: np.ndarray) -> None:
+    with tempfile.NamedTemporaryFile(suffix=".npy") as saved:
+        np.save(saved.name, X)
+        _, words = on_one_core("benchmarks.peers.estimators", saved.name, python=PEERS)
+    printed = "".join(words[:-1])
+    figures = json.loads(printed[printed.index('{"pysad"') :])  # KitNet prints its progress
+    ours = np.median(timeit.repeat(partial(fit_mcd, X), number=1, repeat=5))
+    print(f"fit_mcd {len(X):,} × 10: {figures['robpy'] / ours:.0f}× RobPy's DetMCD")
+    print("PySAD, events/s:", {name: round(own) for name, own in figures["pysad"].items()})
+
+
 def measure() -> None:
     with threadpool_limits(1):
+        _peers(_contaminated(10_000))
         for rows in (10_000, 100_000):
             X = _contaminated(rows)
             ours = np.median(timeit.repeat(partial(fit_mcd, X), number=1, repeat=5))

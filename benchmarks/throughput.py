@@ -17,6 +17,7 @@ from tests.broker import Broker
 
 _REPEATS = 3
 _PARTITIONS = 6
+PEERS = ".venv/peers/bin/python"
 # The kernel's own figure for a child includes the memory of the parent that forked it.
 _WITH_PEAK_MEMORY = """
 import atexit, re, runpy, sys
@@ -33,9 +34,11 @@ class Timing:
     megabytes: float
 
 
-def on_one_core(module: str, *arguments: object) -> tuple[float, list[str]]:
+def on_one_core(
+    module: str, *arguments: object, python: str = sys.executable
+) -> tuple[float, list[str]]:
     core = str(max(os.sched_getaffinity(0)))
-    command = ["taskset", "-c", core, sys.executable, "-c", _WITH_PEAK_MEMORY, module]
+    command = ["taskset", "-c", core, python, "-c", _WITH_PEAK_MEMORY, module]
     started = time.perf_counter()
     done = subprocess.run([*command, *map(str, arguments)], check=True, capture_output=True)
     return time.perf_counter() - started, done.stdout.decode().split()
@@ -47,17 +50,17 @@ def time_baseline(source: object, folder: Path, *options: str) -> Timing:
     return Timing(process, float(flow), int(kilobytes) / 1024)
 
 
-def time_replay(source: object, folder: Path, events: int) -> Timing:
+def time_replay(source: object, folder: Path, events: int, repeats: int = _REPEATS) -> Timing:
     """The median of a few runs, so the first may fill Numba's cache."""
     timings = []
-    for _ in range(_REPEATS):
+    for _ in range(repeats):
         options = "--out", folder / "out", "--config", folder / "config.toml"
         process, (kilobytes,) = on_one_core("oddwatch", "replay", source, *options)
         summary = json.loads((folder / "out" / "summary.json").read_text())
         if summary["scored"] + summary["warming_up"] != events:
             raise RuntimeError(f"the replay did not score all {events} events")
         timings.append(Timing(process, summary["seconds"], int(kilobytes) / 1024))
-    return sorted(timings)[_REPEATS // 2]
+    return sorted(timings)[repeats // 2]
 
 
 def report(name: str, events: int, timing: Timing, baseline: Timing | None = None) -> None:
@@ -87,7 +90,15 @@ def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
     broker.send(topic, ((index % _PARTITIONS, value) for index, value in enumerate(messages)))
     source = f"{broker.address}/{topic}"
     report("baseline, Kafka", count, baseline := time_baseline(source, folder))
-    report("Oddwatch, Kafka", count, time_replay(f"kafka://{source}", folder, count), baseline)
+    report(
+        "Oddwatch, Kafka", count, ours := time_replay(f"kafka://{source}", folder, count), baseline
+    )
+    report("consume and parse only", count, time_baseline(source, folder, "parse"), baseline)
+    process, (flow, kilobytes) = on_one_core("benchmarks.peers.quix", source, count, python=PEERS)
+    report(
+        "Quix Streams, Kafka", count, quix := Timing(process, float(flow), int(kilobytes) / 1024)
+    )
+    report("Oddwatch against that", count, ours, quix)
 
 
 def measure_learning(events: pa.Table, folder: Path, _: Broker) -> None:

@@ -1,0 +1,82 @@
+"""Replays of other shapes and forms than the handbook's, once each, to find the slow corners."""
+
+import gzip
+import io
+from contextlib import closing
+from pathlib import Path
+
+import fastavro
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.parquet
+
+from benchmarks import workload
+from benchmarks.throughput import report, time_replay
+from tests.broker import Broker
+from tests.servers import Web
+
+_ROWS = 1_000_000
+_SHEET_ROWS = 200_000
+
+
+def _time(name: str, source: object, folder: Path, count: int, settings: str = "") -> None:
+    (folder / "config.toml").write_text(workload.CONFIGURATION + settings)
+    report(name, count, time_replay(source, folder, count, repeats=1))
+
+
+def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
+    events = events[:_ROWS].drop_columns(workload.LABEL)
+    _sizes(events, folder)
+    _files(events, folder)
+    _topics(events, folder, broker)
+
+
+def _sizes(events: pa.Table, folder: Path) -> None:
+    random, file = np.random.default_rng(0), folder / "shape.parquet"
+    for entities in (1000, 1_000_000):
+        cards = pa.array(random.integers(entities, size=len(events)))
+        pyarrow.parquet.write_table(events.set_column(2, "CUSTOMER_ID", cards), file)
+        _time(f"{entities:,} cards", file, folder, len(events))
+    for width in (5, 30, 100):
+        numbers = {f"x{n}": random.standard_t(5, len(events)) for n in range(width)}
+        whole = dict(zip(events.column_names, events.columns, strict=True)) | numbers
+        pyarrow.parquet.write_table(pa.table(whole), file, use_dictionary=False)
+        _time(f"{width} more numbers", file, folder, len(events), f"numbers = {[*numbers]}")
+
+
+def _files(events: pa.Table, folder: Path) -> None:
+    messages, file, frame = workload.messages(events), folder / "export", events.to_pandas()
+    file.write_bytes(gzip.compress(b"\n".join(messages), 1))
+    _time("JSON Lines, gzip", file, folder, len(events))
+    file.write_bytes(b"[%s]" % b",".join(messages))
+    _time("a JSON array", file, folder, len(events))
+    frame.sample(frac=1, random_state=0).to_csv(file, index=False)
+    _time("CSV, shuffled", file, folder, len(events))
+    frame["TX_DATETIME"] = frame["TX_DATETIME"].astype("datetime64[s]")
+    frame.to_csv(file, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M:%S", index=False)
+    _time("CSV, German", file, folder, len(events))
+    frame[:_SHEET_ROWS].to_excel(file := folder / "export.xlsx", index=False)
+    _time("xlsx", file, folder, _SHEET_ROWS)
+
+
+def _topics(events: pa.Table, folder: Path, broker: Broker) -> None:
+    def filled(messages: list[bytes], partitions: int) -> str:
+        topic = broker.topic(partitions)
+        broker.send(topic, ((index % partitions, own) for index, own in enumerate(messages)))
+        return f"kafka://{broker.address}/{topic}"
+
+    def framed(row: dict[str, object]) -> bytes:
+        fastavro.schemaless_writer(body := io.BytesIO(), parsed, row)
+        return b"\0\0\0\0\1" + body.getvalue()
+
+    messages = workload.messages(events)
+    for partitions in (1, 64):
+        _time(f"Kafka, {partitions} partitions", filled(messages, partitions), folder, len(events))
+    kinds = {str: "string", int: "long", float: "double"}
+    fields = [{"name": k, "type": kinds[type(v)]} for k, v in orjson.loads(messages[0]).items()]
+    parsed = fastavro.parse_schema(schema := {"type": "record", "name": "T", "fields": fields})
+    source = filled([framed(orjson.loads(message)) for message in messages], 6)
+    with closing(Web()) as registry:
+        registry.answer = lambda _: (200, {"schema": orjson.dumps(schema).decode()})
+        _time("Kafka, Avro", source, folder, len(events), f'[registry]\nurl = "{registry.url}"')
