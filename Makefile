@@ -3,6 +3,8 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
 	&& echo $$python && break; done)
 DATA ?= ../shared/data
 BIN := .venv/bin
+# The tests start Oddwatch hundreds of times, and each would compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint faults dashboards bench bench-detection phua
 
@@ -24,7 +26,7 @@ faults: .venv/installed-dev
 dashboards: .venv/installed-dev
 	$(BIN)/python -m grafana
 
-bench: .venv/installed-dev
+bench: .venv/installed-dev .venv/installed-peers
 	$(BIN)/python -m benchmarks $(DATA) $(ONLY)
 
 bench-detection: .venv/installed-dev
@@ -44,3 +46,8 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/installed
+
+.venv/installed-peers: benchmarks/peers/requirements.txt | $(BIN)/pip
+	$(BIN)/python -m venv .venv/peers
+	.venv/peers/bin/pip install --quiet --requirement $<
+	touch $@

@@ -26,6 +26,14 @@ _PLAIN_TIME = (
     r"^2[0-9]{3}-(0[1-9]|1[0-2])-([0-2][0-9]|3[01])"
     r"([T ]([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,6})?)?"
 )
+# The commonest local forms, which are worth converting a column at a time.
+_LOCAL_NUMBER = {
+    mark: rf"^-?[$£€]?([0-9]{{1,15}}|[1-9][0-9]{{0,2}}([{other}][0-9]{{3}}){{1,4}})"
+    rf"([{mark}][0-9]{{1,2}})?( €)?$"
+    for mark, other in (".,", ",.")
+}
+_LOCAL_TIME = r"^([0-9]{2})[-/.]([0-9]{2})[-/.](2[0-9]{3})((?: [0-9]{2}:[0-9]{2}(?::[0-9]{2})?)?)$"
+_AS_ISO: dict[str | None, str] = {"dmy": r"\3-\2-\1\4", "mdy": r"\3-\1-\2\4"}
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64()}
 
 
@@ -57,12 +65,19 @@ def numbers(
     """Finite numbers; NaN where missing, which an amount may not be."""
 
     def together(array: pa.Array) -> Floats | None:
-        return (
-            None if notation.mark == "," and pa.types.is_string(array.type) else _as_floats(array)
-        )
+        if mark is None or not pa.types.is_string(array.type):
+            return _as_floats(array)
+        if mark == "." and _as_floats(array[:9]) is not None:
+            return _as_floats(array)
+        if not pc.all(pc.match_substring_regex(array, _LOCAL_NUMBER[mark])).as_py():
+            return None
+        figures = pc.replace_substring_regex(array, f"[^-0-9{mark}]", "")
+        return _as_floats(pc.replace_substring(figures, ",", "."))
 
-    alone = partial(values.number_of, truth=not is_amount, mark=notation.mark)
-    converted, problems = _converted(column, together, [_PLAIN_NUMBER], alone, np.nan)
+    mark = notation.mark
+    alone = partial(values.number_of, truth=not is_amount, mark=mark)
+    patterns = [_PLAIN_NUMBER, *([_LOCAL_NUMBER[mark]] if mark else [])]
+    converted, problems = _converted(column, together, patterns, alone, np.nan)
     usable = np.abs(converted) <= LARGEST_NUMBER
     if not usable.all():
         missing = np.isnan(converted)
@@ -75,11 +90,14 @@ def times(column: Column, notation: Notation = AS_IT_SHOWS) -> tuple[Ints, Probl
     """Microseconds since 1970."""
 
     def together(array: pa.Array) -> Ints | None:
+        if notation.order in _AS_ISO and pa.types.is_string(array.type):
+            array = pc.replace_substring_regex(array, _LOCAL_TIME, _AS_ISO[notation.order])
         ticks = None if notation.order in ("ymd", "spreadsheet") else _as_microseconds(array)
         valid = ticks is not None and ((ticks >= EARLIEST) & (ticks < LATEST)).all()
         return ticks.astype(np.int64, copy=False) if ticks is not None and valid else None
 
     patterns = [f"{_PLAIN_TIME}$", f"{_PLAIN_TIME}(Z|[-+][01][0-9]:[0-5][0-9])$", r"^[0-9]{9,16}$"]
+    patterns += [_LOCAL_TIME] * (notation.order in _AS_ISO)
     return _converted(column, together, patterns, partial(values.time_of, order=notation.order), 0)
 
 

@@ -83,13 +83,14 @@ class Notations:
             column = [value for value in column if isinstance(value, str)]
         elif pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
             return Counter()
-        texts = pc.unique(columns.texts(column)[0]).to_pylist()
+        texts = columns.texts(column)[0]
         if self._open[name] == "time":
-            return Counter(filter(None, map(order_of, texts)))
+            days = pc.unique(pc.replace_substring_regex(texts, "[ T,]+[0-9]{1,2}:.*", ""))
+            return Counter(filter(None, map(order_of, days.to_pylist())))
         # Where commas part the values, 1.234 is taken as programs write it.
         return Counter(
             mark
-            for text in texts
+            for text in pc.unique(texts).to_pylist()
             if (mark := mark_of(text)) and (mark != EITHER or "," in text or chunk.delimiter == ";")
         )
 

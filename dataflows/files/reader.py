@@ -17,6 +17,7 @@ from dataflows.events import FILE, Events, Records, Rejection
 from dataflows.files.chunks import TOTAL, Chunk, chunks_of, json_records
 from dataflows.files.notations import Notations
 from dataflows.files.opening import File, Source
+from dataflows.files.read_ahead import read_ahead
 from dataflows.settings.fields import Fields
 from dataflows.sources.merge import Merger, in_order, merge_times
 from dataflows.sources.reader import no_events
@@ -43,7 +44,7 @@ class FileReader:
         self._notations = Notations(fields, source.settings, self._scan)
         self._merger = Merger([FILE], no_events(fields))
         self._share_read, self._reached = 0.0, NEVER
-        stretches = self._sorted() if self._order == "time" else self._stretches()
+        stretches = self._sorted() if self._order == "time" else read_ahead(self._stretches())
         # A file that cannot be read says so now, before any output is touched.
         self._records, self.close = chain(list(islice(stretches, 1)), stretches), stretches.close
 

@@ -10,8 +10,17 @@ from detectors.learning.blend import Blend
 from detectors.learning.classifier import Classifier, Panel, Voice
 from detectors.learning.encoder import Encoder
 from detectors.learning.evidence import CategoryEvidence
-from detectors.learning.loss import LossModel
-from detectors.learning.scorers import NODE, Bayes, Dense, Forest, Fourier, Kernel, Linear, Sum
+from detectors.learning.scorers import (
+    NODE,
+    Bayes,
+    Dense,
+    Forest,
+    Fourier,
+    Kernel,
+    Linear,
+    LossModel,
+    Sum,
+)
 from detectors.robust.breadth import Breadth
 from detectors.robust.calibration import Calibration
 from detectors.robust.distance import Ellipsoid

@@ -16,7 +16,8 @@ from dataflows.events import Events, Records
 from dataflows.settings.fields import Fields
 from detectors.arrays import State
 
-_IDLE_WAIT = timedelta(milliseconds=3)
+# The wait between looks grows with the silence, so a quiet topic costs little.
+_SHORTEST_WAIT, _LONGEST_WAIT = timedelta(milliseconds=3), timedelta(milliseconds=20)
 _HEARTBEAT = timedelta(seconds=0.25)  # an empty batch keeps the lag current, and training going
 
 
@@ -71,7 +72,7 @@ class _Reading(StatefulSourcePartition[Batch, State]):
         self._reader, self._batch_size, self._control = reader, batch_size, control
         self._numbers = itertools.count()
         self._awake: datetime | None = None
-        self._last_sent = datetime.min.replace(tzinfo=UTC)
+        self._last_sent = self._last_busy = datetime.min.replace(tzinfo=UTC)
 
     def next_batch(self) -> list[Batch]:
         reader = self._reader
@@ -82,7 +83,10 @@ class _Reading(StatefulSourcePartition[Batch, State]):
         events, now = records.events, datetime.now(UTC)
         labelled = records.labels is not None and len(records.labels)
         idle = not (len(events) or records.rejections or labelled or reader.finished)
-        self._awake = now + _IDLE_WAIT if idle and reader.progress().waiting else None
+        if not idle:
+            self._last_busy = now
+        wait = min(max((now - self._last_busy) / 50, _SHORTEST_WAIT), _LONGEST_WAIT)
+        self._awake = now + wait if idle and reader.progress().waiting else None
         if idle and now - self._last_sent < _HEARTBEAT:
             return []
         self._last_sent, progress = now, reader.progress()

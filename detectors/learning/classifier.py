@@ -10,9 +10,8 @@ from detectors.arrays import Floats, Ints, Mask, Singles
 from detectors.learning.blend import Blend
 from detectors.learning.costs import Costs
 from detectors.learning.encoder import Encoder
-from detectors.learning.loss import LossModel
 from detectors.learning.recipe import Aims
-from detectors.learning.scorers import Scorer
+from detectors.learning.scorers import LossModel, Scorer
 
 RATES = np.geomspace(1e-6, 0.5, 64)
 

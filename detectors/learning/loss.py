@@ -1,27 +1,15 @@
-"""Predicts what a fraud costs, where that is not simply its amount."""
+"""Learns what a fraud costs, where that is not simply its amount."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from river.linear_model import BayesianLinearRegression
 
-from detectors.arrays import Floats, Mask, Singles
-from detectors.learning.scorers import Linear
+from detectors.arrays import Mask, Singles
+from detectors.learning.scorers import Linear, LossModel
 
 _FEWEST_LOSSES, _MOST_LOSSES = 20, 1000
-
-
-@dataclass(frozen=True)
-class LossModel:
-    """A fraud's loss, as a linear function of its amount and its encoded features."""
-
-    per_amount: float
-    line: Linear
-
-    def __call__(self, sizes: Floats | Singles, encoded: Singles) -> Floats:
-        return np.maximum(self.per_amount * sizes + self.line(encoded), 0)
 
 
 def fit_loss(

@@ -159,3 +159,14 @@ def _votes(features: Singles, nodes: NDArray[Any], roots: Ints, depth: int) -> F
             for i in range(size):
                 votes[start + i] += nodes[places[i]].vote
     return votes
+
+
+@dataclass(frozen=True)
+class LossModel:
+    """A fraud's loss, as a linear function of its amount and its encoded features."""
+
+    per_amount: float
+    line: Linear
+
+    def __call__(self, sizes: Floats | Singles, encoded: Singles) -> Floats:
+        return np.maximum(self.per_amount * sizes + self.line(encoded), 0)

@@ -1,6 +1,7 @@
 """Robust centring and scaling that survives ties, with optional softening of the tails."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -63,13 +64,17 @@ class Standardiser:
         # The MCD would drop the untied rows and find no variance at all.
         return cls(centre, scale, np.maximum(tied, floor / scale) ** 2, soften)
 
+    @cached_property
+    def _per_knee(self) -> Floats:
+        return 1 / (_KNEE * self.scale[:, None])
+
     def __call__(self, features: Floats) -> Floats:
         """Standardise `features` (p, n). NaN stays NaN."""
         standard = np.subtract(features, self.centre[:, None], order="C")
         if not self.soften:
             standard /= self.scale[:, None]
             return standard.clip(-_FARTHEST, _FARTHEST, out=standard)
-        standard *= 1 / (_KNEE * self.scale[:, None])
+        standard *= self._per_knee
         np.arcsinh(standard, out=standard)
         standard *= _KNEE
         return standard

@@ -58,9 +58,9 @@ def overview(timeline: Timeline, review: Review) -> str:
             axes.scatter(
                 periods[rows],
                 distances[rows],
-                24,
-                WARNED,
-                "D",
+                s=24,
+                c=WARNED,
+                marker="D",
                 zorder=3,
                 label="recurs with a season",
             )

@@ -1,7 +1,9 @@
 import json
 import random
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,7 @@ import pytest
 
 from dataflows.decoding import columns
 from dataflows.decoding.json_messages import Messages, lookup, parse, parse_one
+from dataflows.decoding.notation import Notation
 from dataflows.decoding.records import validate
 from dataflows.decoding.values import InvalidValueError, number_of, text_of, time_of
 from dataflows.settings.fields import Fields
@@ -114,3 +117,28 @@ def test_each_column_type_gives_the_same_time_with_or_without_a_bad_neighbour(co
 def test_decimals_and_whole_floats():
     assert columns.numbers(pa.array([Decimal("12.50")]), is_amount=True)[0].tolist() == [12.5]
     assert columns.texts(pa.array([7.0, None, np.nan]))[0].to_pylist() == ["7", "", ""]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_local_notation_reads_the_same_by_column_and_by_value(seed):
+    def alone_or_none(convert, text):
+        with suppress(InvalidValueError):
+            return convert(text)
+
+    random = np.random.default_rng(seed)
+    notation = Notation(*[(".", "dmy"), (",", "mdy")][seed % 2])
+    swap = str.maketrans(".,", ",." if seed % 2 else ".,")
+    forms = random.choice(["{:.2f}", "{:,.2f}", "{:,.0f}", "€{:,.0f}", "{:,.1f} €", "{:.3f}"], 2)
+    amounts = [random.choice(forms).format(n).translate(swap) for n in random.normal(0, 5000, 50)]
+    highest = (32, 14, 25, 61) if seed % 4 > 1 else (13, 13, 24, 60)
+    form = random.choice(
+        ["{:02}/{:02}/2024", "{:02}.{:02}.2023 {:02}:{:02}", "{:02}-{:02}-2024 {:02}:00:{:02}"]
+    )
+    dates = [form.format(*random.integers(1, highest)) for _ in range(50)]
+    for texts, together, alone_ in (
+        (amounts, partial(columns.numbers, is_amount=True), partial(number_of, mark=notation.mark)),
+        (dates, columns.times, partial(time_of, order=notation.order)),
+    ):
+        found, problems = together(pa.array(texts), notation=notation)
+        expected = [alone_or_none(alone_, text) for text in texts]
+        assert [None if row in problems else own for row, own in enumerate(found)] == expected

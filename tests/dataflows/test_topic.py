@@ -42,13 +42,19 @@ def test_without_id_and_time_fields_the_brokers_stand_in(replay, filled):
 
 
 def test_a_replay_touches_no_state_offset_or_topic(replay, broker, filled, tmp_path):
-    before = set(broker.admin.list_topics(timeout=10).topics)
+    def names():
+        groups = broker.admin.list_consumer_groups().result().valid
+        return {*broker.admin.list_topics(timeout=10).topics, *(own.group_id for own in groups)}
+
+    before = names()
     results = replay(
-        filled, alerts={"rate": 0.1, "file": "live.jsonl"}, state={"directory": "state"}
+        filled,
+        kafka={"group": "untouched"},
+        alerts={"rate": 0.1, "file": "live.jsonl"},
+        state={"directory": "state"},
     )
     assert results.alerts
-    assert set(broker.admin.list_topics(timeout=10).topics) == before
-    assert broker.admin.list_consumer_groups().result().valid == []
+    assert names() <= before
     assert not {"state", "live.jsonl"} & {path.name for path in tmp_path.rglob("*")}
 
 

@@ -131,3 +131,10 @@ def test_a_resumed_simulation_goes_on_where_it_stopped_and_reports_its_frauds(br
     assert [payment["id"] for payment in sent] == list(range(30_000))
     reported = {int(json.loads(label)["id"]) for label in broker.read(labels)}
     assert reported == {payment["id"] for payment in sent if payment["fraud"]} != set()
+
+
+def test_scoring_without_labels_loads_no_heavy_library():
+    program = "import sys, oddwatch.commands.replay, oddwatch.commands.run; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "numba" in loaded
+    assert not {"river", "scipy.stats", "matplotlib", "sklearn"} & {*loaded}

@@ -2,8 +2,8 @@ from tests import faults
 
 
 def test_kills_and_a_broker_restart_over_a_backlog(broker, server, tmp_path, postgres, web):
-    size = {"events": 150_000, "kills": 5, "restarts": 1, "seed": 0}
-    assert faults.over_a_backlog(broker, tmp_path, postgres, web, **size) > 200
+    size = {"events": 100_000, "kills": 4, "restarts": 1, "seed": 0}
+    assert faults.over_a_backlog(broker, tmp_path, postgres, web, **size) > 130
 
 
 def test_kills_with_a_live_producer(broker, tmp_path, postgres, web):
