@@ -11,8 +11,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	$(BIN)/oddwatch demo
 
+# The brokers live too briefly for Java's optimising compiler to pay.
 test: lint
-	PUBLIC_DATA=$(DATA) $(BIN)/pytest --numprocesses 2 --dist loadfile
+	JDK_JAVA_OPTIONS=-XX:TieredStopAtLevel=1 PUBLIC_DATA=$(DATA) \
+		$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

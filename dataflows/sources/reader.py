@@ -17,7 +17,7 @@ from dataflows.settings.fields import Fields
 from detectors.arrays import State
 
 # The wait between looks grows with the silence, so a quiet topic costs little.
-_SHORTEST_WAIT, _LONGEST_WAIT = timedelta(milliseconds=3), timedelta(milliseconds=20)
+_SHORTEST_WAIT, _LONGEST_WAIT = timedelta(milliseconds=3), timedelta(milliseconds=40)
 _HEARTBEAT = timedelta(seconds=0.25)  # an empty batch keeps the lag current, and training going
 
 
