@@ -25,6 +25,10 @@ def position(partition: int, offset: int) -> Position:
     return {"row": offset} if partition == FILE else {"partition": partition, "offset": offset}
 
 
+def cause_of(field: str | None, reason: str) -> str:
+    return f"{field!r} is {reason}" if field else reason
+
+
 @dataclass(frozen=True)
 class Rejection:
     """A record that could not become an event."""
@@ -40,7 +44,7 @@ class Rejection:
 
     @property
     def cause(self) -> str:
-        return f"{self.field!r} is {self.reason}" if self.field else self.reason
+        return cause_of(self.field, self.reason)
 
     def as_json(self) -> dict[str, Any]:
         where = position(self.partition, self.offset) | {

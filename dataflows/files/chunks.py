@@ -16,7 +16,7 @@ from dataflows.decoding import json_messages
 from dataflows.decoding.json_messages import Record, field_names
 from dataflows.decoding.records import RawTable, flat_columns
 from dataflows.errors import OddwatchError, suggestion
-from dataflows.files.csv_layout import MOST_COLUMNS, CsvLayout, find_layout
+from dataflows.files.csv_layout import CsvLayout, check_width, find_layout
 from dataflows.files.json_lines import read_messages
 from dataflows.files.opening import File, Source
 from dataflows.settings.fields import Fields
@@ -91,10 +91,7 @@ def spellings(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
 
 
 def _required(fields: Fields | None, present: list[str], file: File) -> dict[str, str]:
-    if len(present) > MOST_COLUMNS:
-        raise OddwatchError(
-            f"{file.name} has {len(present):,} columns; the limit is {MOST_COLUMNS:,}"
-        )
+    check_width(file, len(present))
     found = spellings(wanted := fields.sources if fields else present, present)
     for name in wanted:
         if name not in found:

@@ -41,11 +41,13 @@ def find_layout(file: File, settings: InputSettings) -> CsvLayout:
     ]
     if (layout := max(filter(None, layouts), key=_fit, default=None)) is None:
         raise OddwatchError(f"{file.name} has no header, or no row {settings.header_row or 1}")
-    if len(layout.names) > MOST_COLUMNS:
-        raise OddwatchError(
-            f"{file.name} has {len(layout.names):,} columns; the limit is {MOST_COLUMNS:,}"
-        )
+    check_width(file, len(layout.names))
     return layout
+
+
+def check_width(file: File, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise OddwatchError(f"{file.name} has {columns:,} columns; the limit is {MOST_COLUMNS:,}")
 
 
 def _fit(layout: CsvLayout) -> tuple[bool, int]:

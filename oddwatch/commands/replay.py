@@ -1,7 +1,6 @@
 """`oddwatch replay`: a file or a range of a topic, from a fresh model, into a folder."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,9 +8,10 @@ from pathlib import Path
 
 from rich import progress
 
-from dataflows.batches import OUTCOMES, Outcome
+from dataflows.batches import Outcome
 from dataflows.decoding.values import InvalidValueError, time_of
 from dataflows.errors import OddwatchError
+from dataflows.events import cause_of
 from dataflows.files.opening import Source
 from dataflows.files.reader import FileReader, OutOfOrderError
 from dataflows.flow import Job
@@ -86,7 +86,7 @@ def replay_into(
             reader = with_labels(_open(place.file, settings, request, order), settings)
             make_way(request.out, discard=ours)
             ours = True
-            totals, digest = Totals(), Digest(layout)
+            totals, digest = _GuardedTotals(settings.input.most_rejected), Digest(layout)
             with _progress_bar() as bar:
                 writers = _files(request, settings, layout) | observers()
                 writers |= {
@@ -94,7 +94,6 @@ def replay_into(
                     "digest": digest,
                     "progress": _ProgressWriter(bar, totals),
                 }
-                writers["guard"] = _RejectionGuard(settings.input.most_rejected)
                 source = partial(lambda opened, _: opened, reader)
                 run_to_end(Job(settings, layout, source, ready(writers)), request.workers)
             break
@@ -178,23 +177,28 @@ class _ProgressWriter(Writer):
         self._bar.update(self._task, completed=outcome.batch.progress.share, description=text)
 
 
-class _RejectionGuard(Writer):
+class _GuardedTotals(Totals):
     """Stops a replay in which most records are rejected, since its silence would mislead."""
 
-    def __init__(self, most: float) -> None:
-        self._most, self._read, self._causes = most, 0, Counter[str]()
+    def __init__(self, most_rejected: float) -> None:
+        super().__init__()
+        self._most = most_rejected
 
     def write(self, outcome: Outcome) -> None:
-        self._read += sum(outcome.counts[name] for name in OUTCOMES)
-        self._causes.update(r.cause for r in outcome.batch.rejections if not r.label)
-        rejected, last = self._causes.total(), outcome.batch.last
-        too_many = rejected > self._most * self._read or (last and rejected == self._read > 0)
-        if too_many and (last or self._read >= _ENOUGH_TO_JUDGE):
-            ((cause, count),) = self._causes.most_common(1)
+        super().write(outcome)
+        read, rejected, last = self.counts["read"], self.rejections.total(), outcome.batch.last
+        too_many = rejected > self._most * read or (last and rejected == read > 0)
+        if too_many and (last or read >= _ENOUGH_TO_JUDGE):
+            cause, count = _commonest_rejection(self)
             raise OddwatchError(
-                f"{rejected:,} of the first {self._read:,} records were rejected, {count:,} of "
+                f"{rejected:,} of the first {read:,} records were rejected, {count:,} of "
                 f"them because: {cause}. To go on all the same, raise input.most_rejected"
             )
+
+
+def _commonest_rejection(totals: Totals) -> tuple[str, int]:
+    (field, reason), count = totals.rejections.most_common(1)[0]
+    return cause_of(field, reason), count
 
 
 def conclude(totals: Totals) -> None:
@@ -204,6 +208,5 @@ def conclude(totals: Totals) -> None:
         needed = counts["warming_up"] + totals.warm_up_left
         say(f"Still warming up: scoring starts after {needed} events.", style="yellow")
     if counts["rejected"]:
-        ((field, reason), count), *_ = totals.rejections.most_common(1)
-        cause = f"{field!r} is {reason}" if field else reason
+        cause, count = _commonest_rejection(totals)
         say(f"The commonest rejection ({count:,}): {cause}. See rejected.jsonl.", style="yellow")
