@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from oddwatch.commands.replay import Request, replay
+from oddwatch.commands.replay import replay
+from oddwatch.replaying.request import Request
 
 
 def replayed(table: pd.DataFrame, configuration: str = "") -> pd.DataFrame:

@@ -5,23 +5,33 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
+from dataflows.cluster.seats import Seat
 from dataflows.errors import OddwatchError
 from dataflows.vitals import Vitals
 
 _STDERR = 2
+Item = TypeVar("Item")
 
 
 class Control:
     """Shared by a flow's source, its sinks and whoever runs it."""
 
-    def __init__(self) -> None:
+    def __init__(self, seat: Seat | None = None) -> None:
+        self.seat = seat or Seat()
         self.stopping = False  # once set, the source ends, so that state is saved
+        self.connected = False  # to all other workers
+        self.in_flight = 0  # batches that have been read, but not yet written
         self.vitals = Vitals()
         self._failure: Exception | None = None
 
     def stop(self, *_: object) -> None:
         self.stopping = True
+
+    def landed(self, outcome: Item) -> Item:
+        self.in_flight -= 1
+        return outcome
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -39,8 +49,11 @@ class Control:
         Bytewax prints a Rust panic for every failure before raising it, so descriptor 2 is muted.
         """
         on_main_thread = threading.current_thread() is threading.main_thread()
-        handled = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-        before = {number: signal.signal(number, self.stop) for number in handled}
+        before = {
+            number: signal.signal(number, self.stop)
+            for number in (signal.SIGINT, signal.SIGTERM)
+            if on_main_thread and self.seat.leads
+        }
         audible = os.dup(_STDERR)
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), _STDERR)

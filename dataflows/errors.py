@@ -9,6 +9,10 @@ class OddwatchError(Exception):
     """Names a cause and, where there is one, the remedy. It never quotes a payload or secret."""
 
 
+class WorkerLostError(OddwatchError):
+    """A worker died or cannot be reached, which starting again may cure."""
+
+
 def suggestion(name: str, known: Iterable[str], most: int = 1) -> str:
     """The end of a sentence that offers the nearest known names, if any is near.
 

@@ -7,6 +7,9 @@ from functools import partial
 import bytewax.operators as op
 from bytewax.dataflow import Dataflow
 
+from dataflows.cluster.errands import Errands
+from dataflows.cluster.meeting import meet
+from dataflows.cluster.seats import LEAD_KEY
 from dataflows.control import Control
 from dataflows.layout import Layout
 from dataflows.models.files import load_models
@@ -35,6 +38,7 @@ class Job:
     source: OpenReader | None
     sinks: Mapping[str, OpenWriter | None]
     control: Control = field(default_factory=Control)
+    errands: Errands | None = None  # those that the source gives to helpers
 
 
 def build_flow(job: Job, *, durable: bool) -> Dataflow:
@@ -43,13 +47,15 @@ def build_flow(job: Job, *, durable: bool) -> Dataflow:
     The names of the steps are keys of the stored state.
     """
     settings, layout = job.settings, job.layout
-    arrays = Folder(settings.state.directory / ARRAYS) if durable else None
-    flow, steps = Dataflow("oddwatch"), Operators(job.control, arrays)
-    vitals, (model, classifier) = job.control.vitals, load_models(settings, layout)
+    control, errands = job.control, job.errands or Errands(job.control.seat)
+    arrays = Folder(settings.state.directory / ARRAYS, shared=True) if durable else None
+    flow, steps = Dataflow("oddwatch"), Operators(control, arrays)
+    vitals, (model, classifier) = control.vitals, load_models(settings, layout)
     id_shard = partial(deduplicate.Shard, settings.flow.duplicate_horizon)
     entity_shard = partial(profile.Shard, settings.profiles)
 
-    read = op.input("read", flow, ReaderSource(job.source, settings.flow.batch_size, job.control))
+    source = ReaderSource(job.source, settings.flow.batch_size, control, errands)
+    read = errands.attend(op.input("read", flow, source), settings)
     checked = steps.sharded("deduplicate", read, deduplicate.ask, id_shard)
     unique = op.map("drop_repeats", checked, deduplicate.drop_repeats)
     timed = steps.stateful("clock", unique, Clock)
@@ -67,10 +73,12 @@ def build_flow(job: Job, *, durable: bool) -> Dataflow:
     outcomes = steps.stateful("decide", judged, partial(Decide, settings, layout, vitals))
 
     veiled = op.map("veil", outcomes, Veil(settings))
-    keyed = op.key_on("write", veiled, lambda _: "all")
-    sinks = dict(job.sinks)
+    keyed = op.key_on("write", op.map("land", veiled, control.landed), lambda _: LEAD_KEY)
+    for name, open_writer in job.sinks.items():
+        op.output(name, keyed, WriterSink(open_writer, control))
     if arrays:
-        sinks["checkpoint"] = lambda _: Checkpoint(settings.state.directory, arrays, vitals)
-    for name, open_writer in sinks.items():
-        op.output(name, keyed, WriterSink(open_writer, job.control))
+        lags = op.map("lag", outcomes, lambda outcome: outcome.batch.progress.lag)
+        steps.everywhere("checkpoint", lags, partial(Checkpoint, settings, arrays, control))
+    if control.seat.workers > 1:
+        meet(flow, keyed, settings, control)
     return flow

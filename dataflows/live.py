@@ -1,10 +1,17 @@
 """Connects the flow to Kafka, the sinks and the endpoints, and runs it until stopped."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bytewax.recovery import RecoveryConfig
+from prometheus_client import CollectorRegistry
 
 from dataflows import kafka
+from dataflows.cluster.errands import Errands
 from dataflows.control import Control
 from dataflows.errors import needs_extra
 from dataflows.flow import Job
@@ -36,42 +43,60 @@ def monitor(
     accept_gap: bool = False,
 ) -> None:
     """Run the live flow, with `observers` beside its own sinks, until `control` stops it."""
-    layout = Layout(settings, timed=True)
+    layout, errands = Layout(settings, timed=True), Errands(control.seat)
     with (
         open_state(settings) as recovery,
         Watch(settings.kafka, control.vitals) as watch,
-        serving(settings.metrics, control.vitals) as registry,
+        serving(settings.metrics, control) as registry,
     ):
         open_topic = partial(TopicReader.live, watch, accept_gap=accept_gap)
 
         def open_reader(state: State | None) -> Reader:
-            return with_labels(open_topic(settings, state), settings, state, open_topic)
+            return with_labels(open_topic(settings, state, errands), settings, state, open_topic)
 
         if settings.labels.topic:
             kafka.require_topic(
                 kafka.producer(settings.kafka), settings.kafka, settings.labels.topic
             )
-        own = {
-            "metrics": DetectionMetrics(settings, layout, registry),
-            "model": ModelWriter(settings.state.directory / MODEL_FILE, settings, layout),
-        }
-        sinks = ready({**observers, **own}) | _alert_sinks(settings, control)
+        sinks = ready(observers) | _sinks(settings, layout, control, registry)
         _log.info("Reading %s; alerts go to %s", settings.kafka.topic, settings.kafka.alerts_topic)
-        run_live(Job(settings, layout, open_reader, sinks, control), recovery)
+        run_live(Job(settings, layout, open_reader, sinks, control, errands), recovery)
 
 
-def _alert_sinks(settings: Settings, control: Control) -> dict[str, OpenWriter]:
+def assist(settings: Settings, observers: Iterable[str], control: Control) -> None:
+    """Be a helper in the flow that a lead runs with `monitor`, until that ends."""
+    layout, seat = Layout(settings, timed=True), control.seat
+    sinks = [*observers, *_sinks(settings, layout, control, CollectorRegistry())]
+    with (
+        TemporaryDirectory(prefix="oddwatch-") as nothing,  # the lead holds every snapshot
+        serving(settings.metrics, control) if seat.heads_host else nullcontext(),
+    ):
+        job = Job(settings, layout, None, dict.fromkeys(sinks), control)
+        run_live(job, RecoveryConfig(Path(nothing)))
+
+
+def _sinks(
+    settings: Settings, layout: Layout, control: Control, registry: CollectorRegistry
+) -> dict[str, OpenWriter]:
     """The names are keys of the stored state."""
-    sinks: dict[str, OpenWriter] = {"topics": partial(TopicWriter, settings, control)}
+    own = {
+        "metrics": DetectionMetrics(settings, layout, registry),
+        "model": ModelWriter(settings.state.directory / MODEL_FILE, settings, layout),
+    }
+    sinks = ready(own)
+    sinks["topics"] = partial(TopicWriter, settings, control)
     if settings.alerts.file:
         sinks["alert_log"] = partial(AlertLog, settings.alerts.file)
-    destinations: list[Destination] = []
+
+    def outbox(destination: Callable[[], Destination]) -> OpenWriter:
+        return lambda _: Outbox(destination(), settings.state, control)
+
     if settings.postgres.url:
         with needs_extra("postgres", "postgres.url"):
             from dataflows.sinks.postgres import Postgres
-        destinations.append(Postgres(settings.postgres))
+        sinks[Postgres.name] = outbox(partial(Postgres, settings.postgres))
     if settings.webhook.url:
         from dataflows.sinks.webhook import Webhook  # its HTTP client is slow to load
 
-        destinations.append(Webhook(settings.webhook))
-    return sinks | ready({to.name: Outbox(to, settings.state, control) for to in destinations})
+        sinks[Webhook.name] = outbox(partial(Webhook, settings.webhook))
+    return sinks

@@ -1,26 +1,29 @@
-"""Runs a job: to its end on one or more workers, or live with recovery."""
+"""Runs a job: to its end, or live with recovery; alone, or as one worker of a cluster."""
 
-import multiprocessing
-import os
 import re
-import signal
-import socket
-import sys
 import tempfile
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from bytewax.recovery import RecoveryConfig
 from bytewax.testing import cluster_main, run_main
 
+from dataflows.cluster.crew import Crew
+from dataflows.cluster.links import await_turn
+from dataflows.cluster.seats import Seat
 from dataflows.control import Control
-from dataflows.errors import OddwatchError
+from dataflows.errors import OddwatchError, WorkerLostError
 from dataflows.flow import Job, build_flow
+from dataflows.layout import Layout
+from dataflows.settings import Settings
 
-# Bytewax holds a source back only at the end of an epoch, so this bounds the queues.
-_CLUSTER_EPOCH = timedelta(milliseconds=100)
+_STORAGE_TROUBLE = r"database or disk is full|disk I/O error|malformed|not a database"
 
 
 def run_live(job: Job, recovery: RecoveryConfig) -> None:
@@ -28,12 +31,9 @@ def run_live(job: Job, recovery: RecoveryConfig) -> None:
     interval = timedelta(microseconds=job.settings.state.snapshot_interval)
     with job.control.running():
         try:
-            flow = build_flow(job, durable=True)
-            run_main(flow, epoch_interval=interval, recovery_config=recovery)
+            _work(job, epoch_interval=interval, recovery_config=recovery)
         except BaseException as error:  # a Rust panic is no Exception
-            if trouble := re.search(
-                r"database or disk is full|disk I/O error|malformed|not a database", str(error)
-            ):
+            if trouble := re.search(_STORAGE_TROUBLE, str(error)):
                 directory = job.settings.state.directory
                 raise OddwatchError(
                     f"cannot use the snapshots in {directory}: {trouble[0]}. "
@@ -42,49 +42,51 @@ def run_live(job: Job, recovery: RecoveryConfig) -> None:
             raise
 
 
-def run_to_end(job: Job, workers: int = 1) -> None:
-    """Run until the source ends, keeping no state. This process reads and writes."""
-    with tempfile.TemporaryDirectory(prefix="oddwatch-") as scratch, job.control.running():
+def run_to_end(job: Job, helpers: list[Seat]) -> None:
+    """Run until the source ends, keeping no state. This process leads."""
+    with tempfile.TemporaryDirectory(prefix="oddwatch-") as scratch:
         job = replace(job, settings=job.settings.changed("state", directory=Path(scratch)))
-        if workers == 1:
-            run_main(build_flow(job, durable=False))
+        if not helpers:
+            with job.control.running():
+                _work(job)
             return
-        addresses = _free_addresses(workers)
-        shared = replace(job, source=None, sinks=dict.fromkeys(job.sinks), control=Control())
-        spawn = multiprocessing.get_context("spawn")
-        helpers = [
-            spawn.Process(target=_help, args=(shared, addresses, index), daemon=True)
-            for index in range(1, workers)
-        ]
+        help_out = partial(_help, job.settings, job.layout, [*job.sinks])
+        with Crew(help_out, helpers) as crew, job.control.running():
+            try:
+                _work(job, crew.check)
+            except WorkerLostError:
+                crew.wait(1)
+                crew.check()
+                raise
+
+
+def _help(settings: Settings, layout: Layout, sinks: list[str], seat: Seat) -> None:
+    job = Job(settings, layout, None, dict.fromkeys(sinks), Control(seat))
+    with job.control.running():
+        _work(job)
+
+
+def _work(job: Job, check: Callable[[], None] = lambda: None, **options: Any) -> None:
+    flow, seat = build_flow(job, durable="recovery_config" in options), job.control.seat
+    if seat.workers == 1:
+        run_main(flow, **options)
+        return
+    places = sorted(range(seat.workers), key=seat.index_of)
+    addresses = ["{}:{}".format(*seat.addresses[number]) for number in places]
+    ending: Future[None] = Future()
+
+    def take_part() -> None:
+        await_turn(seat)
         try:
-            for helper in helpers:
-                helper.start()
-            _work(job, addresses, 0)
-        except BaseException:  # Bytewax reports a lost connection as a Rust panic
-            for helper in helpers:
-                helper.join(1)
-                if (code := helper.exitcode or 0) < 0:
-                    raise OddwatchError(f"a worker was killed by signal {-code}") from None
-            raise
-        finally:
-            for helper in helpers:
-                helper.kill()
+            ending.set_result(cluster_main(flow, addresses, seat.index_of(seat.number), **options))
+        except BaseException as error:
+            ending.set_exception(error)
 
-
-def _free_addresses(count: int) -> list[str]:
-    with ExitStack() as stack:
-        servers = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
-
-
-def _help(job: Job, addresses: list[str], index: int) -> None:
-    # Ctrl-C reaches every process, but only the reader can end the flow cleanly.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Bytewax prints each retry
-    _work(job, addresses, index)
-
-
-def _work(job: Job, addresses: list[str], index: int) -> None:
-    cluster_main(build_flow(job, durable=False), addresses, index, epoch_interval=_CLUSTER_EPOCH)
+    # Bytewax waits for the other workers without end, and hears no signal meanwhile.
+    threading.Thread(target=take_part, daemon=True).start()
+    while not wait([ending], 0.1).done:
+        if not job.control.connected:
+            check()
+            if job.control.stopping:
+                return
+    ending.result()

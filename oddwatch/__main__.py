@@ -1,25 +1,15 @@
 """The `oddwatch` command."""
 
-import atexit
-import faulthandler
-import gc
-import os
 import sys
 
 from dataflows.errors import OddwatchError
+from dataflows.process import prepare_process
 from oddwatch.cli import app
 from oddwatch.terminal import say
 
 
 def main() -> None:
-    # The matrices are small: more threads only take cores from other workers.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports and Kafka batches make many objects and few cycles. At exit, none are worth finding.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    # A running flow mutes descriptor 2, so our own messages get another.
-    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
-    faulthandler.enable()
+    prepare_process()
     try:
         app(prog_name="oddwatch")
     except OddwatchError as error:

@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from dataflows.errors import needs_extra
+from dataflows.process import finish_loading
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -26,6 +27,7 @@ Source = Annotated[str, Argument(help=f"{_FILES}; or {_TOPIC}.", metavar="SOURCE
 Since = Annotated[str | None, Option("--from", help=f"Start of a topic: {_BOUND}.")]
 Until = Annotated[str | None, Option(help=f"End of a topic, not included: {_BOUND}.")]
 Config = Annotated[Path | None, Option(help="A TOML configuration, as `init` prints one.")]
+Workers = Annotated[int, Option(min=1, max=64, help="Processes to run on.")]
 
 
 class TableFormat(StrEnum):
@@ -45,6 +47,14 @@ class Period(StrEnum):
 class Verdict(StrEnum):
     fraud = "fraud"
     genuine = "genuine"
+
+
+def _load(with_workers: bool) -> None:
+    if with_workers:
+        from dataflows.cluster.crew import start_loading
+
+        start_loading()
+    finish_loading()
 
 
 def _print_version(asked: bool) -> None:
@@ -87,16 +97,19 @@ def run(
     accept_gap: Annotated[
         bool, Option("--accept-gap", help="Go on although the saved place in the topic is gone.")
     ] = False,
+    workers: Workers = 1,
+    host: Annotated[
+        str | None, Option(help="Run the workers that cluster.workers puts on this host.")
+    ] = None,
 ) -> None:
     """Monitor a Kafka topic until stopped."""
-    for number in (
-        signal.SIGINT,
-        signal.SIGTERM,
-    ):  # until the flow starts, there is nothing to save
+    # Until the flow starts, there is nothing to save.
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0))
+    _load(workers > 1 or host is not None)
     from oddwatch.commands.run import run
 
-    run(config, accept_gap=accept_gap)
+    run(config, workers, host, accept_gap=accept_gap)
 
 
 @app.command()
@@ -110,10 +123,12 @@ def replay(
     ] = None,
     since: Since = None,
     until: Until = None,
-    workers: Annotated[int, Option(min=1, max=64, help="Processes to run on.")] = 1,
+    workers: Workers = 1,
 ) -> None:
     """Score a file, or a range of a topic, at full speed."""
-    from oddwatch.commands.replay import Request, replay
+    _load(workers > 1)
+    from oddwatch.commands.replay import replay
+    from oddwatch.replaying.request import Request
 
     replay(Request(source, out, config, scores, alerts_as, since, until, workers))
 
@@ -137,7 +152,7 @@ def backtest(
     """Replay labelled history, then compare and explain models."""
     with needs_extra("analysis", "backtest"):
         from oddwatch.commands.backtest import Request, backtest
-    from oddwatch.commands.replay import Request as Replay
+    from oddwatch.replaying.request import Request as Replay
 
     backtest(
         Request(Replay(source, out, config, True, None, since, until), folds, top, clusters, tune)

@@ -11,7 +11,7 @@ from dataflows.files.opening import Source
 from dataflows.files.reader import first_records
 from dataflows.settings import Settings, load_settings
 from dataflows.settings.operation import KafkaSettings
-from dataflows.sources import topic
+from dataflows.sources import sample
 from oddwatch.terminal import say
 
 _SCHEME = "kafka://"
@@ -53,4 +53,4 @@ class Place:
         """Some of the first records."""
         if self.file:
             return first_records(self.file, _SAMPLE)
-        return topic.first_records(self.settings.kafka, self.settings.registry, _SAMPLE)
+        return sample.first_records(self.settings.kafka, self.settings.registry, _SAMPLE)

@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from oddwatch.commands.replay import Request, replay
+from oddwatch.commands.replay import replay
+from oddwatch.replaying.request import Request
 from oddwatch.simulator.traffic import Scenario, traffic
 
 START = 1_700_000_000

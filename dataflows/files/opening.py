@@ -74,6 +74,10 @@ class Source:
     def __str__(self) -> str:
         return "standard input" if self.path == STANDARD_INPUT else self.path.resolve().name
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A helper gets the files as they were prepared. They stay this process's to delete."""
+        return {"path": self.path, "settings": self.settings, "notes": {}, "files": self.files}
+
     @cached_property
     def files(self) -> list[File]:
         paths = [self.path]

@@ -23,7 +23,6 @@ class PipelineMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         vitals = self.vitals
         gauges = {
-            "ready": ("1 while events are being read and scored.", not vitals.obstacles),
             "kafka_up": ("1 while the input topic can be read.", not vitals.kafka_problem),
             "lag_messages": ("Messages in the topic that are not yet read.", vitals.lag),
             "state_bytes": ("The size of the state on disk.", vitals.state_bytes),

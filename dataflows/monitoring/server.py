@@ -8,25 +8,26 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import (
     CollectorRegistry,
-    ProcessCollector,
     make_wsgi_app,
     start_http_server,
 )
 
+from dataflows.control import Control
 from dataflows.errors import OddwatchError
+from dataflows.monitoring.host import HostMetrics
 from dataflows.monitoring.pipeline import PipelineMetrics
 from dataflows.settings.operation import MetricsSettings
-from dataflows.vitals import Vitals
 
 _log = logging.getLogger("oddwatch")
 
 
 @contextmanager
-def serving(settings: MetricsSettings, vitals: Vitals) -> Iterator[CollectorRegistry]:
+def serving(settings: MetricsSettings, control: Control) -> Iterator[CollectorRegistry]:
     """Yields the registry, for more metrics to join."""
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    registry.register(PipelineMetrics(vitals))
+    registry, vitals = CollectorRegistry(), control.vitals
+    registry.register(HostMetrics(control.seat, vitals))
+    if control.seat.leads:
+        registry.register(PipelineMetrics(vitals))
     metrics = make_wsgi_app(registry)
 
     def answer(request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:

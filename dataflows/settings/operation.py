@@ -1,5 +1,6 @@
 """The sections on what a run connects to, keeps and reveals."""
 
+import re
 from pathlib import Path
 from typing import Literal, Self
 
@@ -96,6 +97,23 @@ class WebhookSettings(Section):
 class FlowSettings(Section):
     batch_size: int = Field(default=65_536, ge=1, le=1_000_000)
     duplicate_horizon: int = Field(default=300_000, ge=1000, le=10**9)
+
+
+class ClusterSettings(Section):
+    workers: tuple[str, ...] = Field(default=(), max_length=256)
+
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        return [(host, int(port)) for host, port in (own.split(":") for own in self.workers)]
+
+    @model_validator(mode="after")
+    def _distinct_addresses(self) -> Self:
+        for own in self.workers:
+            if not re.fullmatch(r"[\w.-]+:[1-9][0-9]{0,4}", own) or int(own.split(":")[1]) > 65535:
+                raise ValueError('workers must each be a host and a port, such as "10.0.0.1:2101"')
+        if len(set(self.workers)) < len(self.workers):
+            raise ValueError("workers of one host need a port each")
+        return self
 
 
 class StateSettings(Section):

@@ -20,6 +20,7 @@ from dataflows.settings.detection import (
 from dataflows.settings.fields import Fields, RecordFields, compiled
 from dataflows.settings.kinds import Name
 from dataflows.settings.operation import (
+    ClusterSettings,
     FlowSettings,
     InputSettings,
     KafkaSettings,
@@ -60,6 +61,7 @@ class Settings(BaseSettings):
     webhook: WebhookSettings = WebhookSettings()
     privacy: PrivacySettings = PrivacySettings()
     flow: FlowSettings = FlowSettings()
+    cluster: ClusterSettings = ClusterSettings()
     state: StateSettings = StateSettings()
     metrics: MetricsSettings = MetricsSettings()
 

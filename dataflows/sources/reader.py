@@ -10,6 +10,7 @@ import numpy as np
 from bytewax.inputs import FixedPartitionedSource, StatefulSourcePartition
 
 from dataflows.batches import Batch, Progress
+from dataflows.cluster.errands import Errands
 from dataflows.control import Control
 from dataflows.decoding.records import RawTable, validate
 from dataflows.events import Events, Records
@@ -19,6 +20,8 @@ from detectors.arrays import State
 # The wait between looks grows with the silence, so a quiet topic costs little.
 _SHORTEST_WAIT, _LONGEST_WAIT = timedelta(milliseconds=3), timedelta(milliseconds=40)
 _HEARTBEAT = timedelta(seconds=0.25)  # an empty batch keeps the lag current, and training going
+# Bytewax holds a source back only between epochs. These few keep every worker busy.
+_MOST_IN_FLIGHT = 6  # batches
 
 
 class Reader(Protocol):
@@ -57,6 +60,7 @@ class ReaderSource(FixedPartitionedSource[Batch, State]):
     open_reader: OpenReader | None
     batch_size: int
     control: Control
+    errands: Errands
 
     def list_parts(self) -> list[str]:
         return ["merged"] if self.open_reader else []
@@ -64,20 +68,28 @@ class ReaderSource(FixedPartitionedSource[Batch, State]):
     def build_part(self, step_id: str, for_part: str, resume_state: State | None) -> "_Reading":
         assert self.open_reader is not None
         with self.control.watching():
-            return _Reading(self.open_reader(resume_state), self.batch_size, self.control)
+            return _Reading(self.open_reader(resume_state), self)
 
 
 class _Reading(StatefulSourcePartition[Batch, State]):
-    def __init__(self, reader: Reader, batch_size: int, control: Control) -> None:
-        self._reader, self._batch_size, self._control = reader, batch_size, control
+    def __init__(self, reader: Reader, source: ReaderSource) -> None:
+        self._reader, self._batch_size = reader, source.batch_size
+        self._control, self._errands = source.control, source.errands
         self._numbers = itertools.count()
         self._awake: datetime | None = None
         self._last_sent = self._last_busy = datetime.min.replace(tzinfo=UTC)
 
     def next_batch(self) -> list[Batch]:
-        reader = self._reader
-        if reader.finished or self._control.stopping:
+        if self._reader.finished or self._control.stopping:
             raise StopIteration
+        if self._control.in_flight >= _MOST_IN_FLIGHT:
+            return []
+        batches = self._read()
+        self._control.in_flight += len(batches)
+        return self._errands.take_orders() + batches
+
+    def _read(self) -> list[Batch]:
+        reader = self._reader
         with self._control.watching():
             records = reader.read()
         events, now = records.events, datetime.now(UTC)

@@ -1,29 +1,33 @@
 """The last part of every snapshot."""
 
 import time
-from pathlib import Path
 
-from dataflows.batches import Outcome
-from dataflows.sinks.writer import Writer
+from dataflows.control import Control
+from dataflows.settings import Settings
 from dataflows.state.directory import require_room, state_bytes
 from dataflows.state.folder import Folder
-from dataflows.vitals import Vitals
 from detectors.arrays import State
 
 
-class Checkpoint(Writer):
-    """As a sink, it is saved after every step. So it waits for all their files at once."""
+class Checkpoint:
+    """It follows every step, so it waits for all the files of its worker at once."""
 
-    def __init__(self, directory: Path, arrays: Folder, vitals: Vitals) -> None:
-        self._directory, self._arrays, self._vitals = directory, arrays, vitals
+    def __init__(self, settings: Settings, arrays: Folder, control: Control) -> None:
+        self._directory, self._arrays = settings.state.directory, arrays
+        self._vitals, self._leads = control.vitals, control.seat.leads
 
-    def write(self, outcome: Outcome) -> None:
+    def __call__(self, lag: int | None) -> None:
         self._vitals.moved()
-        if (lag := outcome.batch.progress.lag) is not None and not self._vitals.kafka_problem:
+        if lag is not None and not self._vitals.kafka_problem:
             self._vitals.lag = lag
 
     def snapshot(self) -> State:
         self._arrays.settle()
-        require_room(self._directory)
-        self._vitals.state_bytes, self._vitals.saved_at = state_bytes(self._directory), time.time()
+        if self._leads:
+            require_room(self._directory)
+            self._vitals.state_bytes = state_bytes(self._directory)
+            self._vitals.saved_at = time.time()
         return {}
+
+    def restore(self, state: State) -> None:
+        pass

@@ -2,10 +2,11 @@
 
 import fcntl
 import json
+import re
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from dataflows.state.folder import write_whole
 
 FORMAT = 2
 SNAPSHOTS, ARRAYS, PENDING, OUTBOX = FOLDERS = "snapshots", "arrays", "pending", "outbox"
-_MANIFEST, _START, _LOCK = "manifest.json", "start.json", "lock"
+_MANIFEST, _START, _LOCK, TERMS = "manifest.json", "start.json", "lock", "cluster.sha256"
 _RESERVE = 32 << 20  # bytes
 _UNFINISHED = """
     delete from snaps where snap_epoch >= (
@@ -25,6 +26,7 @@ _UNFINISHED = """
         from exs left join fronts using (ex_num) where ex_num = (select max(ex_num) from exs)
     )
 """
+_LATEST = "select ser_change, max(snap_epoch) from snaps group by step_id, state_key"
 
 
 def _binding(settings: Settings) -> dict[str, Any]:
@@ -63,27 +65,33 @@ def open_state(settings: Settings) -> Iterator[RecoveryConfig]:
             for path in _files(directory):
                 path.chmod(0o600)
             write_whole(manifest, _json({"format": FORMAT, "settings": _binding(settings)}))
-        _drop_unfinished_snapshot(snapshots)
+        (directory / ARRAYS).mkdir(mode=0o700, exist_ok=True)
+        _drop_unfinished_snapshot(directory)
         yield RecoveryConfig(snapshots)
 
 
-def _drop_unfinished_snapshot(snapshots: Path) -> None:
+def _drop_unfinished_snapshot(directory: Path) -> None:
     """Bytewax leaves what a crash cut short, and uses the same epoch again.
 
     A shard that first appeared in the lost epoch, and gets no event in the new one, would seem to
     be saved. After a second crash it would be ahead of the source, and drop events as duplicates.
     """
-    path = snapshots / "part-0.sqlite3"
+    path = directory / SNAPSHOTS / "part-0.sqlite3"
     try:
         with (
             closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as database,
             database,
         ):
             database.execute(_UNFINISHED)
+            resumed = b"".join(state or b"" for state, _ in database.execute(_LATEST))
     except sqlite3.DatabaseError as error:
         raise OddwatchError(
             f"cannot use {path}: {error}. Restore the state from a backup"
         ) from None
+    named = set(re.findall(rb"[0-9a-f]{32}(?=\.)", resumed))
+    for array in (directory / ARRAYS).iterdir():
+        if array.stem.encode() not in named:
+            array.unlink()
 
 
 def require_room(directory: Path) -> None:
@@ -97,7 +105,11 @@ def require_room(directory: Path) -> None:
 
 
 def state_bytes(directory: Path) -> int:
-    return sum(path.stat().st_size for path in _files(directory))
+    total = 0
+    for path in _files(directory):
+        with suppress(FileNotFoundError):  # another worker has just retired it
+            total += path.stat().st_size
+    return total
 
 
 def first_start(settings: Settings, offsets: dict[int, int]) -> dict[int, int]:

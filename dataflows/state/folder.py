@@ -29,12 +29,14 @@ def write_whole(path: Path, content: bytes) -> None:
 class Folder:
     """Makes files safe before a snapshot names them, and deletes them well after the last has."""
 
-    def __init__(self, path: Path, *, durable: bool = True) -> None:
-        path.mkdir(mode=0o700, exist_ok=True)
+    def __init__(self, path: Path, *, durable: bool = True, shared: bool = False) -> None:
+        """If it is `shared` with other workers, someone else makes it and clears it."""
+        if not shared:
+            path.mkdir(mode=0o700, exist_ok=True)
         self.path, self._durable = path, durable
         self._syncs: list[Future[None]] = []
         # Whatever the resumed snapshot does not claim is left from a crash.
-        self._retired = dict.fromkeys(path.iterdir(), _SNAPSHOTS_TO_OUTLIVE)
+        self._retired = dict.fromkeys(() if shared else path.iterdir(), _SNAPSHOTS_TO_OUTLIVE)
 
     def claim(self, name: str, least_bytes: int = 1) -> Path:
         """A file that the resumed snapshot needs."""

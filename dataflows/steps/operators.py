@@ -1,4 +1,4 @@
-"""The two ways in which a step keeps state: in one place, or spread over shards."""
+"""The ways in which a step keeps state: on the lead, on every worker, or spread over shards."""
 
 import itertools
 from collections import defaultdict, deque
@@ -11,6 +11,7 @@ import numpy as np
 from bytewax.dataflow import Stream
 from numpy.typing import NDArray
 
+from dataflows.cluster.seats import LEAD_KEY
 from dataflows.control import Control
 from dataflows.state.folder import Folder
 from dataflows.state.shelf import Shelf
@@ -21,8 +22,6 @@ In = TypeVar("In", contravariant=True)
 Out = TypeVar("Out", covariant=True)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_WHOLE_STREAM = "all"
 
 
 class Step(Protocol[In, Out]):
@@ -76,9 +75,18 @@ class Operators:
         bulky: bool = False,
     ) -> Stream[Result]:
         """One step sees every item, in order. If `bulky`, its large arrays go to files."""
-        keyed = op.key_on(f"{name}_key", items, lambda _: _WHOLE_STREAM)
+        keyed = op.key_on(f"{name}_key", items, lambda _: LEAD_KEY)
         results = op.stateful_batch(name, keyed, self._logic(make, bulky=bulky))
         return op.key_rm(f"{name}_done", results)
+
+    def everywhere(
+        self, name: str, items: Stream[Item], make: Callable[[], Step[Item, object]]
+    ) -> None:
+        """A step on each worker sees every item."""
+        seat = self.control.seat
+        keys = [seat.key_of(number) for number in range(seat.workers)]
+        copies = op.flat_map(f"{name}_copies", items, lambda item: [(key, item) for key in keys])
+        op.stateful_batch(name, copies, self._logic(make, bulky=False))
 
     def sharded(
         self,
@@ -98,8 +106,8 @@ class Operators:
         )
         arrivals: Stream[tuple[str, Any]] = op.merge(
             f"{name}_arrivals",
-            op.map(f"{name}_items", scattered, lambda pair: (_WHOLE_STREAM, pair[0])),
-            op.map(f"{name}_answers", answers, lambda keyed: (_WHOLE_STREAM, keyed[1])),
+            op.map(f"{name}_items", scattered, lambda pair: (LEAD_KEY, pair[0])),
+            op.map(f"{name}_answers", answers, lambda keyed: (LEAD_KEY, keyed[1])),
         )
         gathered = op.stateful_batch(f"{name}_gather", arrivals, lambda _: _Gather[Item]())
         return op.key_rm(f"{name}_done", gathered)

@@ -24,9 +24,11 @@ from oddwatch.backtest.explanation import SVM, Explainer
 from oddwatch.backtest.kinds import kinds_of_fraud, map_of_fraud
 from oddwatch.backtest.record import Record, Recorder
 from oddwatch.backtest.variables import Variables
-from oddwatch.commands import replay
 from oddwatch.fields import settle_fields
 from oddwatch.places import Place
+from oddwatch.replaying.folder import layout_for, replay_into
+from oddwatch.replaying.request import Request as Replay
+from oddwatch.replaying.warnings import conclude
 from oddwatch.report.templates import render_template
 from oddwatch.results import write_json
 from oddwatch.terminal import console, say
@@ -39,7 +41,7 @@ _RIVALS = Recipe(name="logistic_regression"), Recipe(name="hoeffding_tree")
 class Request:
     """The command line."""
 
-    replay: replay.Request
+    replay: Replay
     folds: int | None = None
     top: int = 100
     clusters: int = 5
@@ -79,7 +81,7 @@ def backtest(request: Request) -> None:
     _report(str(place), results, out)
 
 
-def recorded(place: Place, request: replay.Request) -> tuple[Settings, Layout, Record]:
+def recorded(place: Place, request: Replay) -> tuple[Settings, Layout, Record]:
     """Replay with every model in one pass."""
     settings = settle_fields(place)
     if not settings.labels.has_source:
@@ -87,7 +89,7 @@ def recorded(place: Place, request: replay.Request) -> tuple[Settings, Layout, R
     if "shadows" not in settings.classifier.model_fields_set:
         rivals = (own for own in _RIVALS if own.name != settings.classifier.model.shown_as)
         settings = settings.changed("classifier", shadows=tuple(rivals))
-    layout = replay.layout_for(place, settings)
+    layout = layout_for(place, settings)
     recorders: dict[str, Recorder] = {}
 
     def observers() -> dict[str, Writer]:
@@ -96,8 +98,8 @@ def recorded(place: Place, request: replay.Request) -> tuple[Settings, Layout, R
 
     # Partitions mix early and late rows, so no label may have shaped another row's features.
     hidden = settings.changed("labels", delay=36_500 * DAY, time_field=None, maturity=None)
-    totals, _ = replay.replay_into(request, place, settings if layout.timed else hidden, observers)
-    replay.conclude(totals)
+    totals, _ = replay_into(request, place, settings if layout.timed else hidden, observers)
+    conclude(totals)
     if not totals.complete or not totals.counts["scored"]:
         raise OddwatchError("there is nothing to compare: the replay was interrupted, or too short")
     return settings, layout, recorders["record"].record()

@@ -1,13 +1,18 @@
 """`oddwatch run`: live monitoring of a topic."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from dataflows.batches import Outcome
+from dataflows.cluster.seats import Seat, on_host, on_loopback
+from dataflows.cluster.supervisor import supervise
 from dataflows.control import Control
 from dataflows.errors import OddwatchError
-from dataflows.live import monitor
-from dataflows.settings import load_settings
+from dataflows.live import assist, monitor
+from dataflows.settings import Settings, load_settings
+from dataflows.settings.operation import ClusterSettings
 from dataflows.sinks.writer import Writer
 from oddwatch.fields import settle_fields
 from oddwatch.places import Place
@@ -17,7 +22,7 @@ from oddwatch.totals import Totals
 _log = logging.getLogger("oddwatch")
 
 
-def run(config: Path | None, *, accept_gap: bool) -> None:
+def run(config: Path | None, workers: int, host: str | None, *, accept_gap: bool) -> None:
     # A column or file of labels is hindsight, which only a replay has.
     settings = load_settings(config).changed("labels", column=None, file=None)
     if not (settings.events.numeric or settings.events.textual):
@@ -26,11 +31,41 @@ def run(config: Path | None, *, accept_gap: bool) -> None:
             "`run` needs the fields under [events]. To get them: "
             "oddwatch init kafka://HOST:PORT/TOPIC > oddwatch.toml"
         )
+    work = partial(_work, settings, accept_gap=accept_gap)
+    if workers == 1 and host is None and not settings.cluster.workers:
+        work(Seat())
+        return
+    _start_log()
+    supervise(work, _seats(settings.cluster, workers, host))
+
+
+def _seats(cluster: ClusterSettings, workers: int, host: str | None) -> Callable[[int], list[Seat]]:
+    hosts = ", ".join(dict.fromkeys(own for own, _ in cluster.addresses))
+    if not hosts:
+        if host is not None:
+            raise OddwatchError("--host needs the addresses of all workers in cluster.workers")
+        return partial(on_loopback, workers)
+    if workers > 1:
+        raise OddwatchError("cluster.workers already says how many workers; leave out --workers")
+    if host is None or host not in dict(cluster.addresses):
+        raise OddwatchError(f"--host must say which host of cluster.workers this is: {hosts}")
+    return partial(on_host, host, cluster.addresses)
+
+
+def _start_log() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     _log.setLevel(logging.INFO)  # ours alone: at that level, the HTTP client logs secret URLs
+
+
+def _work(settings: Settings, seat: Seat, *, accept_gap: bool) -> None:
+    _start_log()
+    totals, control = Totals(), Control(seat)
+    observers = {"totals": totals, "log": _StateLog()}
+    if not seat.leads:
+        assist(settings, observers, control)
+        return
     settle_fields(Place(settings, None))
-    totals = Totals()
-    monitor(settings, {"totals": totals, "log": _StateLog()}, Control(), accept_gap=accept_gap)
+    monitor(settings, observers, control, accept_gap=accept_gap)
     say(f"Stopped, with the state saved. {totals}")
 
 

@@ -1,0 +1,1 @@
+"""Spreads the flow over processes and hosts."""

@@ -1,0 +1,40 @@
+"""Metrics that every host of a cluster has."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from prometheus_client import Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from dataflows.cluster.seats import Seat
+from dataflows.vitals import Vitals
+
+_SUMMED = ("process_cpu_seconds", "process_resident_memory_bytes")
+
+
+@dataclass(frozen=True, eq=False)
+class HostMetrics(Collector):
+    seat: Seat
+    vitals: Vitals
+
+    def collect(self) -> Iterator[Metric]:
+        seat, ready = self.seat, not self.vitals.obstacles
+        yield GaugeMetricFamily(
+            "oddwatch_ready", "1 while events are being read and scored.", ready
+        )
+        yield GaugeMetricFamily("oddwatch_workers", "The workers on this host.", len(seat.local))
+        yield CounterMetricFamily(
+            "oddwatch_restarts", "Times that all workers went back to a snapshot.", seat.restarts
+        )
+        own = {family.name: family for family in _of_process("self")}
+        for process in filter(None, (seat.processes[number] for number in seat.local[1:])):
+            for family in _of_process(process):
+                if family.name in _SUMMED:
+                    (total,), (more,) = own[family.name].samples, family.samples
+                    own[family.name].samples = [total._replace(value=total.value + more.value)]
+        yield from own.values()
+
+
+def _of_process(process: int | str) -> list[Metric]:
+    return [*ProcessCollector(pid=lambda: process, registry=None).collect()]

@@ -1,0 +1,31 @@
+"""A first look at a topic."""
+
+from contextlib import closing
+
+from confluent_kafka import TopicPartition
+
+from dataflows import kafka
+from dataflows.decoding import json_messages
+from dataflows.decoding.framing import unwrapper
+from dataflows.settings.operation import KafkaSettings, RegistrySettings
+from dataflows.sources.offsets import stored_range
+
+
+def first_records(
+    settings: KafkaSettings, registry: RegistrySettings, count: int
+) -> list[json_messages.Record]:
+    """Up to `count` readable records from the start of a topic's partitions."""
+    payloads: list[bytes] = []
+    with closing(kafka.consumer(settings)) as client, kafka.kafka_errors("read the topic"):
+        first, end = stored_range(client, settings)
+        filled = [partition for partition in first if first[partition] < end[partition]]
+        # An equal share of each, so that the choice does not depend on which answers first.
+        share = -(-count // max(1, len(filled)))
+        for partition in filled:
+            client.assign([TopicPartition(settings.topic, partition, first[partition])])
+            for _ in range(min(share, end[partition] - first[partition])):
+                message = client.poll(kafka.TIMEOUT)
+                if message is None or message.error():
+                    break
+                payloads.append(message.value() or b"")
+    return json_messages.readable(unwrapper(registry)(payloads)[0], count)

@@ -1,0 +1,44 @@
+"""Speaks up when the silence of a replay would mislead."""
+
+from dataflows.batches import Outcome
+from dataflows.errors import OddwatchError
+from dataflows.events import cause_of
+from oddwatch.terminal import say
+from oddwatch.totals import Totals
+
+_ENOUGH_TO_JUDGE = 5000  # records
+
+
+class GuardedTotals(Totals):
+    """Stops a replay in which most records are rejected."""
+
+    def __init__(self, most_rejected: float) -> None:
+        super().__init__()
+        self._most = most_rejected
+
+    def write(self, outcome: Outcome) -> None:
+        super().write(outcome)
+        read, rejected, last = self.counts["read"], self.rejections.total(), outcome.batch.last
+        too_many = rejected > self._most * read or (last and rejected == read > 0)
+        if too_many and (last or read >= _ENOUGH_TO_JUDGE):
+            cause, count = _commonest_rejection(self)
+            raise OddwatchError(
+                f"{rejected:,} of the first {read:,} records were rejected, {count:,} of "
+                f"them because: {cause}. To go on all the same, raise input.most_rejected"
+            )
+
+
+def _commonest_rejection(totals: Totals) -> tuple[str, int]:
+    (field, reason), count = totals.rejections.most_common(1)[0]
+    return cause_of(field, reason), count
+
+
+def conclude(totals: Totals) -> None:
+    """Warn of a stream too short to score, and of rejections."""
+    counts = totals.counts
+    if counts["warming_up"] and not counts["scored"]:
+        needed = counts["warming_up"] + totals.warm_up_left
+        say(f"Still warming up: scoring starts after {needed} events.", style="yellow")
+    if counts["rejected"]:
+        cause, count = _commonest_rejection(totals)
+        say(f"The commonest rejection ({count:,}): {cause}. See rejected.jsonl.", style="yellow")
