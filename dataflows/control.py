@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from dataflows.cluster.seats import Seat
-from dataflows.errors import OddwatchError
 from dataflows.vitals import Vitals
 
 _STDERR = 2
@@ -23,7 +22,9 @@ class Control:
         self.stopping = False  # once set, the source ends, so that state is saved
         self.connected = False  # to all other workers
         self.in_flight = 0  # batches that have been read, but not yet written
-        self.vitals = Vitals()
+        self.vitals = (
+            Vitals(start_up="waiting for the other workers") if self.seat.across_hosts else Vitals()
+        )
         self._failure: Exception | None = None
 
     def stop(self, *_: object) -> None:
@@ -35,10 +36,10 @@ class Control:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Wrap code in the flow that can fail through no fault of ours."""
+        """Wrap our code in the flow: Bytewax buries its errors, and in a cluster can lose them."""
         try:
             yield
-        except (OddwatchError, OSError) as error:
+        except Exception as error:
             self._failure = self._failure or error
             raise  # it has to pass through Bytewax, so that no snapshot is taken
 

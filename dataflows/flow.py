@@ -57,10 +57,10 @@ def build_flow(job: Job, *, durable: bool) -> Dataflow:
     source = ReaderSource(job.source, settings.flow.batch_size, control, errands)
     read = errands.attend(op.input("read", flow, source), settings)
     checked = steps.sharded("deduplicate", read, deduplicate.ask, id_shard)
-    unique = op.map("drop_repeats", checked, deduplicate.drop_repeats)
+    unique = steps.map("drop_repeats", checked, deduplicate.drop_repeats)
     timed = steps.stateful("clock", unique, Clock)
     compared = steps.sharded("profile", timed, profile.ask, entity_shard)
-    profiled = op.map("assemble", compared, partial(profile.assemble, layout))
+    profiled = steps.map("assemble", compared, partial(profile.assemble, layout))
     judged = steps.stateful("score", profiled, partial(Score, settings, layout, model), bulky=True)
     if settings.labels.has_source or classifier:
         from dataflows.steps.classify import Classify  # River takes half a second to load
@@ -69,10 +69,10 @@ def build_flow(job: Job, *, durable: bool) -> Dataflow:
         judged = steps.stateful("classify", judged, classify, bulky=True)
     judged = steps.stateful("survey", judged, partial(Survey, settings, layout), bulky=True)
     if settings.rules:
-        judged = op.map("rules", judged, Rules(settings, layout))
+        judged = steps.map("rules", judged, Rules(settings, layout))
     outcomes = steps.stateful("decide", judged, partial(Decide, settings, layout, vitals))
 
-    veiled = op.map("veil", outcomes, Veil(settings))
+    veiled = steps.map("veil", outcomes, Veil(settings))
     keyed = op.key_on("write", op.map("land", veiled, control.landed), lambda _: LEAD_KEY)
     for name, open_writer in job.sinks.items():
         op.output(name, keyed, WriterSink(open_writer, control))

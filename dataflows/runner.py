@@ -1,6 +1,7 @@
 """Runs a job: to its end, or live with recovery; alone, or as one worker of a cluster."""
 
 import re
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from dataflows.layout import Layout
 from dataflows.settings import Settings
 
 _STORAGE_TROUBLE = r"database or disk is full|disk I/O error|malformed|not a database"
+_LINK_TROUBLE = r"/communication/src/|timely communication|thread panic"
 
 
 def run_live(job: Job, recovery: RecoveryConfig) -> None:
@@ -51,7 +53,7 @@ def run_to_end(job: Job, helpers: list[Seat]) -> None:
                 _work(job)
             return
         help_out = partial(_help, job.settings, job.layout, [*job.sinks])
-        with Crew(help_out, helpers) as crew, job.control.running():
+        with job.control.running(), Crew(help_out, helpers) as crew:
             try:
                 _work(job, crew.check)
             except WorkerLostError:
@@ -82,6 +84,7 @@ def _work(job: Job, check: Callable[[], None] = lambda: None, **options: Any) ->
         except BaseException as error:
             ending.set_exception(error)
 
+    sys.excepthook = _hide_panics
     # Bytewax waits for the other workers without end, and hears no signal meanwhile.
     threading.Thread(target=take_part, daemon=True).start()
     while not wait([ending], 0.1).done:
@@ -89,4 +92,15 @@ def _work(job: Job, check: Callable[[], None] = lambda: None, **options: Any) ->
             check()
             if job.control.stopping:
                 return
-    ending.result()
+    try:
+        ending.result()
+    except BaseException as error:  # a Rust panic is no Exception
+        if re.search(_LINK_TROUBLE, str(error)):
+            raise WorkerLostError("the connection to a worker was lost") from None
+        raise
+
+
+def _hide_panics(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    """After a failure, each of Bytewax's threads has its own panic printed through this hook."""
+    if "panicked at" not in str(error):
+        sys.__excepthook__(kind, error, trace)

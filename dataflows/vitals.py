@@ -24,6 +24,7 @@ class Vitals:
     sinks: dict[str, SinkVitals] = field(default_factory=dict)
     waiting_for: str | None = None  # the sink that holds the flow back
     mutes_problem: str | None = None
+    start_up: str = "starting"
     _moved_at: float | None = None
 
     def moved(self, waiting_for: str | None = None) -> None:
@@ -39,7 +40,7 @@ class Vitals:
     def obstacles(self) -> list[str]:
         """Why events are not being scored."""
         obstacles = [
-            self._moved_at is None and "starting",
+            self._moved_at is None and self.start_up,
             self.stuck and f"the flow has not moved for {_STUCK_AFTER} s",
             self.kafka_problem,
             self.waiting_for and f"waiting for the {self.waiting_for} sink to make room",

@@ -119,10 +119,10 @@ class Broker:
 class Server:
     """The process of a one-node cluster, with a listener for each way of logging in."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, host):
         self.folder, self.starts = folder, 0
         names = ("PLAINTEXT", "SSL", "SASL_SSL", "CONTROLLER")
-        self.addresses = addresses = {name: f"127.0.0.1:{free_port()}" for name in names}
+        self.addresses = addresses = {name: f"{host}:{free_port()}" for name in names}
         listeners = [f"{name}://{address}" for name, address in addresses.items()]
         for owner in ("broker", "client"):
             self._certify(owner)
@@ -188,14 +188,14 @@ class Server:
 
 
 @contextmanager
-def running_broker():
+def running_broker(host="127.0.0.1"):
     """The cluster named in the environment, or a new one of one node."""
     if address := os.environ.get(BROKERS_VARIABLE):
         yield Broker(address)
         return
     fetch_jars()
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(Path(folder))
+        server = Server(Path(folder), host)
         try:
             server.start()
             yield Broker(server.addresses["PLAINTEXT"], server)

@@ -3,6 +3,7 @@
 `make faults` runs the long form; the tests run a short one.
 """
 
+import itertools
 import json
 import pickle
 import random
@@ -47,12 +48,15 @@ def prepared(broker, folder, postgres, web):
     return live
 
 
-def disturb(live, total, kills, restarts, seed):
-    """Each fault comes when the run has got about its share further, or just after a start."""
-    chance = random.Random(seed)
+def disturb(live, total, kills, restarts, seed, workers):
+    """Each fault comes when the run has got about its share further, or just after a start.
+
+    Each start takes the next number of `workers`.
+    """
+    chance, counts = random.Random(seed), itertools.cycle(workers)
     faults = ["kill"] * kills + ["restart"] * restarts
     chance.shuffle(faults)
-    live.launch()
+    live.launch("--workers", str(next(counts)))
     for number, fault in enumerate(faults, 1):
         goal = total * (number - chance.random()) / (len(faults) + 1)
         if fault == "kill" and number % 5 == 0:
@@ -62,7 +66,7 @@ def disturb(live, total, kills, restarts, seed):
         assert live.processes[-1].poll() is None, live.log()
         if fault == "kill":
             live.stop(signal.SIGKILL)
-            live.launch()
+            live.launch("--workers", str(next(counts)))
         else:
             live.broker.server.kill()
             live.broker.server.start()
@@ -103,7 +107,7 @@ def tally(live):
     )
 
 
-def over_a_backlog(broker, folder, postgres, web, *, events, kills, restarts, seed):
+def over_a_backlog(broker, folder, postgres, web, *, events, kills, restarts, seed, workers=(1,)):
     messages = workload(events)
     with closing(prepared(broker, folder / "calm", postgres, web)) as calm:
         calm.produce(messages)
@@ -113,14 +117,16 @@ def over_a_backlog(broker, folder, postgres, web, *, events, kills, restarts, se
     web.requests.clear()
     with closing(prepared(broker, folder / "storm", postgres, web)) as live:
         live.produce(messages)
-        disturb(live, len(messages), kills, restarts, seed)
+        disturb(live, len(messages), kills, restarts, seed, workers)
         filed, others = finish(live, postgres, web)
     assert [filed, *others] == [expected] * 4
     assert tally(live) == (events, sum(message == b"{broken" for _, message in messages))
     return len(expected)
 
 
-def with_a_live_producer(broker, folder, postgres, web, *, events, rate, kills, restarts, seed):
+def with_a_live_producer(
+    broker, folder, postgres, web, *, events, rate, kills, restarts, seed, workers=(1,)
+):
     def produce():
         producer = Producer(broker.client | {"enable.idempotence": True})
         for partition, message in messages:
@@ -136,7 +142,7 @@ def with_a_live_producer(broker, folder, postgres, web, *, events, rate, kills, 
     with closing(prepared(broker, folder / "live", postgres, web)) as live:
         with ThreadPoolExecutor() as pool:
             producing = pool.submit(produce)
-            disturb(live, len(messages), kills, restarts, seed)
+            disturb(live, len(messages), kills, restarts, seed, workers)
             filed_by_now = (live.folder / "alerts.jsonl").read_bytes().rpartition(b"\n")[0]
             producing.result()
         filed, others = finish(live, postgres, web)
@@ -148,7 +154,7 @@ def with_a_live_producer(broker, folder, postgres, web, *, events, rate, kills, 
 
 
 def main():
-    faults = {"kills": 20, "restarts": 3, "seed": 0}
+    faults = {"kills": 20, "restarts": 3, "seed": 0, "workers": (1, 2, 1, 3)}
     for run, size in (
         (over_a_backlog, {"events": 1_000_000}),
         (with_a_live_producer, {"events": 300_000, "rate": 3000}),

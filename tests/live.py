@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
@@ -25,6 +26,10 @@ def last_words(status, log):
     assert "panicked" not in log
     assert "Traceback" not in log
     return log.splitlines()[-1]
+
+
+def _children(process):
+    return list(map(int, Path(f"/proc/{process}/task/{process}/children").read_text().split()))
 
 
 class Live:
@@ -63,6 +68,12 @@ class Live:
         self.launch(*options)
         wait_for(lambda: self.metric("ready") == 1 or self.processes[-1].poll() is not None)
         assert self.processes[-1].poll() is None, self.log()
+
+    def workers(self):
+        """The process ids of the workers, which are forks of the supervisor's child."""
+        return [
+            worker for child in _children(self.processes[-1].pid) for worker in _children(child)
+        ]
 
     def log(self):
         return (self.folder / "log").read_text()

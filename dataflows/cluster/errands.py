@@ -5,6 +5,7 @@ down the flow, and their results end in futures that it looks at.
 """
 
 import itertools
+import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -15,7 +16,6 @@ import bytewax.operators as op
 from bytewax.dataflow import Stream
 
 from dataflows.cluster.seats import LEAD_KEY, Seat
-from dataflows.errors import OddwatchError
 from dataflows.settings import Settings
 
 Wish = TypeVar("Wish", contravariant=True)
@@ -105,7 +105,8 @@ class _Desk(op.StatefulBatchLogic[_Order, tuple[int, object], None]):
         try:
             self._hand = self._hand or order.make_hand(self._settings)
             return self._hand(order.wish)
-        except (OddwatchError, OSError) as error:
+        except Exception as error:  # for the lead to raise, which gets no traceback with it
+            error.add_note("".join(traceback.format_tb(error.__traceback__)))
             return error
 
     def on_eof(self) -> tuple[Iterable[tuple[int, object]], bool]:

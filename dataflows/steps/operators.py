@@ -49,7 +49,7 @@ Answers = list[NDArray[Any]]  # by query, with an entry per event
 
 @dataclass(frozen=True)
 class Operators:
-    """Builds stateful Bytewax steps. Without a folder for `arrays`, they skip snapshots."""
+    """Builds Bytewax steps. Without a folder for `arrays`, they skip snapshots."""
 
     control: Control
     arrays: Folder | None
@@ -65,6 +65,12 @@ class Operators:
             return _Logic(step, self.control, durable=self.arrays is not None)
 
         return build
+
+    def map(
+        self, name: str, items: Stream[Item], change: Callable[[Item], Result]
+    ) -> Stream[Result]:
+        """A step without state."""
+        return op.map(name, items, self.control.watching()(change))
 
     def stateful(
         self,
@@ -97,7 +103,7 @@ class Operators:
     ) -> Stream[tuple[Item, Answers]]:
         """Each query has its own shards, on any workers. Items come out in order, answered."""
         tickets = itertools.count()
-        scattered = op.map(
+        scattered = self.map(
             f"{name}_ask", items, lambda item: _scatter(next(tickets), item, ask(item))
         )
         questions = op.flat_map(f"{name}_questions", scattered, lambda pair: pair[1])

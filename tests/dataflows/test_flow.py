@@ -63,11 +63,13 @@ def test_workers(reference, tmp_path, workers, monkeypatch):
     assert Results(tmp_path).alerts == reference.alerts
 
 
-def test_a_topic_with_six_partitions(replay, table, reference, broker):
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_topic_with_six_partitions(replay, table, reference, broker, workers):
     topic = broker.topic(6)
     homes = np.random.default_rng(0).choice(6, len(table), p=[0.5, 0.3, 0.1, 0.09, 0.01, 0])
     broker.send(topic, zip(homes.tolist(), as_messages(table), strict=True))
-    results = replay(f"kafka://{broker.address}/{topic}", flow={"batch_size": 1000}, **SECTIONS)
+    source = f"kafka://{broker.address}/{topic}"
+    results = replay(source, {"workers": workers}, flow={"batch_size": 1000}, **SECTIONS)
     assert without_position(results.alerts) == without_position(reference.alerts)
     assert results.scores.equals(reference.scores)
 
@@ -162,3 +164,9 @@ def test_a_snapshot_cut_short_leaves_no_shard_ahead_of_the_source(reference, tmp
         database.execute("insert or ignore into snaps select * from finished.snaps")
     run(crashed, slice(0))
     assert run(crashed, slice(100, 200)) == duplicates < 5
+
+
+def test_an_error_in_a_step_comes_out_as_itself_with_two_workers(replay, table, monkeypatch):
+    monkeypatch.setattr("dataflows.steps.profile.assemble", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        replay(table[:300], {"workers": 2}, **SECTIONS)
