@@ -8,7 +8,7 @@ _ISSUED = re.compile(  # the schemes' first digits and lengths
     r"4\d{12}|3[0689]\d{12}|3[47]\d{13}|(?:2[2-7]|3[0568]|[456]\d|8[12]|97)\d{14,17}"
 )
 _DIGEST = re.compile(r"(?=.*[a-f])[0-9a-f]{24,}", re.IGNORECASE)
-_LONGEST, _LONGEST_GROUP = 19, 6
+_SHORTEST, _LONGEST, _LONGEST_GROUP = 13, 19, 6
 
 
 def is_card_number(digits: str) -> bool:
@@ -25,7 +25,9 @@ def masked(text: str) -> str:
     >>> masked("4111 1111 1111 1111 1229, order 4111111111111112")
     '4111 11** **** 1111 1229, order 4111111111111112'
     """
-    return text if _DIGEST.fullmatch(text) else _RUN.sub(_masked_run, text)
+    if len(text) < _SHORTEST or _DIGEST.fullmatch(text):
+        return text
+    return _RUN.sub(_masked_run, text)
 
 
 def _masked_run(run: re.Match[str]) -> str:
@@ -37,7 +39,9 @@ def _masked_run(run: re.Match[str]) -> str:
             if len(places) + len(group[0]) > _LONGEST or (long and places):
                 break
             places += range(*group.span())
-            if len(places) > 12 and is_card_number("".join(run[0][place] for place in places)):
+            if len(places) >= _SHORTEST and is_card_number(
+                "".join(run[0][place] for place in places)
+            ):
                 for place in places[6:-4]:
                     shown[place] = "*"
             if long:

@@ -3,6 +3,7 @@
 import hmac
 import json
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Veil:
     def __init__(self, settings: Settings) -> None:
         privacy, self._id = settings.privacy, settings.events.id
         self._sensitive, self._not_cards = set(privacy.sensitive), set(privacy.not_cards)
-        self.hides = privacy.hides
+        self.hides = lru_cache(1024)(privacy.hides)
         self._label_fields = {settings.labels.id_field} if self.hides(self._id) else set()
         self._key = privacy.key.reveal().encode() if privacy.key and privacy.sensitive else b""
         if self._sensitive and len(self._key) < _SHORTEST_KEY:

@@ -31,7 +31,7 @@ _PROBED = 8  # messages searched for the type of a field
 class Messages:
     """Messages `data[start:end]`, with nothing but white space between them."""
 
-    data: bytes
+    data: bytes | bytearray
     starts: Ints
     ends: Ints
 
@@ -45,10 +45,12 @@ class Messages:
         return len(self.starts)
 
     def __getitem__(self, index: int) -> bytes:
-        return self.data[self.starts[index] : self.ends[index]]
+        return bytes(self.data[self.starts[index] : self.ends[index]])
 
     def __iter__(self) -> Iterator[bytes]:
-        return map(self.data.__getitem__, map(slice, self.starts.tolist(), self.ends.tolist()))
+        return map(
+            bytes(self.data).__getitem__, map(slice, self.starts.tolist(), self.ends.tolist())
+        )
 
 
 def parse_one(payload: bytes, *, exact: bool = False) -> Record:

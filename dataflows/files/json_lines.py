@@ -1,7 +1,7 @@
 """Cuts a JSON Lines file into messages."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
+from io import RawIOBase
 
 import numpy as np
 
@@ -9,13 +9,18 @@ from dataflows.decoding.json_messages import LARGEST_MESSAGE, Messages
 from dataflows.errors import OddwatchError
 from detectors.arrays import Ints
 
+_CACHED_BYTES = 1 << 18  # a search in such blocks is several times faster
 
-def read_messages(file: BinaryIO, chunk_bytes: int) -> Iterator[tuple[Messages, Ints]]:
+
+def read_messages(file: RawIOBase, chunk_bytes: int) -> Iterator[tuple[Messages, Ints]]:
     """Yield messages and the line on which each starts. Blank lines are not records."""
-    rest, first_line = b"", 1
+    rest, first_line = bytearray(), 1
     while True:
-        more = file.read(max(chunk_bytes, len(rest)))
-        data = rest + more
+        # Read in place: to join and to slice would copy every byte twice.
+        data = bytearray(len(rest) + max(chunk_bytes, len(rest)))
+        data[: len(rest)] = rest
+        more = file.readinto(memoryview(data)[len(rest) :]) or 0
+        del data[len(rest) + more :]
         if b"\n" not in data and b"\r" in data[:-1]:
             data = data.replace(b"\r", b"\n")
         # Cut before an opening brace if possible, so that a pretty-printed object stays whole.
@@ -26,8 +31,9 @@ def read_messages(file: BinaryIO, chunk_bytes: int) -> Iterator[tuple[Messages, 
                 raise OddwatchError(
                     f"line {first_line} is over 16 MB long; JSON Lines has one object on each line"
                 )
-        data, rest = data[:cut], data[cut:]
-        breaks = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        rest = data[cut:]
+        del data[cut:]
+        breaks = _breaks(data)
         starts, ends = np.append(0, breaks + 1), np.append(breaks, len(data))
         lines, ends = _records(data, starts, ends)
         if len(lines):
@@ -37,7 +43,14 @@ def read_messages(file: BinaryIO, chunk_bytes: int) -> Iterator[tuple[Messages, 
             return
 
 
-def _records(data: bytes, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+def _breaks(data: bytearray) -> Ints:
+    codes, starts = np.frombuffer(data, np.uint8), range(0, len(data) + 1, _CACHED_BYTES)
+    return np.concatenate(
+        [at + np.flatnonzero(codes[at : at + _CACHED_BYTES] == ord("\n")) for at in starts]
+    )
+
+
+def _records(data: bytearray, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
     """The lines on which records start, and where in `data` they end."""
     lines = np.flatnonzero(ends > starts)
     ends = ends[lines]

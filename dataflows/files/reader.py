@@ -44,8 +44,7 @@ class FileReader:
         self._notations = Notations(fields, source.settings, self._scan)
         self._merger = Merger([FILE], no_events(fields))
         self._share_read, self._reached = 0.0, NEVER
-        self.sorts = self._order == "time"
-        stretches = self._sorted() if self.sorts else read_ahead(self._stretches())
+        stretches = self._sorted() if self._order == "time" else read_ahead(self._stretches())
         # A file that cannot be read says so now, before any output is touched.
         self._records, self.close = chain(list(islice(stretches, 1)), stretches), stretches.close
 
@@ -53,7 +52,7 @@ class FileReader:
         if (records := next(self._records, None)) is None:
             self.finished, self._share_read = True, 1.0
             return self._merger.release({FILE: FOREVER})
-        if self.sorts:
+        if self._order == "time":
             return records
         self._merger.add(FILE, records)
         return self._merger.release({})

@@ -19,10 +19,9 @@ _READS_AHEAD = 2
 
 def open_file(source: Source, settings: Settings, errands: Errands, order: str | None) -> Reader:
     """It is opened here in any case, so that an unreadable file says so at once."""
-    reader = FileReader(source, settings.record_fields, settings.flow.batch_size, order)
-    if reader.sorts or not errands.has_helpers:
-        return reader
-    reader.close()
+    if (order or source.settings.order) == "time" or not errands.has_helpers:
+        return FileReader(source, settings.record_fields, settings.flow.batch_size, order)
+    FileReader(source, settings.record_fields, 1).close()
     return _RemoteReader(source, settings, errands)
 
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 
@@ -39,11 +40,11 @@ class Decide:
         alerts: list[Alert] = []
         windows: list[Window] = []
         scored, flagged, before = 0, -self._flagged, self._policy.counts
-        patterns = deque(judged.patterns)
+        patterns, suspects = deque(judged.patterns), self._flagged_suspects(judged)
         for finding in judged.findings:
             if isinstance(finding, Scored):
                 scored += len(finding.distances)
-                alerts += self._on_arrival(judged, finding, patterns)
+                alerts += self._on_arrival(judged, finding, patterns, suspects)
             else:
                 alerts += self._at_close(finding)
                 windows.append(self._writer.window(finding, self._flagged))
@@ -64,18 +65,30 @@ class Decide:
             batch, clock, judged.scores, judged.status, alerts, windows, counts, judged.features
         )
 
+    def _flagged_suspects(self, judged: Judged) -> Iterator[Suspect]:
+        """Many windows share a model, and explaining costs more for each call than each event."""
+        flagged = np.flatnonzero(judged.scores.flagged)
+        stretches = (finding for finding in judged.findings if isinstance(finding, Scored))
+        for _, group in groupby(stretches, lambda scored: id(scored.model)):
+            own = list(group)
+            rows = flagged[slice(*flagged.searchsorted([own[0].rows.start, own[-1].rows.stop]))]
+            if len(rows):
+                yield from self._writer.suspects(judged, own[0].model, rows)
+
     def _on_arrival(
-        self, judged: Judged, scored: Scored, patterns: deque[tuple[str, Pattern]]
+        self,
+        judged: Judged,
+        scored: Scored,
+        patterns: deque[tuple[str, Pattern]],
+        suspects: Iterator[Suspect],
     ) -> Iterator[Alert]:
         flagged, first = judged.scores.flagged[scored.rows], scored.rows.start
         if len(tail := np.flatnonzero((scored.distances > self._layout.tail_start) & ~flagged)):
             self._unexplained.append((judged, scored.model, first + tail))
-        if len(rows := first + np.flatnonzero(flagged)):
-            suspects = self._writer.suspects(judged, scored.model, rows)
-            for row, suspect in zip(rows.tolist(), suspects, strict=True):
-                self._flagged += 1
-                yield from self._announce(judged, patterns, row)
-                yield from self._policy.offer(suspect, suspect.clock)
+        for row, suspect in zip((first + np.flatnonzero(flagged)).tolist(), suspects, strict=False):
+            self._flagged += 1
+            yield from self._announce(judged, patterns, row)
+            yield from self._policy.offer(suspect, suspect.clock)
         yield from self._announce(judged, patterns, scored.rows.stop - 1)
 
     def _announce(

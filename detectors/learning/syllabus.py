@@ -21,7 +21,7 @@ class Syllabus:
     def select(self, examples: Examples) -> Examples:
         """Those of `examples` to learn from."""
         drawn = draws(examples, 1) < self.genuine_share
-        chosen: Examples = examples[drawn | examples["fraud"] | examples["corrected"]]
+        chosen: Examples = examples.compress(drawn | examples["fraud"] | examples["corrected"])
         return chosen
 
     @property
@@ -52,7 +52,7 @@ class Syllabus:
     def start_over(self, frauds: int = _MOST_FRAUDS) -> None:
         """Make one lesson of the newest examples, back to that many `frauds`."""
         examples = joined(self.lessons)
-        examples = examples[is_current(examples)]
+        examples = examples.compress(is_current(examples))
         examples["corrected"] = False
         examples = examples[newest(examples["fraud"], frauds)]
         count = int(examples["fraud"].sum())
