@@ -15,29 +15,39 @@ from benchmarks import (
     library,
     overheads,
     shapes,
+    stages,
     state,
     throughput,
+    workers,
     workload,
 )
 from tests.broker import running_broker
 
-data, *chosen = sys.argv[1:]
-if not chosen or "library" in chosen:
-    library.measure()
-if not chosen or "audit" in chosen:
-    audit.measure()
-flows = {
-    "throughput": throughput.measure,
-    "inputs": inputs.measure,
-    "learning": throughput.measure_learning,
-    "latency": partial(latency.measure, rate=50_000),
-    "learning-latency": partial(latency.measure, rate=20_000, learning=True),
-    "overheads": overheads.measure,
-    "shapes": shapes.measure,
-    "state": state.measure,
-}
-if wanted := [measure for name, measure in flows.items() if not chosen or name in chosen]:
-    events = workload.table(Path(data))
-    with running_broker() as broker, tempfile.TemporaryDirectory() as folder:
-        for measure in wanted:
-            measure(events, Path(folder), broker)
+
+def main(data: str, *chosen: str) -> None:
+    if not chosen or "library" in chosen:
+        library.measure()
+    if not chosen or "audit" in chosen:
+        audit.measure()
+    flows = {
+        "throughput": throughput.measure,
+        "inputs": inputs.measure,
+        "learning": throughput.measure_learning,
+        "latency": partial(latency.measure, rate=50_000),
+        "learning-latency": partial(latency.measure, rate=20_000, learning=True),
+        "overheads": overheads.measure,
+        "shapes": shapes.measure,
+        "classifiers": shapes.measure_classifiers,
+        "state": state.measure,
+        "workers": workers.measure,
+        "stages": stages.measure,
+    }
+    if wanted := [measure for name, measure in flows.items() if not chosen or name in chosen]:
+        events = workload.table(Path(data))
+        with running_broker() as broker, tempfile.TemporaryDirectory() as folder:
+            for measure in wanted:
+                measure(events, Path(folder), broker)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -14,7 +14,7 @@ from confluent_kafka import Producer
 from benchmarks import workload
 from tests.broker import Broker
 
-_SECONDS = 45  # long enough for several snapshots and many fits, if the events last
+_SECONDS = 90  # long enough for several snapshots and many fits
 _START_UP = 10  # seconds of traffic that are not counted, while the process and the JVM start
 _PARTITIONS = 6
 _WEEK = 67_000  # events
@@ -24,7 +24,7 @@ def measure(
     events: pa.Table, folder: Path, broker: Broker, *, rate: int, learning: bool = False
 ) -> None:
     """With `learning`, each fraud is reported a week later, and the rest matures then."""
-    events = events[: rate * (_START_UP + _SECONDS)]
+    events = pa.concat_tables(workload.lengthened(events, rate * (_START_UP + _SECONDS)))
     messages = workload.messages(events.drop_columns(workload.LABEL))
     frauds, ids = events[workload.LABEL].to_pylist(), events["TRANSACTION_ID"].to_pylist()
     index_of = {str(event_id): index for index, event_id in enumerate(ids)}

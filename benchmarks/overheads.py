@@ -2,27 +2,24 @@
 
 import os
 import statistics
-import subprocess
-import sys
+import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import pyarrow as pa
 
 from benchmarks import workload
 from benchmarks.throughput import on_one_core
 from tests.broker import Broker
+from tests.live import Live
 
 _IMPORTS = """
 import bytewax.operators, confluent_kafka, jinja2, numba, orjson, pydantic_settings, rich.progress
 import pyarrow.compute, pyarrow.csv, pyarrow.json, pyarrow.parquet, scipy.special, typer
 """
 _SETTLE, _WATCH = 10, 20  # seconds
-
-
-def _processor_seconds(process: int) -> float:
-    user, system = Path(f"/proc/{process}/stat").read_text().split()[13:15]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def _seconds(module: str, *arguments: object) -> float:
@@ -37,18 +34,21 @@ def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
     imports = _seconds("timeit", "-n1", "-r1", _IMPORTS)
     print(f"replay of 1,000 rows: {replay:.2f} s, {replay / imports:.1f}× importing the libraries")
 
-    topic, alerts = broker.topic(6), broker.topic()
-    broker.send(topic, ((index % 6, value) for index, value in enumerate(messages)))
-    kafka = f'brokers = "{broker.address}"\ntopic = "{topic}"\nalerts_topic = "{alerts}"'
-    (config := folder / topic / "live.toml").parent.mkdir()
-    config.write_text(f"{workload.CONFIGURATION}[metrics]\nport = 0\n[kafka]\n{kafka}")
-    command = [sys.executable, "-m", "oddwatch", "run", "--config", str(config)]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as oddwatch:
-        time.sleep(_SETTLE)
-        before = _processor_seconds(oddwatch.pid)
-        time.sleep(_WATCH)
-        share = (_processor_seconds(oddwatch.pid) - before) / _WATCH
-        oddwatch.terminate()
-    if oddwatch.returncode:
-        raise RuntimeError("oddwatch run failed")
-    print(f"run on a silent topic: {share:.1%} of a core")
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
+        cold, _ = on_one_core(
+            "oddwatch", "replay", file, "--out", folder / "out", "--config", config
+        )
+    print(f"the same when Numba has to compile, as after installing: {cold:.1f} s")
+
+    topic = workload.filled(broker, messages)
+    for workers in ("1", "2"):
+        with tempfile.TemporaryDirectory() as own, closing(Live(broker, Path(own))) as live:
+            live.configure(workload.FIELDS, "10s", {"alerts": {}}, topic=topic)
+            started = time.perf_counter()
+            live.start("--workers", workers)
+            ready = time.perf_counter() - started
+            time.sleep(_SETTLE)
+            before = live.process_metric("cpu_seconds_total")
+            time.sleep(_WATCH)
+            share = (live.process_metric("cpu_seconds_total") - before) / _WATCH
+        print(f"run on {workers}: ready in {ready:.1f} s; on a silent topic, {share:.1%} of a core")

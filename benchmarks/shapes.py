@@ -1,23 +1,20 @@
 """Replays of other shapes and forms than the handbook's, once each, to find the slow corners."""
 
 import gzip
-import io
-from contextlib import closing
 from pathlib import Path
+from typing import get_args
 
-import fastavro
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.parquet
 
 from benchmarks import workload
 from benchmarks.throughput import report, time_replay
+from detectors.learning.recipe import ModelName
 from tests.broker import Broker
-from tests.servers import Web
 
 _ROWS = 1_000_000
-_SHEET_ROWS = 200_000
+_SHEET_ROWS, _LABELLED_ROWS = 200_000, 500_000
 
 
 def _time(name: str, source: object, folder: Path, count: int, settings: str = "") -> None:
@@ -61,22 +58,19 @@ def _files(events: pa.Table, folder: Path) -> None:
 
 
 def _topics(events: pa.Table, folder: Path, broker: Broker) -> None:
-    def filled(messages: list[bytes], partitions: int) -> str:
-        topic = broker.topic(partitions)
-        broker.send(topic, ((index % partitions, own) for index, own in enumerate(messages)))
-        return f"kafka://{broker.address}/{topic}"
-
-    def framed(row: dict[str, object]) -> bytes:
-        fastavro.schemaless_writer(body := io.BytesIO(), parsed, row)
-        return b"\0\0\0\0\1" + body.getvalue()
+    def source(messages: list[bytes], partitions: int) -> str:
+        return f"kafka://{broker.address}/{workload.filled(broker, messages, partitions)}"
 
     messages = workload.messages(events)
     for partitions in (1, 64):
-        _time(f"Kafka, {partitions} partitions", filled(messages, partitions), folder, len(events))
-    kinds = {str: "string", int: "long", float: "double"}
-    fields = [{"name": k, "type": kinds[type(v)]} for k, v in orjson.loads(messages[0]).items()]
-    parsed = fastavro.parse_schema(schema := {"type": "record", "name": "T", "fields": fields})
-    source = filled([framed(orjson.loads(message)) for message in messages], 6)
-    with closing(Web()) as registry:
-        registry.answer = lambda _: (200, {"schema": orjson.dumps(schema).decode()})
-        _time("Kafka, Avro", source, folder, len(events), f'[registry]\nurl = "{registry.url}"')
+        _time(f"Kafka, {partitions} partitions", source(messages, partitions), folder, len(events))
+    with workload.as_avro(events) as (messages, registry):
+        settings = f'[registry]\nurl = "{registry}"'
+        _time("Kafka, Avro", source(messages, 6), folder, len(events), settings)
+
+
+def measure_classifiers(events: pa.Table, folder: Path, _: Broker) -> None:
+    pyarrow.parquet.write_table(events[:_LABELLED_ROWS], file := folder / "labelled.parquet")
+    for model in get_args(ModelName):
+        settings = workload.LEARNING.removeprefix(workload.CONFIGURATION)
+        _time(model, file, folder, _LABELLED_ROWS, f'{settings}[classifier]\nmodel = "{model}"')

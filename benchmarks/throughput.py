@@ -15,8 +15,7 @@ import pyarrow.parquet
 from benchmarks import workload
 from tests.broker import Broker
 
-_REPEATS = 3
-_PARTITIONS = 6
+_REPEATS = 5
 PEERS = ".venv/peers/bin/python"
 # The kernel's own figure for a child includes the memory of the parent that forked it.
 _WITH_PEAK_MEMORY = """
@@ -86,9 +85,7 @@ def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
     pyarrow.parquet.write_table(events, file := folder / "events.parquet")
     report("Oddwatch, Parquet", count, time_replay(file, folder, count))
 
-    topic = broker.topic(_PARTITIONS)
-    broker.send(topic, ((index % _PARTITIONS, value) for index, value in enumerate(messages)))
-    source = f"{broker.address}/{topic}"
+    source = f"{broker.address}/{workload.filled(broker, messages)}"
     report("baseline, Kafka", count, baseline := time_baseline(source, folder))
     report(
         "Oddwatch, Kafka", count, ours := time_replay(f"kafka://{source}", folder, count), baseline

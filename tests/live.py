@@ -1,6 +1,7 @@
 """`oddwatch run` as a process, with topics and a state of its own."""
 
 import json
+import re
 import signal
 import subprocess
 from contextlib import suppress
@@ -123,6 +124,9 @@ class Live:
         return (
             sum(s.value for s in samples if labels.items() <= s.labels.items()) if samples else -1
         )
+
+    def process_metric(self, name):
+        return float(re.search(rf"^process_{name} (.*)", self.exposition(), re.M)[1])
 
     def await_read(self, count):
         wait_for(lambda: self.metric("events_total") == count)

@@ -7,7 +7,6 @@ from functools import cache, partial
 from typing import Any
 
 import httpx2
-import orjson
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.schema_registry.common.serde import SchemaId
@@ -121,7 +120,7 @@ class Registry:
 
         def read(payload: bytes) -> bytes:
             body = (frame := SchemaId("PROTOBUF")).from_bytes(io.BytesIO(payload))
-            return orjson.dumps(as_dict(kind(*frame.message_indexes or ()).FromString(body.read())))
+            return to_json(as_dict(kind(*frame.message_indexes or ()).FromString(body.read())))
 
         return read
 

@@ -1,9 +1,10 @@
 """What the flow asks of a source, and the Bytewax input built on that."""
 
 import itertools
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
 import numpy as np
@@ -18,10 +19,10 @@ from dataflows.settings.fields import Fields
 from detectors.arrays import State
 
 # The wait between looks grows with the silence, so a quiet topic costs little.
-_SHORTEST_WAIT, _LONGEST_WAIT = timedelta(milliseconds=3), timedelta(milliseconds=40)
-_HEARTBEAT = timedelta(seconds=0.25)  # an empty batch keeps the lag current, and training going
-# Bytewax holds a source back only between epochs. These few keep every worker busy.
-_MOST_IN_FLIGHT = 6  # batches
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.002, 0.04  # seconds
+_HEARTBEAT = 0.25  # an empty batch keeps the lag current, and training going
+# Bytewax holds a source back only between epochs. Fewer leave workers waiting for each other.
+_MOST_IN_FLIGHT = 12  # batches
 
 
 class Reader(Protocol):
@@ -76,8 +77,7 @@ class _Reading(StatefulSourcePartition[Batch, State]):
         self._reader, self._batch_size = reader, source.batch_size
         self._control, self._errands = source.control, source.errands
         self._numbers = itertools.count()
-        self._awake: datetime | None = None
-        self._last_sent = self._last_busy = datetime.min.replace(tzinfo=UTC)
+        self._last_sent = self._last_busy = -math.inf
 
     def next_batch(self) -> list[Batch]:
         if self._reader.finished or self._control.stopping:
@@ -92,16 +92,16 @@ class _Reading(StatefulSourcePartition[Batch, State]):
         reader = self._reader
         with self._control.watching():
             records = reader.read()
-        events, now = records.events, datetime.now(UTC)
+        events, now, progress = records.events, time.monotonic(), reader.progress()
         labelled = records.labels is not None and len(records.labels)
-        idle = not (len(events) or records.rejections or labelled or reader.finished)
-        if not idle:
+        if len(events) or records.rejections or labelled or reader.finished:
             self._last_busy = now
-        wait = min(max((now - self._last_busy) / 50, _SHORTEST_WAIT), _LONGEST_WAIT)
-        self._awake = now + wait if idle and reader.progress().waiting else None
-        if idle and now - self._last_sent < _HEARTBEAT:
+        elif now - self._last_sent < _HEARTBEAT:
+            # Bytewax's own waiting wakes every millisecond, which costs more than the looks do.
+            if progress.waiting and not self._control.in_flight:
+                time.sleep(min(max((now - self._last_busy) / 50, _SHORTEST_WAIT), _LONGEST_WAIT))
             return []
-        self._last_sent, progress = now, reader.progress()
+        self._last_sent = now
         pieces = max(1, -(-len(events) // self._batch_size))
         edges = [len(events) * piece // pieces for piece in range(pieces + 1)]
         return [
@@ -115,9 +115,6 @@ class _Reading(StatefulSourcePartition[Batch, State]):
             )
             for start, stop in itertools.pairwise(edges)
         ]
-
-    def next_awake(self) -> datetime | None:
-        return self._awake
 
     def snapshot(self) -> State:
         with self._control.watching():

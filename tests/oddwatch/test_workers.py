@@ -1,7 +1,6 @@
 """`run` on several workers, of one host or two."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -91,9 +90,9 @@ def test_each_host_has_an_endpoint_and_must_agree_with_the_lead(live, tmp_path):
         live.await_read(1000)
         assert [own.metric("workers") for own in (live, other)] == [1, 2]
         assert other.metric("events_total") == other.metric("lag_messages") == -1
-        memory = re.search(r"^process_resident_memory_bytes (.*)", other.exposition(), re.M)[1]
+        memory = other.process_metric("resident_memory_bytes")
         pages = [int(Path(f"/proc/{w}/statm").read_text().split()[1]) for w in other.workers()]
-        assert float(memory) == pytest.approx(sum(pages) * os.sysconf("SC_PAGE_SIZE"), rel=0.1)
+        assert memory == pytest.approx(sum(pages) * os.sysconf("SC_PAGE_SIZE"), rel=0.1)
 
         assert "Stopped, with the state saved" in live.stop()
         wait_for(lambda: other.metric("restarts_total") == 1)
