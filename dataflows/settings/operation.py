@@ -118,7 +118,7 @@ class ClusterSettings(Section):
 
 class StateSettings(Section):
     directory: Path = Path("oddwatch-state")
-    snapshot_interval: Duration = Field(default=30 * SECOND, gt=0)
+    snapshot_interval: Duration = Field(default=10 * SECOND, gt=0)
     outbox_megabytes: int = Field(default=500, ge=1, le=10**6)
 
 
