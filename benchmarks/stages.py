@@ -1,5 +1,6 @@
 """Processor time for each event in each stage, on the lead of one worker and of three."""
 
+import gc
 import json
 import time
 from collections import Counter
@@ -65,6 +66,7 @@ def _costs(source: str, folder: Path, configuration: str, workers: int) -> Count
 
 
 def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
+    gc.set_threshold(200_000)  # as the command does
     source = f"kafka://{broker.address}/{workload.filled(broker, workload.messages(events))}"
     for name, configuration, workers in (
         ("one worker", workload.CONFIGURATION, 1),

@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -40,11 +41,19 @@ def _run(broker: Broker, topic: str, count: int, more: dict, workers: int) -> tu
     with tempfile.TemporaryDirectory() as folder, closing(Live(broker, Path(folder))) as live:
         live.configure(workload.FIELDS, "10s", {"alerts": {}} | more, topic=topic)
         live.start("--workers", str(workers))
-        started, before, peak = time.perf_counter(), live.metric("events_total"), 0.0
-        while live.metric("events_total") < count:
-            peak = max(peak, live.process_metric("resident_memory_bytes"))
-            time.sleep(0.2)
-        return (count - before) / (time.perf_counter() - started), peak / 2**20
+        # Each look costs processor time that two workers would miss, so there are few.
+        looks, peak = [], 0.0
+        while (read := live.metric("events_total", exposition := live.exposition())) < count:
+            looks.append((time.perf_counter(), read))
+            peak = max(peak, live.process_metric("resident_memory_bytes", exposition))
+            time.sleep(1)
+        # The first looks would count what was already on its way.
+        return np.polyfit(*zip(*looks[2:], strict=True), 1)[0], peak / 2**20
+
+
+def _side_by_side(run: Callable[[int], tuple[float, float]], copies: int) -> tuple[float, float]:
+    with ThreadPoolExecutor() as pool:
+        return sum(speed for speed, _ in pool.map(run, [1] * copies)), 0
 
 
 def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
@@ -55,12 +64,13 @@ def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
     _compare("replay, JSON Lines", partial(_replay, file, folder))
     topic = workload.filled(broker, messages)
     _compare("replay, Kafka", partial(_replay, f"kafka://{broker.address}/{topic}", folder))
-    _compare("run, JSON", partial(_run, broker, topic, _EVENTS, {}))
+    _compare("run, JSON", run := partial(_run, broker, topic, _EVENTS, {}))
+    _compare("the limit: two runs of one", partial(_side_by_side, run))
 
     busy = np.random.default_rng(0).random(_EVENTS) < 0.5
     merchants = pa.array(np.where(busy, 0, long["TERMINAL_ID"]))
     topic = workload.filled(broker, workload.messages(long.set_column(3, "TERMINAL_ID", merchants)))
     _compare("run, half at one merchant", partial(_run, broker, topic, _EVENTS, {}))
-    with workload.as_avro(events) as (messages, registry):
+    with workload.as_avro(long) as (messages, registry):
         topic, more = workload.filled(broker, messages), {"registry": {"url": registry}}
-        _compare("run, Avro", partial(_run, broker, topic, len(events), more))
+        _compare("run, Avro", partial(_run, broker, topic, _EVENTS, more))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from dataflows.cluster.seats import Seat
+from dataflows.process import STOP_SIGNALS
 from dataflows.vitals import Vitals
 
 _STDERR = 2
@@ -52,7 +53,7 @@ class Control:
         on_main_thread = threading.current_thread() is threading.main_thread()
         before = {
             number: signal.signal(number, self.stop)
-            for number in (signal.SIGINT, signal.SIGTERM)
+            for number in STOP_SIGNALS
             if on_main_thread and self.seat.leads
         }
         audible = os.dup(_STDERR)

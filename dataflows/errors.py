@@ -12,6 +12,9 @@ class OddwatchError(Exception):
 class WorkerLostError(OddwatchError):
     """A worker died or cannot be reached, which starting again may cure."""
 
+    def __init__(self, cause: str = "the connection to a worker was lost") -> None:
+        super().__init__(cause)
+
 
 def suggestion(name: str, known: Iterable[str], most: int = 1) -> str:
     """The end of a sentence that offers the nearest known names, if any is near.

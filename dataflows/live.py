@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from bytewax.recovery import RecoveryConfig
 from prometheus_client import CollectorRegistry
@@ -67,12 +66,10 @@ def assist(settings: Settings, observers: Iterable[str], control: Control) -> No
     """Be a helper in the flow that a lead runs with `monitor`, until that ends."""
     layout, seat = Layout(settings, timed=True), control.seat
     sinks = [*observers, *_sinks(settings, layout, control, CollectorRegistry())]
-    with (
-        TemporaryDirectory(prefix="oddwatch-") as nothing,  # the lead holds every snapshot
-        serving(settings.metrics, control) if seat.heads_host else nullcontext(),
-    ):
+    with serving(settings.metrics, control) if seat.heads_host else nullcontext():
         job = Job(settings, layout, None, dict.fromkeys(sinks), control)
-        run_live(job, RecoveryConfig(Path(nothing)))
+        # The lead holds every snapshot, so any folder without a database will do.
+        run_live(job, RecoveryConfig(Path(__file__).parent))
 
 
 def _sinks(

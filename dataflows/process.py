@@ -4,8 +4,12 @@ import atexit
 import faulthandler
 import gc
 import os
+import signal
 import sys
+from collections.abc import Callable
 from importlib.abc import MetaPathFinder
+
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def prepare_process() -> None:
@@ -18,6 +22,11 @@ def prepare_process() -> None:
     # A running flow mutes descriptor 2, so our own messages get another.
     sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
     faulthandler.enable()
+
+
+def on_stop(handler: Callable[..., object] | signal.Handlers) -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, handler)
 
 
 class _NoPandas(MetaPathFinder):

@@ -1,7 +1,6 @@
 """The commands and their options. Each loads its own module, so that `--help` is quick."""
 
 import os
-import signal
 from enum import StrEnum
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from dataflows.errors import needs_extra
-from dataflows.process import finish_loading
+from dataflows.process import finish_loading, on_stop
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -103,9 +102,7 @@ def run(
     ] = None,
 ) -> None:
     """Monitor a Kafka topic until stopped."""
-    # Until the flow starts, there is nothing to save.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: os._exit(0))
+    on_stop(lambda *_: os._exit(0))  # until the flow starts, there is nothing to save
     _load(workers > 1 or host is not None)
     from oddwatch.commands.run import run
 

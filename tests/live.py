@@ -70,11 +70,13 @@ class Live:
         wait_for(lambda: self.metric("ready") == 1 or self.processes[-1].poll() is not None)
         assert self.processes[-1].poll() is None, self.log()
 
+    def family(self):
+        """The ids of the supervisor's children, and then of the workers, which are theirs."""
+        return _children(self.processes[-1].pid) + self.workers()
+
     def workers(self):
-        """The process ids of the workers, which are forks of the supervisor's child."""
-        return [
-            worker for child in _children(self.processes[-1].pid) for worker in _children(child)
-        ]
+        children = _children(self.processes[-1].pid)
+        return [worker for child in children for worker in _children(child)]
 
     def log(self):
         return (self.folder / "log").read_text()
@@ -125,8 +127,8 @@ class Live:
             sum(s.value for s in samples if labels.items() <= s.labels.items()) if samples else -1
         )
 
-    def process_metric(self, name):
-        return float(re.search(rf"^process_{name} (.*)", self.exposition(), re.M)[1])
+    def process_metric(self, name, exposition=None):
+        return float(re.search(rf"^process_{name} (.*)", exposition or self.exposition(), re.M)[1])
 
     def await_read(self, count):
         wait_for(lambda: self.metric("events_total") == count)

@@ -3,9 +3,9 @@
 import multiprocessing
 import multiprocessing.forkserver
 import os
-import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -31,11 +31,12 @@ class Crew:
     """A process for each seat. None outlives this block, or this process."""
 
     def __init__(self, work: Callable[[Seat], object], seats: Sequence[Seat]) -> None:
-        self._reports, report = _CONTEXT.Pipe(duplex=False)
+        # The sending end stays open here, or an empty pipe would look like a report.
+        self._reports, self._report = _CONTEXT.Pipe(duplex=False)
         self._processes = [
-            _CONTEXT.Process(target=_work, args=(work, seat, report), daemon=True) for seat in seats
+            _CONTEXT.Process(target=_work, args=(work, seat, self._report), daemon=True)
+            for seat in seats
         ]
-        self._report = report  # kept open, so that an empty pipe does not look like a report
 
     def __enter__(self) -> Self:
         start_loading()
@@ -50,13 +51,14 @@ class Crew:
             process.join()
 
     def ask_to_stop(self) -> None:
-        """Only a lead heeds this."""
+        """Only a lead heeds this, once it has started."""
         self._processes[0].terminate()
 
-    def wait(self, seconds: float) -> None:
-        """Return early if a worker ends."""
+    def wait(self, seconds: float) -> bool:
+        """Return early if a worker ends. Return whether any was running."""
         if running := [own.sentinel for own in self._processes if own.exitcode is None]:
             wait(running, seconds)
+        return bool(running)
 
     @property
     def finished(self) -> bool:
@@ -65,32 +67,27 @@ class Crew:
 
     def check(self) -> None:
         """Raise the cause if any worker has failed."""
-        while _LOST_TOUCH in (statuses := self._statuses()) and None in statuses:
-            if statuses - {None, 0, _LOST_TOUCH}:
-                break
-            before = [process.exitcode for process in self._processes]
-            self.wait(_LAST_WORDS)
-            if before == [process.exitcode for process in self._processes]:
-                break
+        # One that lost touch knows no cause, so the others get time to end with theirs.
+        deadline = time.monotonic() + _LAST_WORDS
+        while self._failures() == {_LOST_TOUCH} and self.wait(0.1) and time.monotonic() < deadline:
+            pass
+        failures = self._failures()
         if self._reports.poll():
             raise self._reports.recv()
-        for status in sorted(filter(None, statuses)):
-            if status < 0:
-                raise WorkerLostError(f"a worker was killed by signal {-status}")
-            if status != _LOST_TOUCH:
-                raise OddwatchError("a worker crashed")
-            raise WorkerLostError("the connection to a worker was lost")
+        if signals := [-status for status in failures if status < 0]:
+            raise WorkerLostError(f"a worker was killed by signal {signals[0]}")
+        if failures:
+            raise (
+                WorkerLostError if failures == {_LOST_TOUCH} else OddwatchError("a worker crashed")
+            )
 
-    def _statuses(self) -> set[int | None]:
-        return {process.exitcode for process in self._processes}
+    def _failures(self) -> set[int]:
+        return {process.exitcode for process in self._processes if process.exitcode}
 
 
 def _work(work: Callable[[Seat], object], seat: Seat, report: Connection) -> None:
     prepare_process()
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    # Ctrl-C and service managers signal every process, but only the lead can end the flow cleanly.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, (lambda *_: os._exit(0)) if seat.leads else signal.SIG_IGN)
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Bytewax prints each retry
     try:
         work(seat)

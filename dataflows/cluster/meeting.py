@@ -10,7 +10,7 @@ import bytewax.operators as op
 from bytewax.dataflow import Dataflow, Stream
 from bytewax.outputs import DynamicSink, StatelessSinkPartition
 
-from dataflows.cluster.links import watch_links
+from dataflows.cluster.links import probe_links
 from dataflows.control import Control
 from dataflows.errors import OddwatchError
 from dataflows.settings import Settings
@@ -38,8 +38,8 @@ class _Meeting(DynamicSink[object]):
 
     def build(self, step_id: str, worker_index: int, worker_count: int) -> "_Nowhere":
         with self.control.watching():
-            watch_links(self.control.seat)
             if self.terms:
+                probe_links(self.control.seat)
                 self.terms.check()
         self.control.connected = True
         if self.terms and self.control.seat.heads_host:

@@ -1,6 +1,11 @@
-"""Imported once by the process that workers are forked from."""
+"""Imported once, by the process that workers are forked from."""
 
-import dataflows.live  # noqa: F401
-from dataflows.process import finish_loading
+import importlib
+import signal
 
+from dataflows.process import finish_loading, on_stop
+
+# Ctrl-C and service managers signal every process, but only the lead can end the flow cleanly.
+on_stop(signal.SIG_IGN)
+importlib.import_module("dataflows.live")
 finish_loading()

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import signal
 import time
 from collections.abc import Callable
 
@@ -11,6 +10,7 @@ from dataflows.cluster.crew import Crew
 from dataflows.cluster.seats import Seat
 from dataflows.control import Control
 from dataflows.errors import OddwatchError, WorkerLostError
+from dataflows.process import on_stop
 
 _MOST_FAILURES, _STEADY = 5, 60  # in a row, each within that many seconds of its start
 _GRACE = 5  # seconds that stopped helpers give a lead on another host to stop too
@@ -20,8 +20,7 @@ _log = logging.getLogger("oddwatch")
 def supervise(work: Callable[[Seat], object], seats: Callable[[int], list[Seat]]) -> None:
     """Run `work` in each of `seats(restarts)` until stopped. If one dies, all start again."""
     control, failures = Control(), 0
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, control.stop)
+    on_stop(control.stop)
     for restarts in itertools.count():
         started, own = time.monotonic(), seats(restarts)
         try:
@@ -42,10 +41,11 @@ def supervise(work: Callable[[Seat], object], seats: Callable[[int], list[Seat]]
 
 
 def _watch(crew: Crew, control: Control, *, leads: bool) -> None:
-    deadline, asked = math.inf, False
+    deadline = math.inf
     while not crew.finished and time.monotonic() < deadline:
-        if control.stopping and not asked:
+        if control.stopping and leads:
             crew.ask_to_stop()
-            deadline, asked = math.inf if leads else time.monotonic() + _GRACE, True
+        elif control.stopping:
+            deadline = min(deadline, time.monotonic() + _GRACE)
         crew.check()
         crew.wait(0.2)

@@ -17,8 +17,9 @@ from dataflows.decoding.json_messages import Record, field_names
 from dataflows.decoding.records import RawTable, flat_columns
 from dataflows.errors import OddwatchError, suggestion
 from dataflows.files.csv_layout import CsvLayout, check_width, find_layout
+from dataflows.files.file import File
 from dataflows.files.json_lines import read_messages
-from dataflows.files.opening import File, Source
+from dataflows.files.opening import Source
 from dataflows.settings.fields import Fields
 from detectors.arrays import Ints
 

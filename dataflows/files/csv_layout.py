@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from dataflows.errors import OddwatchError
-from dataflows.files.opening import File
+from dataflows.files.file import File
 from dataflows.settings.operation import InputSettings
 
 MOST_COLUMNS = 10_000

@@ -1,25 +1,18 @@
-"""Finds out what a file is, and opens it as UTF-8 or as Parquet."""
+"""Finds the files of a source, and what each is."""
 
 import codecs
-import csv
 import re
 import shutil
 import sys
 import tempfile
-import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import pyarrow as pa
-from pydantic_core import to_json
-
-from dataflows.decoding.json_messages import DEEPEST
-from dataflows.errors import OddwatchError, suggestion
+from dataflows.errors import OddwatchError
+from dataflows.files.conversion import array_to_lines, workbook_to_csv
+from dataflows.files.file import File
 from dataflows.settings.operation import InputSettings
 
 STANDARD_INPUT = Path("-")
@@ -28,40 +21,7 @@ _IN_A_FOLDER = re.compile(
     r"[^.~_].*\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|xlsx)(\.gz|\.zstd?)?", re.I
 )
 _BLOCK = 1 << 21
-_LARGEST_WORKBOOK, _MOST_CELLS = 10**9, 50_000_000  # bytes when unpacked; in a sheet
-_NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 _MARKS = codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
-
-
-@dataclass(frozen=True)
-class File:
-    name: str  # as the user knows it
-    path: Path
-    form: Literal["jsonl", "csv", "parquet"] = "csv"
-    compression: str | None = None
-    encoding: str = "utf-8"
-
-    @contextmanager
-    def opened(self) -> Iterator[tuple[Any, Any]]:
-        """Its text with no byte order mark, and the file under that, which can tell its place."""
-        with pa.OSFile(str(self.path)) as raw:
-            stream = pa.CompressedInputStream(raw, self.compression) if self.compression else raw
-            if self.encoding == "utf-8-sig":
-                stream.read(len(codecs.BOM_UTF8))
-            elif self.encoding != "utf-8":
-                stream = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
-            try:
-                yield stream, raw
-            except UnicodeError:
-                raise OddwatchError(
-                    f"{self.name} is not {self.encoding} throughout; set input.encoding"
-                ) from None
-            except OSError as error:
-                raise OddwatchError(f"{self.name} cannot be read to its end: {error}") from None
-
-    def head(self, size: int) -> bytes:
-        with self.opened() as (stream, _):
-            return bytes(stream.read(size))
 
 
 class Source:
@@ -145,49 +105,12 @@ class Source:
         return file
 
     def _from_array(self, file: File) -> File:
-        import ijson
-
-        try:
-            with file.opened() as (stream, _):  # the memory of `items` grows with depth squared
-                steps = (_NESTING.get(event, 0) for event, _ in ijson.basic_parse(stream))
-                if any(depth > DEEPEST + 1 for depth in accumulate(steps)):
-                    raise OddwatchError(f"{file.name} is nested more than {DEEPEST} deep")
-            with file.opened() as (stream, _), (path := self._new_path()).open("wb") as lines:
-                lines.writelines(to_json(item) + b"\n" for item in ijson.items(stream, "item"))
-        except (ijson.JSONError, ValueError):  # its message would quote the file
-            raise OddwatchError(
-                f"{file.name} is a JSON array that is cut short or broken"
-            ) from None
+        array_to_lines(file, path := self._new_path())
         return File(file.name, path, "jsonl")
 
     def _from_workbook(self, file: File) -> File:
-        from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-        try:
-            with zipfile.ZipFile(file.path) as archive:
-                _check_size(archive, file.name)
-            with file.path.open("rb") as packed:
-                book = CalamineWorkbook.from_filelike(packed)
-            names = [
-                own.name for own in book.sheets_metadata if own.visible == SheetVisibleEnum.Visible
-            ]
-            if (wanted := self.settings.sheet) and wanted not in book.sheet_names:
-                raise OddwatchError(
-                    f"{file.name} has no sheet {wanted!r}{suggestion(wanted, names)}"
-                )
-            chosen = [wanted] if wanted else names
-            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
-            sheet = max(sheets, key=lambda own: own.height)
-        except (zipfile.BadZipFile, CalamineError):
-            raise OddwatchError(
-                f"{file.name} is a zip archive, but no workbook; unpack it"
-            ) from None
-        if len(names) > 1 and not wanted:
-            self.notes[f"Read the longest sheet, {sheet.name!r}; input.sheet names another."] = None
-        with (path := self._new_path()).open("w", encoding="utf-8", newline="") as text:
-            csv.writer(text).writerows(
-                map(_cell, row) for row in (sheet.iter_rows() if sheet.height else ())
-            )
+        if sheet := workbook_to_csv(file, self.settings.sheet, path := self._new_path()):
+            self.notes[f"Read the longest sheet, {sheet!r}; input.sheet names another."] = None
         return File(file.name, path)
 
 
@@ -208,23 +131,3 @@ def _encoding(file: File) -> str:
         ).original_encoding
         or "utf-8"
     )
-
-
-def _check_size(archive: zipfile.ZipFile, name: str) -> None:
-    """Before unpacking. A sheet is held as a full grid, so one far cell could fill the memory."""
-    too_large = sum(part.file_size for part in archive.infolist()) > _LARGEST_WORKBOOK
-    for part in archive.namelist():
-        if not too_large and re.fullmatch(r"xl/worksheets/[^/]+\.xml", part):
-            with archive.open(part) as sheet:
-                corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', sheet.read(4096))
-            if corner:
-                width = sum(26**i * (letter - 64) for i, letter in enumerate(corner[1][::-1]))
-                too_large = width * int(corner[2]) > _MOST_CELLS
-    if too_large:
-        raise OddwatchError(
-            f"{name} is over 1 GB unpacked, or {_MOST_CELLS:,} cells; save it as CSV"
-        )
-
-
-def _cell(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -15,8 +15,9 @@ from dataflows.decoding.values import AMBIGUOUS_DATE, AMBIGUOUS_NUMBER
 from dataflows.errors import OddwatchError
 from dataflows.events import FILE, Events, Records, Rejection
 from dataflows.files.chunks import TOTAL, Chunk, chunks_of, json_records
+from dataflows.files.file import File
 from dataflows.files.notations import Notations
-from dataflows.files.opening import File, Source
+from dataflows.files.opening import Source
 from dataflows.files.read_ahead import read_ahead
 from dataflows.settings.fields import Fields
 from dataflows.sources.merge import Merger, in_order, merge_times

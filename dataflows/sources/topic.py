@@ -1,7 +1,7 @@
 """Reads a Kafka topic through fetchers, merging its partitions by event time."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
@@ -29,6 +29,18 @@ _GIVE_UP_AFTER = 60  # seconds without a message, in a replay
 _ROUNDS_AHEAD = 2  # on a backlog, so that no helper waits for its next order
 
 
+def lead_share(helpers: int, *, framed: bool) -> float:
+    """The share of decoding that leaves the lead as busy as each helper.
+
+    JSON takes about as long as all the lead's other work, and a registry's formats four times that.
+
+    >>> lead_share(0, framed=False), lead_share(1, framed=False), lead_share(1, framed=True)
+    (1.0, 0.0, 0.375)
+    """
+    decoding = 4 if framed else 1
+    return max(0.0, (decoding + 1) / (helpers + 1) - 1) / decoding
+
+
 class _Round(NamedTuple):
     """One request to every fetcher."""
 
@@ -52,12 +64,16 @@ class TopicReader:
         self._end = None if isinstance(end, Followed) else end
         self._followed = end if isinstance(end, Followed) else None
         self._identity = self._followed and self._followed.identity
-        self._own = Fetcher(settings, self._end, client)
         self._fetchers = errands.hire(partial(Fetcher, end=self._end)) if errands else []
-        self._helped = bool(self._fetchers)
-        # JSON takes about as long as all the lead's own work, and a registry's formats far longer.
-        if not self._helped or settings.registry.url:
-            self._fetchers.append(partial(done_here, self._own))
+        self._helpers = len(self._fetchers)
+        share = lead_share(self._helpers, framed=settings.registry.url is not None)
+        self._own_partitions = round(share * len(start))
+        if self._own_partitions:
+            self._fetchers.append(partial(done_here, own := Fetcher(settings, self._end, client)))
+            self.close = own.close
+        else:
+            client.close()
+            self.close = lambda: None
         self._rounds: deque[_Round] = deque()
         self._empty = no_events(settings.record_fields)
         self._merger = Merger(start, self._empty)
@@ -129,19 +145,21 @@ class TopicReader:
         records = self._merger.release(promises)
         self._balance()
         self._time_released()
-        ahead = 0 if self._waiting or not self._helped else 1 if self._live else _ROUNDS_AHEAD
+        ahead = 0 if self._waiting or not self._helpers else 1 if self._live else _ROUNDS_AHEAD
         while len(self._rounds) < ahead:
             self._ask()
         return records
 
     def _ask(self) -> None:
-        count, now = min(len(self._fetchers), len(self._next)), time.monotonic()
-        most = max(self._settings.flow.batch_size // count, 1000)
-        wishes = (
-            Wish(most, {p: self._next[p] for p in self._unassigned if p % count == i}, self._paused)
-            for i in range(count)
-        )
-        deliveries = [ask(wish) for ask, wish in zip(self._fetchers, wishes, strict=False)]
+        homes, now = defaultdict[int, set[int]](set), time.monotonic()
+        for partition in self._next:
+            helped = self._helpers and partition >= self._own_partitions
+            homes[partition % self._helpers if helped else self._helpers].add(partition)
+        deliveries = []
+        for home, own in homes.items():
+            most = max(self._settings.flow.batch_size * len(own) // len(self._next), 1000)
+            added = {partition: self._next[partition] for partition in own & self._unassigned}
+            deliveries.append(self._fetchers[home](Wish(most, added, own & self._paused)))
         self._rounds.append(_Round(now, deliveries))
         self._unassigned = set()
 
@@ -231,6 +249,3 @@ class TopicReader:
         if self._followed:
             self._followed.saving = offsets
         return {"offsets": offsets, "topic_id": self._identity}
-
-    def close(self) -> None:
-        self._own.close()

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dataflows.batches import Batch
-from dataflows.steps.operators import Answers, Columns, Query
+from dataflows.steps.sharding import Answers, Columns, Query
 from detectors.arrays import Mask
 from detectors.entities.duplicates import RecentIds
 from detectors.entities.hashing import SHARDS

@@ -1,13 +1,11 @@
 """The ways in which a step keeps state: on the lead, on every worker, or spread over shards."""
 
 import itertools
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 import bytewax.operators as op
-import numpy as np
 from bytewax.dataflow import Stream
 from numpy.typing import NDArray
 
@@ -15,8 +13,8 @@ from dataflows.cluster.seats import LEAD_KEY
 from dataflows.control import Control
 from dataflows.state.folder import Folder
 from dataflows.state.shelf import Shelf
-from detectors.arrays import Hashes, Ints, State
-from detectors.entities.hashing import by_shard
+from dataflows.steps.sharding import Answers, Columns, Gather, Part, Query, scatter
+from detectors.arrays import State
 
 In = TypeVar("In", contravariant=True)
 Out = TypeVar("Out", covariant=True)
@@ -32,19 +30,6 @@ class Step(Protocol[In, Out]):
     def snapshot(self) -> State: ...
 
     def restore(self, state: State) -> None: ...
-
-
-@dataclass(frozen=True)
-class Query:
-    """A question about each event, to be put to the shard that owns the event's key."""
-
-    name: str
-    keys: Hashes
-    columns: tuple[NDArray[Any], ...] = ()
-
-
-Columns = tuple[NDArray[Any], ...]  # the keys and columns of a query, for one shard
-Answers = list[NDArray[Any]]  # by query, with an entry per event
 
 
 @dataclass(frozen=True)
@@ -104,7 +89,7 @@ class Operators:
         """Each query has its own shards, on any workers. Items come out in order, answered."""
         tickets = itertools.count()
         scattered = self.map(
-            f"{name}_ask", items, lambda item: _scatter(next(tickets), item, ask(item))
+            f"{name}_ask", items, lambda item: scatter(next(tickets), item, ask(item))
         )
         questions = op.flat_map(f"{name}_questions", scattered, lambda pair: pair[1])
         answers = op.stateful_batch(
@@ -115,7 +100,7 @@ class Operators:
             op.map(f"{name}_items", scattered, lambda pair: (LEAD_KEY, pair[0])),
             op.map(f"{name}_answers", answers, lambda keyed: (LEAD_KEY, keyed[1])),
         )
-        gathered = op.stateful_batch(f"{name}_gather", arrivals, lambda _: _Gather[Item]())
+        gathered = op.stateful_batch(f"{name}_gather", arrivals, lambda _: Gather[Item]())
         return op.key_rm(f"{name}_done", gathered)
 
 
@@ -147,72 +132,9 @@ class _Shelved(Generic[Item, Result]):
         self.step.restore(self.shelf.take(state))
 
 
-@dataclass(frozen=True)
-class _Part(Generic[Item]):
-    """One shard's share of a query, or of its answer."""
-
-    ticket: int
-    place: tuple[int, int]  # the query, and the start within its events sorted by shard
-    content: Item
-
-
-@dataclass(frozen=True)
-class _Pending(Generic[Item]):
-    ticket: int
-    item: Item
-    orders: list[Ints]
-    parts: int
-
-
-def _scatter(
-    ticket: int, item: Item, queries: list[Query]
-) -> tuple[_Pending[Item], list[tuple[str, _Part[Columns]]]]:
-    orders, questions = [], []
-    for index, query in enumerate(queries):
-        order, starts = by_shard(query.keys)
-        orders.append(order)
-        columns = [column.take(order) for column in (query.keys, *query.columns)]
-        for shard, (start, stop) in enumerate(itertools.pairwise(starts.tolist())):
-            if start < stop:
-                share = tuple(column[start:stop] for column in columns)
-                questions.append((f"{query.name}/{shard}", _Part(ticket, (index, start), share)))
-    return _Pending(ticket, item, orders, len(questions)), questions
-
-
 class _Shard:
     def __init__(self, step: Step[Columns, NDArray[Any]]) -> None:
         self._step, self.snapshot, self.restore = step, step.snapshot, step.restore
 
-    def __call__(self, question: _Part[Columns]) -> _Part[NDArray[Any]]:
-        return _Part(question.ticket, question.place, self._step(question.content))
-
-
-class _Gather(op.StatefulBatchLogic[Any, tuple[Item, Answers], None]):
-    """An item and its answers share an epoch, so nothing is pending when one is saved."""
-
-    def __init__(self) -> None:
-        self._pending: deque[_Pending[Item]] = deque()
-        self._parts: defaultdict[int, list[_Part[NDArray[Any]]]] = defaultdict(list)
-
-    def on_batch(self, values: list[Any]) -> tuple[Iterable[tuple[Item, Answers]], bool]:
-        for value in values:
-            if isinstance(value, _Pending):
-                self._pending.append(value)
-            else:
-                self._parts[value.ticket].append(value)
-        return list(self._complete()), self.RETAIN
-
-    def _complete(self) -> Iterator[tuple[Item, Answers]]:
-        while self._pending and len(self._parts[self._pending[0].ticket]) == self._pending[0].parts:
-            pending = self._pending.popleft()
-            parts = sorted(self._parts.pop(pending.ticket), key=lambda part: part.place)
-            answers = []
-            for index, order in enumerate(pending.orders):
-                joined = np.concatenate([part.content for part in parts if part.place[0] == index])
-                undo = np.empty_like(order)
-                undo[order] = np.arange(len(order))
-                answers.append(joined.take(undo, axis=0))
-            yield pending.item, answers
-
-    def snapshot(self) -> None:
-        return None
+    def __call__(self, question: Part[Columns]) -> Part[NDArray[Any]]:
+        return Part(question.ticket, question.place, self._step(question.content))

@@ -3,7 +3,7 @@
 from dataflows.batches import Profiled, Timed
 from dataflows.layout import Layout
 from dataflows.settings.detection import ProfileSettings
-from dataflows.steps.operators import Answers, Columns, Query
+from dataflows.steps.sharding import Answers, Columns, Query
 from detectors.entities.habits import Readings, Visits
 from detectors.entities.hashing import SHARDS
 from detectors.entities.profiles import Profiles

@@ -1,6 +1,7 @@
 """`oddwatch run`: live monitoring of a topic."""
 
 import logging
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from dataflows.cluster.supervisor import supervise
 from dataflows.control import Control
 from dataflows.errors import OddwatchError
 from dataflows.live import assist, monitor
+from dataflows.process import on_stop
 from dataflows.settings import Settings, load_settings
 from dataflows.settings.operation import ClusterSettings
 from dataflows.sinks.writer import Writer
@@ -64,6 +66,8 @@ def _work(settings: Settings, seat: Seat, *, accept_gap: bool) -> None:
     if not seat.leads:
         assist(settings, observers, control)
         return
+    # Before the flow there is nothing to save; after it, a repeated signal must not cut in.
+    on_stop(lambda *_: control.stopping or os._exit(0))
     settle_fields(Place(settings, None))
     monitor(settings, observers, control, accept_gap=accept_gap)
     say(f"Stopped, with the state saved. {totals}")

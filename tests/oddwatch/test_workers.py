@@ -36,6 +36,8 @@ def test_the_same_alerts_across_deaths_and_new_numbers_of_workers(live, replay):
     os.kill(live.workers()[-1], signal.SIGKILL)
     wait_for(lambda: live.metric("restarts_total") == live.metric("ready") == 1)
     read_on(2000)
+    for process in live.family():  # as a service manager does
+        os.kill(process, signal.SIGTERM)
     log = live.stop()
     assert "a worker was killed by signal 9" in log
     assert "Stopped, with the state saved" in log

@@ -1,0 +1,77 @@
+"""Rewrites JSON arrays and workbooks in forms that can be read in stretches."""
+
+import csv
+import re
+import zipfile
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from dataflows.decoding.json_messages import DEEPEST
+from dataflows.errors import OddwatchError, suggestion
+from dataflows.files.file import File
+
+_LARGEST_WORKBOOK, _MOST_CELLS = 10**9, 50_000_000  # bytes when unpacked; in a sheet
+_NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+
+
+def array_to_lines(file: File, path: Path) -> None:
+    import ijson
+
+    try:
+        with file.opened() as (stream, _):  # the memory of `items` grows with depth squared
+            steps = (_NESTING.get(event, 0) for event, _ in ijson.basic_parse(stream))
+            if any(depth > DEEPEST + 1 for depth in accumulate(steps)):
+                raise OddwatchError(f"{file.name} is nested more than {DEEPEST} deep")
+        with file.opened() as (stream, _), path.open("wb") as lines:
+            lines.writelines(to_json(item) + b"\n" for item in ijson.items(stream, "item"))
+    except (ijson.JSONError, ValueError):  # its message would quote the file
+        raise OddwatchError(f"{file.name} is a JSON array that is cut short or broken") from None
+
+
+def workbook_to_csv(file: File, wanted: str | None, path: Path) -> str | None:
+    """Return the name of the sheet, if it had to be guessed."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        with zipfile.ZipFile(file.path) as archive:
+            _check_size(archive, file.name)
+        with file.path.open("rb") as packed:
+            book = CalamineWorkbook.from_filelike(packed)
+        names = [
+            own.name for own in book.sheets_metadata if own.visible == SheetVisibleEnum.Visible
+        ]
+        if wanted and wanted not in book.sheet_names:
+            raise OddwatchError(f"{file.name} has no sheet {wanted!r}{suggestion(wanted, names)}")
+        chosen = [wanted] if wanted else names
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
+        sheet = max(sheets, key=lambda own: own.height)
+    except (zipfile.BadZipFile, CalamineError):
+        raise OddwatchError(f"{file.name} is a zip archive, but no workbook; unpack it") from None
+    with path.open("w", encoding="utf-8", newline="") as text:
+        csv.writer(text).writerows(
+            map(_cell, row) for row in (sheet.iter_rows() if sheet.height else ())
+        )
+    return sheet.name if len(names) > 1 and not wanted else None
+
+
+def _check_size(archive: zipfile.ZipFile, name: str) -> None:
+    """Before unpacking. A sheet is held as a full grid, so one far cell could fill the memory."""
+    too_large = sum(part.file_size for part in archive.infolist()) > _LARGEST_WORKBOOK
+    for part in archive.namelist():
+        if not too_large and re.fullmatch(r"xl/worksheets/[^/]+\.xml", part):
+            with archive.open(part) as sheet:
+                corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', sheet.read(4096))
+            if corner:
+                width = sum(26**i * (letter - 64) for i, letter in enumerate(corner[1][::-1]))
+                too_large = width * int(corner[2]) > _MOST_CELLS
+    if too_large:
+        raise OddwatchError(
+            f"{name} is over 1 GB unpacked, or {_MOST_CELLS:,} cells; save it as CSV"
+        )
+
+
+def _cell(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
