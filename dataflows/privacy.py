@@ -12,7 +12,7 @@ import pyarrow as pa
 from dataflows.alerts.wording import quoted
 from dataflows.batches import Alert, Outcome
 from dataflows.card_numbers import masked
-from dataflows.decoding.json_messages import parse_one
+from dataflows.decoding.json_records import parse_one
 from dataflows.decoding.values import InvalidValueError, text_of
 from dataflows.errors import OddwatchError
 from dataflows.events import Rejection

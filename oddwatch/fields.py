@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from dataflows.decoding.json_messages import field_names
+from dataflows.decoding.json_records import field_names
 from dataflows.errors import OddwatchError, suggestion
-from dataflows.files.chunks import spellings
+from dataflows.files.spelling import spellings
 from dataflows.settings import Settings
 from dataflows.settings.fields import Fields
 from oddwatch.inference import Guess, infer_fields

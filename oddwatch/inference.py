@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dataflows.alerts.wording import ID_WORDS, words_of
-from dataflows.decoding.json_messages import Record, flattened
+from dataflows.decoding.json_records import Record, flattened
 from dataflows.decoding.notation import are_compact_dates, mark_of, order_of
 from dataflows.decoding.values import InvalidValueError, number_of, text_of, time_of
 from dataflows.errors import OddwatchError

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from dataflows.decoding.json_messages import Record
+from dataflows.decoding.json_records import Record
 from dataflows.errors import OddwatchError
 from dataflows.files.opening import Source
-from dataflows.files.reader import first_records
+from dataflows.files.sample import first_records
 from dataflows.settings import Settings, load_settings
 from dataflows.settings.operation import KafkaSettings
 from dataflows.sources import sample

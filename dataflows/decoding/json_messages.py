@@ -1,29 +1,29 @@
 """Parses many JSON messages at once, with the result that parsing each alone would give."""
 
-import itertools
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.json
 
+from dataflows.decoding.json_records import (
+    DEEPEST,
+    LARGEST_MESSAGE,
+    Record,
+    lookup,
+    may_be_too_deep,
+    parse_one,
+)
 from dataflows.decoding.records import RawTable, flat_columns
 from dataflows.decoding.values import InvalidValueError
 from dataflows.settings.fields import Fields
 from detectors.arrays import Ints
 
-Record = dict[str, Any]
-FRAME_MARK = b"\0\0"  # the magic byte, and the first of a schema id below 2²⁴
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _CACHED_BYTES = 1 << 19  # it parses a sixth faster in blocks that stay in the cache
-LARGEST_MESSAGE, DEEPEST = 16 << 20, 256
-_NESTING = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
-_DEEPEST_FIELD = 8  # that is listed
 _PROBED = 8  # messages searched for the type of a field
 
 
@@ -53,79 +53,6 @@ class Messages:
         )
 
 
-def parse_one(payload: bytes, *, exact: bool = False) -> Record:
-    """One JSON object. Unless `exact`, integers beyond 64 bits come back as floats."""
-    if len(payload) > LARGEST_MESSAGE:
-        raise InvalidValueError(f"over {LARGEST_MESSAGE >> 20} MB long")
-    if _may_be_too_deep(payload) and _depth(payload) > DEEPEST:
-        raise InvalidValueError(f"nested more than {DEEPEST} deep")
-    record = None
-    if not exact:
-        with suppress(orjson.JSONDecodeError):
-            record = orjson.loads(payload)
-    if record is None:
-        if not payload.strip():
-            raise InvalidValueError("empty message")
-        if payload.startswith(FRAME_MARK):
-            raise InvalidValueError("in Schema Registry framing, but registry.url is not set")
-        try:
-            # Unlike orjson, this reads the NaN and Infinity that Python producers write.
-            record = json.loads(payload.decode("utf-8-sig"))
-        except UnicodeDecodeError:
-            raise InvalidValueError("not valid UTF-8") from None
-        except json.JSONDecodeError as error:
-            raise InvalidValueError(f"not valid JSON: {error.msg.lower()}") from None
-        except ValueError:
-            raise InvalidValueError("holds a number too long to read") from None
-    if not isinstance(record, dict):
-        raise InvalidValueError("not a JSON object")
-    return record
-
-
-def _may_be_too_deep(payload: bytes) -> bool:
-    return len(payload) > DEEPEST and payload.count(b"[") + payload.count(b"{") > DEEPEST
-
-
-def _depth(payload: bytes) -> int:
-    outside_texts = b"".join(payload.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    return int(
-        _NESTING[np.frombuffer(outside_texts, np.uint8)].cumsum(dtype=np.int32).max(initial=0)
-    )
-
-
-def readable(payloads: Iterable[bytes], count: int) -> list[Record]:
-    """Those of the first `count` payloads that are JSON objects."""
-    records = []
-    for payload in itertools.islice(payloads, count):
-        with suppress(InvalidValueError):
-            records.append(parse_one(payload))
-    return records
-
-
-def lookup(record: Record, name: str) -> Any:
-    """A field's value, or None. "a.b" is that key, or else `b` inside `a`."""
-    value = record.get(name)
-    if value is not None or "." not in name:
-        return value
-    value = record
-    for key in name.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def flattened(record: Record, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict) and depth < _DEEPEST_FIELD:
-            yield from flattened(value, f"{prefix}{key}.", depth + 1)
-        else:
-            yield f"{prefix}{key}", value
-
-
-def field_names(records: list[Record]) -> set[str]:
-    """Every field that occurs in `records`, with nested ones as "a.b"."""
-    return {name for record in records for name, _ in flattened(record)}
-
-
 def parse(
     messages: Messages, fields: Fields, spelling: Mapping[str, str] | None = None
 ) -> RawTable:
@@ -146,7 +73,7 @@ def _arrow_would_agree(messages: Messages) -> bool:
     if lengths.max() > LARGEST_MESSAGE:
         return False
     if any(
-        _may_be_too_deep(messages[row]) for row in np.flatnonzero(lengths > 2 * DEEPEST).tolist()
+        may_be_too_deep(messages[row]) for row in np.flatnonzero(lengths > 2 * DEEPEST).tolist()
     ):
         return False
     try:

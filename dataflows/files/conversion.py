@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from dataflows.decoding.json_messages import DEEPEST
+from dataflows.decoding.json_records import DEEPEST
 from dataflows.errors import OddwatchError, suggestion
 from dataflows.files.file import File
 

@@ -5,7 +5,8 @@ from io import RawIOBase
 
 import numpy as np
 
-from dataflows.decoding.json_messages import LARGEST_MESSAGE, Messages
+from dataflows.decoding.json_messages import Messages
+from dataflows.decoding.json_records import LARGEST_MESSAGE
 from dataflows.errors import OddwatchError
 from detectors.arrays import Ints
 

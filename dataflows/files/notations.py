@@ -17,7 +17,7 @@ from dataflows.decoding.notation import (
     order_of,
 )
 from dataflows.errors import OddwatchError
-from dataflows.files.chunks import Chunk
+from dataflows.files.chunk import Chunk
 from dataflows.settings.fields import Fields
 from dataflows.settings.operation import InputSettings
 

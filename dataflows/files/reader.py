@@ -6,26 +6,25 @@ from dataclasses import replace
 from itertools import chain, islice, pairwise
 
 import numpy as np
-import pyarrow as pa
 
 from dataflows.batches import Progress
-from dataflows.decoding.json_messages import Record
-from dataflows.decoding.records import RawTable, validate
+from dataflows.decoding.records import validate
 from dataflows.decoding.values import AMBIGUOUS_DATE, AMBIGUOUS_NUMBER
 from dataflows.errors import OddwatchError
 from dataflows.events import FILE, Events, Records, Rejection
-from dataflows.files.chunks import TOTAL, Chunk, chunks_of, json_records
+from dataflows.files.chunk import Chunk
+from dataflows.files.chunks import chunks_of
 from dataflows.files.file import File
 from dataflows.files.notations import Notations
 from dataflows.files.opening import Source
 from dataflows.files.read_ahead import read_ahead
+from dataflows.files.total_rows import signs_of_total, without_last_row
 from dataflows.settings.fields import Fields
 from dataflows.sources.merge import Merger, in_order, merge_times
 from dataflows.sources.reader import no_events
 from detectors.arrays import FOREVER, NEVER, State
 
 _FEWEST_ROWS = 8192
-_MOST_SAMPLED_CELLS = 1_000_000
 _MOST_DISORDER = 0.1  # the share of a stretch's events that may come late
 
 
@@ -78,7 +77,7 @@ class FileReader:
                 if done == 0:
                     self._notations.glance(chunk)
                 if last and self._ends_in_total(chunk, sums):
-                    chunk = _without_last_row(chunk)
+                    chunk = without_last_row(chunk)
                     self._source.notes[f"Left out a total row of {file.name}."] = None
                 records = self._validated(chunk, done, file.name if len(files) > 1 else None)
                 if file.form == "csv":
@@ -113,7 +112,7 @@ class FileReader:
         """It takes two signs of three: the word, empty cells, and the sum of a column."""
         if not chunk.ending:
             return False
-        named, gappy = _signs_of_total(chunk.ending)
+        named, gappy = signs_of_total(chunk.ending)
         if named == gappy:
             return named
         numeric = Fields(numbers=tuple(name for name in sums if name in chunk.raw.columns))
@@ -159,48 +158,3 @@ def _marking_last(file: File, chunks: Iterator[Chunk]) -> Iterator[tuple[Chunk, 
     for chunk, following in pairwise(chain((own for own in chunks if len(own)), [None])):
         assert chunk is not None
         yield chunk, following is None or not len(following.rows)
-
-
-def _signs_of_total(ending: list[list[str]]) -> tuple[bool, bool]:
-    """Whether the last row is called a total, and whether it has clearly fewer values."""
-    *others, last = ([cell for cell in row if cell] for row in ending)
-    usual = min(map(len, others), default=0)
-    named = any(TOTAL.fullmatch(cell) for cell in last[:1]) or (
-        len(last) <= usual / 2 and any(map(TOTAL.fullmatch, last))
-    )
-    return named, len(last) < usual
-
-
-def _without_last_row(chunk: Chunk) -> Chunk:
-    columns = {name: column[:-1] for name, column in chunk.raw.columns.items()}
-    skipped = {row - int(row > chunk.rows[-1]): why for row, why in chunk.skipped.items()}
-    return replace(chunk, raw=RawTable(columns), rows=chunk.rows[:-1], skipped=skipped)
-
-
-def first_records(source: Source, count: int) -> list[Record]:
-    """Up to `count` readable records from the top, with all their fields."""
-    records: list[Record] = []
-    for file in source.files:
-        if file.form == "jsonl":
-            records += json_records(file, count - len(records))
-        for chunk in chunks_of(source, file, None, count):
-            if len(chunk.rows):
-                if len(chunk.rows) <= count and any(_signs_of_total(chunk.ending or [[]])):
-                    chunk = _without_last_row(chunk)
-                room = max(
-                    1, min(count - len(records), _MOST_SAMPLED_CELLS // len(chunk.raw.columns))
-                )
-                records += pa.table(
-                    {n: _sampled(own[:room]) for n, own in chunk.raw.columns.items()}
-                ).to_pylist()
-                break
-        if len(records) >= count:
-            break
-    return records
-
-
-def _sampled(column: pa.Array) -> pa.Array:
-    """Python has no nanoseconds, and a sample needs neither those nor lists."""
-    if pa.types.is_timestamp(column.type):
-        return column.cast(pa.timestamp("us"), safe=False).cast(pa.string())
-    return pa.nulls(len(column)) if pa.types.is_nested(column.type) else column

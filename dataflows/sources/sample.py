@@ -5,15 +5,13 @@ from contextlib import closing
 from confluent_kafka import TopicPartition
 
 from dataflows import kafka
-from dataflows.decoding import json_messages
 from dataflows.decoding.framing import unwrapper
+from dataflows.decoding.json_records import Record, readable
 from dataflows.settings.operation import KafkaSettings, RegistrySettings
 from dataflows.sources.offsets import stored_range
 
 
-def first_records(
-    settings: KafkaSettings, registry: RegistrySettings, count: int
-) -> list[json_messages.Record]:
+def first_records(settings: KafkaSettings, registry: RegistrySettings, count: int) -> list[Record]:
     """Up to `count` readable records from the start of a topic's partitions."""
     payloads: list[bytes] = []
     with closing(kafka.consumer(settings)) as client, kafka.kafka_errors("read the topic"):
@@ -28,4 +26,4 @@ def first_records(
                 if message is None or message.error():
                     break
                 payloads.append(message.value() or b"")
-    return json_messages.readable(unwrapper(registry)(payloads)[0], count)
+    return readable(unwrapper(registry)(payloads)[0], count)

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from dataflows.decoding.json_messages import field_names
+from dataflows.decoding.json_records import field_names
 from dataflows.errors import OddwatchError, suggestion
-from dataflows.files.chunks import spellings
+from dataflows.files.spelling import spellings
 from dataflows.privacy import Veil
 from dataflows.settings.fields import Fields
 from dataflows.sinks.json_lines import json_lines

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pytest
 
 from dataflows.decoding import columns
-from dataflows.decoding.json_messages import Messages, lookup, parse, parse_one
+from dataflows.decoding.json_messages import Messages, parse
+from dataflows.decoding.json_records import lookup, parse_one
 from dataflows.decoding.notation import Notation
 from dataflows.decoding.records import validate
 from dataflows.decoding.values import InvalidValueError, number_of, text_of, time_of

@@ -9,7 +9,7 @@ import pytest
 
 from dataflows.errors import OddwatchError
 from dataflows.files.opening import Source
-from dataflows.files.reader import first_records
+from dataflows.files.sample import first_records
 from tests.replays import PAYMENT_FIELDS, as_messages, payments
 
 
