@@ -86,6 +86,7 @@ class TopicReader:
         self._produced: list[float] = []
         self._heard = time.monotonic()
         self._waiting = self._live = False
+        self._backlog_end: Offsets | None = None  # where the topic ended when fetching caught up
 
     @classmethod
     def live(
@@ -132,8 +133,7 @@ class TopicReader:
         if not all(delivery.done() for delivery in self._rounds[0].deliveries):
             return Records(self._empty, [])
         asked_at, coming = self._rounds.popleft()
-        if (lag := self._lag()) is not None:
-            self._live = lag <= (_BACKLOG if self._live else _CAUGHT_UP)
+        self._find_live_edge()
         self._take([delivery.result() for delivery in coming])
         if self._followed:
             promises = dict.fromkeys(self._at_end, self._settled_time(asked_at))
@@ -149,6 +149,23 @@ class TopicReader:
         while len(self._rounds) < ahead:
             self._ask()
         return records
+
+    def _find_live_edge(self) -> None:
+        """Reading is live once the whole backlog has left the merge, not once it is fetched."""
+        if (lag := self._lag()) is None:
+            return
+        if lag > _BACKLOG:
+            self._live, self._backlog_end = False, None
+        elif not self._live:
+            if self._backlog_end is None and lag <= _CAUGHT_UP:
+                self._backlog_end = dict(self._high_water)
+            if self._backlog_end is not None:
+                # An open transaction keeps a partition from ever reaching its end.
+                drained = {p for p in self._at_end if not self._merger.backlog(p)}
+                behind = {
+                    p for p, at in self._positions().items() if at < self._backlog_end.get(p, 0)
+                }
+                self._live = behind <= drained
 
     def _ask(self) -> None:
         homes, now = defaultdict[int, set[int]](set), time.monotonic()

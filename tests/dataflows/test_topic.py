@@ -4,9 +4,12 @@ import pytest
 from confluent_kafka import Producer
 
 from dataflows.errors import OddwatchError
+from dataflows.settings import Settings
 from dataflows.settings.operation import KafkaSettings
 from dataflows.sinks.topics import CheckedProducer
 from dataflows.sources import topic as topic_source
+from dataflows.sources.watch import Watch
+from dataflows.vitals import Vitals
 from tests.broker import wait_for
 from tests.labelled import COLUMN, FIELDS, labelled
 from tests.replays import PAYMENT_FIELDS, START, as_messages, payments
@@ -124,3 +127,18 @@ def test_labels_from_a_topic_arrive_at_their_timestamps(replay, broker):
     results = replay(table, events=FIELDS, labels=labels, kafka={"brokers": broker.address})
     assert results.scores["fraud_probability"].notna().any()
     assert results.scores.equals(replay(table, events=FIELDS, labels=COLUMN).scores)
+
+
+def test_a_backlog_that_is_fetched_but_still_in_the_merge_is_not_live(broker, monkeypatch):
+    monkeypatch.setattr(topic_source, "_GRACE", 0.5)  # so that fetching ends long before merging
+    broker.send(topic := broker.topic(2), [(0, m) for m in as_messages(payments(3000))])
+    settings = Settings(events=PAYMENT_FIELDS, kafka={"brokers": broker.address, "topic": topic})
+    with Watch(settings.kafka, Vitals()) as watch:
+        reader, released = topic_source.TopicReader.live(watch, settings, None, accept_gap=False), 0
+        while True:
+            count = len(reader.read().events)
+            if reader.progress().live:
+                break
+            released += count
+        reader.close()
+    assert (released, count) == (3000, 0)

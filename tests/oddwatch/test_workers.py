@@ -53,13 +53,11 @@ def test_the_same_alerts_across_deaths_and_new_numbers_of_workers(live, replay):
     wait_for(lambda: not any(Path(f"/proc/{worker}").exists() for worker in workers))
     source = f"kafka://{live.broker.address}/{live.topic}"
     alone = replay(source, events=labelled.FIELDS, **sections).alerts
-    # The last events meet the live edge, where labels count at once.
-    filed, expected = (
-        [alert for alert in alerts if int(alert["event_id"] or 10**9) < 38_000]
-        for alerts in (live.filed(), alone)
-    )
-    assert filed == expected
-    assert {alert["raised_by"] for alert in filed} == {"distance", "classifier"}
+    filed = live.filed()
+    assert filed == alone[: len(filed)]
+    # Only the end of a replay closes the last window and the open cooldowns.
+    assert all(a["kind"] != "event" or a["severity"] == "low" for a in alone[len(filed) :])
+    assert {alert.get("raised_by") for alert in filed} >= {"distance", "classifier"}
 
 
 def test_two_hosts_survive_a_cut_link(tool, server):
