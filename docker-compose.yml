@@ -136,6 +136,7 @@ services:
       GF_SECURITY_ADMIN_PASSWORD__FILE: /run/passwords/grafana
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/oddwatch-alerts.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"  # or it downloads newer plugins at every boot
     ports: ["127.0.0.1:3000:3000"]
     volumes:
       - ./grafana/provisioning:/etc/grafana/provisioning:ro

@@ -37,7 +37,7 @@ class Assessor:
         if fields.loss:
             self._losses = events.number(fields.loss)
         self.unreadable_labels = int(np.count_nonzero(self._hidden == UNREADABLE))
-        self._entry, self._times = entry, events.time
+        self._entry, self._times = entry, judged.profiled.time
 
         self._log_odds, self._savings = np.full((2, n), np.nan)
         self._shadows = {name: np.full(n, np.nan) for name in names[1:]}
@@ -47,11 +47,12 @@ class Assessor:
         self._raised: list[tuple[Classifier, Ints]] = []
 
     def assess(self, rows: slice, histories: list[Histories], school: School) -> Entries:
-        """Score `rows`, and return them as they must be remembered."""
+        """Score `rows`, and return those that are not misdated as they must be remembered."""
         features, sizes = np.ascontiguousarray(self.features[:, rows]), self._sizes[rows]
         clues = features[len(features) - len(histories) * len(Clue) :]
+        clock, misdated = self._profiled.clock[rows], self._profiled.misdated[rows]
         for index, (field, keys) in enumerate(zip(histories, self._entities, strict=True)):
-            field.read(keys[rows], self._profiled.clock[rows], sizes, clues[index * len(Clue) :])
+            field.read(keys[rows], clock, sizes, misdated, clues[index * len(Clue) :])
         self.features[len(features) - len(clues) :, rows] = clues
 
         main, *shadows = school.classifiers
@@ -83,7 +84,7 @@ class Assessor:
         )
         for index, keys in enumerate(self._entities):
             entries["entities"][:, index] = keys[rows]
-        return entries
+        return entries[~misdated] if misdated.any() else entries
 
     def _decide(self, rows: slice, classifier: Classifier, flags: Mask) -> None:
         distances = self._distances[rows]

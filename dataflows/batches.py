@@ -48,14 +48,15 @@ class Timed:
 
     batch: Batch
     clock: Ints
+    time: Ints  # of each event, or of its sending if that was earlier
+    misdated: Mask  # these events are scored, and must change no state
+    future: int  # how many are dated ahead of what can be true
 
 
 @dataclass(frozen=True)
-class Profiled:
+class Profiled(Timed):
     """A batch with the features of each event, and the readings behind them."""
 
-    batch: Batch
-    clock: Ints
     readings: list[Readings]  # by entity field
     features: Floats  # (features, events)
 
@@ -101,6 +102,7 @@ class Status:
     model: Model | None
     model_age: int  # in events
     refit_after: int
+    held_for: int | None  # the event time for which windows have been kept from the model
     learning: Learning | None = None
 
 
@@ -135,6 +137,7 @@ class Outcome:
 
     batch: Batch
     clock: Ints
+    misdated: Mask
     scores: Scores
     status: Status
     alerts: list[Alert]

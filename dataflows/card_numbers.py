@@ -8,6 +8,11 @@ _ISSUED = re.compile(  # the schemes' first digits and lengths
     r"4\d{12}|3[0689]\d{12}|3[47]\d{13}|(?:2[2-7]|3[0568]|[456]\d|8[12]|97)\d{14,17}"
 )
 _DIGEST = re.compile(r"(?=.*[a-f])[0-9a-f]{24,}", re.IGNORECASE)
+# What follows the number on a magnetic stripe or chip: the holder (track 1), expiry and secrets.
+_TRACK = re.compile(
+    r"(?<![0-9])([0-9]{13,19})([=Dd][0-9]{7,}[Ff]?\b|=[0-9]+| *\^[^^]{0,26}\^[^?\"]*)"
+)
+MAY_HOLD_ONE = r"[2-689](?:\D?[0-9]){12}"  # a quick test that misses none
 _SHORTEST, _LONGEST, _LONGEST_GROUP = 13, 19, 6
 
 
@@ -20,14 +25,22 @@ def is_card_number(digits: str) -> bool:
 
 
 def masked(text: str) -> str:
-    """Leave only the first six and last four digits of each card number.
+    """Leave only the first six and last four digits of each card number, and no track data.
 
     >>> masked("4111 1111 1111 1111 1229, order 4111111111111112")
     '4111 11** **** 1111 1229, order 4111111111111112'
+    >>> masked(";4111111111111111=2512101123?")
+    ';411111******1111***********?'
     """
-    if len(text) < _SHORTEST or _DIGEST.fullmatch(text):
+    if len(text) < _SHORTEST:
         return text
-    return _RUN.sub(_masked_run, text)
+    text = _TRACK.sub(_masked_track, text)
+    return text if _DIGEST.fullmatch(text) else _RUN.sub(_masked_run, text)
+
+
+def _masked_track(track: re.Match[str]) -> str:
+    number, rest = track.groups()
+    return number + "*" * len(rest) if is_card_number(number) else track[0]
 
 
 def _masked_run(run: re.Match[str]) -> str:

@@ -16,6 +16,19 @@ class WorkerLostError(OddwatchError):
         super().__init__(cause)
 
 
+class DamagedStateError(OddwatchError):
+    """A file of the stored state is missing, cut short or changed."""
+
+    def __init__(self, path: object, fault: str = "is damaged") -> None:
+        super().__init__(path, fault)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} {self.args[1]}. Restore the whole state directory from a backup, or "
+            "choose another state.directory to start afresh"
+        )
+
+
 def suggestion(name: str, known: Iterable[str], most: int = 1) -> str:
     """The end of a sentence that offers the nearest known names, if any is near.
 

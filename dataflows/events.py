@@ -10,11 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dataflows.expressions import Kind
 from dataflows.settings.fields import Fields
-from detectors.arrays import Floats, Hashes, Ints
-from detectors.entities.hashing import ABSENT, hash_numbers, hash_texts
+from detectors.arrays import Floats, Hashes, Ints, Mask
+from detectors.entities.hashing import ABSENT, hash_numbers, hash_texts, mix_in
 
 FILE = -1  # the partition of an event that came from a file; its offset is then its row
+UNWITNESSED = 2**62  # when an event of a file was sent: later than any time
 
 Position = dict[str, int]
 Labels = NDArray[Any]  # see `labels.verdicts`
@@ -83,7 +85,27 @@ class Events:
 
     def ranked(self) -> "Events":
         """Those without an id are then sampled as if the source had come in this order."""
-        return Events(self.fields, self.table.append_column("rank", pa.array(np.arange(len(self)))))
+        return self.with_columns(rank=np.arange(len(self)))
+
+    def with_columns(self, **columns: NDArray[Any]) -> "Events":
+        table = self.table
+        for name, values in columns.items():
+            table = table.append_column(name, pa.array(values))
+        return Events(self.fields, table)
+
+    def with_extra(self, field: str, kind: Kind, values: Any) -> "Events":
+        """Add a field as a rule reads it: as text, a number, or a time in seconds."""
+        return self.with_columns(**{f"{kind}.{field}": values})
+
+    def extra(self, field: str, kind: Kind) -> Any:
+        column = self.table[f"{kind}.{field}"]
+        return column if kind == "text" else column.to_numpy()
+
+    def _optional(self, column: str, default: np.generic) -> NDArray[Any]:
+        if column not in self.table.schema.names:
+            return np.full(len(self), default)
+        values: NDArray[Any] = self.table[column].to_numpy(zero_copy_only=False)
+        return values
 
     def _integers(self, column: str) -> Ints:
         values: Ints = self.table[column].to_numpy()
@@ -100,6 +122,21 @@ class Events:
     @property
     def time(self) -> Ints:
         return self._integers("time")
+
+    @property
+    def sent(self) -> Ints:
+        """The time by which each event had happened, as the broker and this host know it."""
+        return self._optional("sent", np.int64(UNWITNESSED))
+
+    @property
+    def leaps(self) -> NDArray[np.int8]:
+        """The merge's verdict on each event's time. In sorted events, every leap is confirmed."""
+        return self._optional("leap", np.int8(1))
+
+    @property
+    def reused(self) -> Mask:
+        """Which events have the id of an earlier, different one."""
+        return self._optional("reused", np.False_)
 
     def column(self, field: str) -> pa.Array:
         return self.table[f".{field}"]
@@ -142,6 +179,30 @@ class Events:
         by_position = hash_numbers(places + ((self.partition - FILE) << 44))
         return np.where(by_id == ABSENT, by_position, by_id)
 
+    @cached_property
+    def fingerprints(self) -> Hashes:
+        """A hash of what each event says: its time, amount, numbers, entities and categories."""
+        fields = self.fields
+        columns = [self.hashes(name) for name in fields.textual]
+        # Adding zero makes -0 and 0 alike; NaN can have many patterns of bits.
+        numbers = (np.fmin(self.number(name), np.inf) + 0 for name in fields.numeric)
+        columns += (values.view(np.uint64) for values in numbers)
+        fingerprints = hash_numbers(self.time * bool(fields.time))
+        for column in columns:
+            mix_in(fingerprints, column)
+        return fingerprints | np.uint64(1)
+
+    def identities(self, *, timed: bool) -> list[str]:
+        """What tells each event from all others, for the id of its alert."""
+        identities: list[str] = self.ids().to_pylist()
+        if timed:
+            identities = [
+                f"{at} {own}" for at, own in zip(self.time.tolist(), identities, strict=True)
+            ]
+        for row in np.flatnonzero(self.reused).tolist():
+            identities[row] += f" {self.fingerprints[row]:x}"
+        return identities
+
     def ids(self) -> pa.Array:
         """Each id as text. A missing one is made of the position, as "17" or "partition:17"."""
         given = self.column(self.fields.id) if self.fields.id else None
@@ -163,3 +224,4 @@ class Records:
     events: Events
     rejections: list[Rejection]
     labels: Labels | None = None
+    rejected_rows: Sequence[int] = ()  # where the rejections were among the decoded records

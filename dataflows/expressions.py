@@ -65,6 +65,8 @@ class Expression:
     def __init__(self, text: str, kind: Kind, named: Mapping[str, str] | None = None) -> None:
         """`named` are other expressions that it may use. It raises `ValueError`."""
         self.inputs: dict[tuple[str, Kind], None] = {}
+        self.definitions_used: dict[str, None] = {}  # those of `named`, however indirectly
+        self.quoted: set[str] = set()  # the fields that are written as field("name")
         self._kind, self._named = kind, named or {}
         self._parts = self._depth = self._reads = 0
         try:
@@ -91,7 +93,10 @@ class Expression:
             raise ValueError("is too long or deep, or uses itself")
         try:
             if (name := _name(node)) is not None and name in self._named:
+                self.definitions_used[name] = None
                 return self._compile(_parsed(self._named[name]), kind)
+            if name is not None and isinstance(node, ast.Call):
+                self.quoted.add(name)
             if name is not None and kind != "truth":
                 self.inputs[name, kind], self._reads = None, self._reads + 1
                 return lambda fetch: fetch(name, kind)

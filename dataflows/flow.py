@@ -58,7 +58,7 @@ def build_flow(job: Job, *, durable: bool) -> Dataflow:
     read = errands.attend(op.input("read", flow, source), settings)
     checked = steps.sharded("deduplicate", read, deduplicate.ask, id_shard)
     unique = steps.map("drop_repeats", checked, deduplicate.drop_repeats)
-    timed = steps.stateful("clock", unique, Clock)
+    timed = steps.stateful("clock", unique, partial(Clock, settings.input.allowed_lateness))
     compared = steps.sharded("profile", timed, profile.ask, entity_shard)
     profiled = steps.map("assemble", compared, partial(profile.assemble, layout))
     judged = steps.stateful("score", profiled, partial(Score, settings, layout, model), bulky=True)

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from dataflows.errors import OddwatchError, suggestion
-from dataflows.settings.kinds import revealed
+from dataflows.settings.kinds import revealed, without_secrets
 from dataflows.settings.operation import KafkaSettings
 
 TIMEOUT = 10  # seconds for any one request
@@ -52,6 +52,18 @@ def kafka_errors(doing: str) -> Iterator[None]:
         raise OddwatchError(f"could not {doing}: {error.args[0].str()}") from None
 
 
+def _refusal(error: Exception, options: dict[str, str]) -> str:
+    """Why the client cannot be made. librdkafka quotes the value, or a part of it."""
+    text = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+    if named := re.fullmatch(r'No such configuration property: "[\w.]+"', text):
+        return named[0]
+    names = [name for name in options if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", text)]
+    pieces = {piece for value in options.values() for piece in re.split(r"[\s,=]+", value)}
+    if names and (re.search(r"[Vv]alue", text) or any(piece in text for piece in pieces if piece)):
+        return f"{' or '.join(map(repr, names))} has a value that is not valid"
+    return without_secrets(text, [*options.values(), *pieces])
+
+
 def _connected(
     kind: type[_Client], kafka: KafkaSettings, tuning: dict[str, Any], **required: Any
 ) -> _Client:
@@ -63,8 +75,11 @@ def _connected(
         "logger": _log,
     }
     common |= {"log_level": 4, "reconnect.backoff.max.ms": 2000, "error_cb": errors.append}
-    with kafka_errors("use [kafka.options]"):
-        client = kind(common | tuning | revealed(kafka.options) | required)
+    options = revealed(kafka.options)
+    try:
+        client = kind(common | tuning | options | required)
+    except (KafkaException, TypeError, ValueError) as error:
+        raise OddwatchError(f"could not use [kafka.options]: {_refusal(error, options)}") from None
     deadline = time.monotonic() + TIMEOUT
     for patience in itertools.count(1):
         with suppress(KafkaException):
@@ -95,10 +110,23 @@ def consumer(kafka: KafkaSettings) -> Consumer:
     return _connected(Consumer, kafka, tuning, **required)
 
 
-def producer(kafka: KafkaSettings, *, patient: bool = False) -> Producer:
-    """Its retries neither repeat nor reorder messages. A `patient` one outlasts any outage."""
-    tuning = {"enable.idempotence": True, "linger.ms": 2}
-    return _connected(Producer, kafka, tuning | ({"message.timeout.ms": 0} if patient else {}))
+def is_about_group(message: Message) -> bool:
+    """The client looks for its group's coordinator, and reports a refusal, though it needs none."""
+    error = message.error()
+    return error is not None and error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED
+
+
+def next_message(client: Consumer) -> Message | None:
+    """Wait for a message or a notice about the assigned partitions."""
+    while (message := client.poll(TIMEOUT)) is not None and is_about_group(message):
+        pass
+    return message
+
+
+def producer(kafka: KafkaSettings, tuning: dict[str, int] | None = None) -> Producer:
+    """Its retries neither repeat nor reorder messages."""
+    usual = {"enable.idempotence": True, "linger.ms": 2, "batch.size": 64 << 10}
+    return _connected(Producer, kafka, usual | (tuning or {}))
 
 
 def admin(kafka: KafkaSettings) -> AdminClient:

@@ -34,6 +34,7 @@ class Origin:
     kind: Literal["amount", "number", "category", "entity", "distance", "hour", "history"]
     field: str
     signal: Signal | Clue = Signal.AMOUNT  # of an entity, or of its history
+    sensitive: bool = False  # a number that no output may show
 
     @cached_property
     def name(self) -> str:
@@ -79,7 +80,10 @@ class Layout:
         signals = [signal for signal in Signal if available[signal]]
         self.origins = [
             *([Origin("amount", fields.amount)] if fields.amount else []),
-            *(Origin("number", name) for name in fields.numbers),
+            *(
+                Origin("number", name, sensitive=settings.is_sensitive(name))
+                for name in fields.numbers
+            ),
             *(Origin("category", name) for name in fields.categories),
             *(Origin("entity", name, signal) for name in fields.entities for signal in signals),
         ]

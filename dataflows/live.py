@@ -18,6 +18,7 @@ from dataflows.labels.feed import with_labels
 from dataflows.layout import Layout
 from dataflows.models.files import MODEL_FILE, ModelWriter
 from dataflows.monitoring.detection import DetectionMetrics
+from dataflows.monitoring.input_health import InputHealth
 from dataflows.monitoring.server import serving
 from dataflows.runner import run_live
 from dataflows.settings import Settings
@@ -57,7 +58,9 @@ def monitor(
             kafka.require_topic(
                 kafka.producer(settings.kafka), settings.kafka, settings.labels.topic
             )
-        sinks = ready(observers) | _sinks(settings, layout, control, registry)
+        sinks = ready(observers) | _sinks(
+            settings, layout, control, registry, accept_gap=accept_gap
+        )
         _log.info("Reading %s; alerts go to %s", settings.kafka.topic, settings.kafka.alerts_topic)
         run_live(Job(settings, layout, open_reader, sinks, control, errands), recovery)
 
@@ -73,7 +76,12 @@ def assist(settings: Settings, observers: Iterable[str], control: Control) -> No
 
 
 def _sinks(
-    settings: Settings, layout: Layout, control: Control, registry: CollectorRegistry
+    settings: Settings,
+    layout: Layout,
+    control: Control,
+    registry: CollectorRegistry,
+    *,
+    accept_gap: bool = False,
 ) -> dict[str, OpenWriter]:
     """The names are keys of the stored state."""
     own = {
@@ -81,12 +89,15 @@ def _sinks(
         "model": ModelWriter(settings.state.directory / MODEL_FILE, settings, layout),
     }
     sinks = ready(own)
+    sinks["input_health"] = partial(InputHealth, control.vitals)
     sinks["topics"] = partial(TopicWriter, settings, control)
     if settings.alerts.file:
         sinks["alert_log"] = partial(AlertLog, settings.alerts.file)
 
     def outbox(destination: Callable[[], Destination]) -> OpenWriter:
-        return lambda _: Outbox(destination(), settings.state, control)
+        return lambda state: Outbox(
+            destination(), settings.state, control, must_exist=state is not None and not accept_gap
+        )
 
     if settings.postgres.url:
         with needs_extra("postgres", "postgres.url"):

@@ -5,11 +5,19 @@ import time
 from dataclasses import dataclass, field
 
 _STUCK_AFTER = 120  # seconds
+INPUT_PROBLEMS = {  # by the count that shows each
+    "rejected": "most messages are being rejected",
+    "duplicates": "most messages are duplicates",
+    "very_late": "most events are over ten minutes late",
+    "future": "most events are dated in the future",
+}
+_UNSCORED = "rejected", "duplicates"
 
 
 @dataclass
 class SinkVitals:
     waiting: int = 0  # alerts
+    parked: int = 0  # alerts that the sink refuses
     delivered: int = 0
     failures: int = 0
     problem: str | None = None
@@ -24,6 +32,10 @@ class Vitals:
     sinks: dict[str, SinkVitals] = field(default_factory=dict)
     waiting_for: str | None = None  # the sink that holds the flow back
     mutes_problem: str | None = None
+    input_problems: dict[str, bool] = field(
+        default_factory=lambda: dict.fromkeys(INPUT_PROBLEMS, False)
+    )
+    missing_fields: dict[str, bool] = field(default_factory=dict)
     start_up: str = "starting"
     _moved_at: float | None = None
 
@@ -44,11 +56,24 @@ class Vitals:
             self.stuck and f"the flow has not moved for {_STUCK_AFTER} s",
             self.kafka_problem,
             self.waiting_for and f"waiting for the {self.waiting_for} sink to make room",
+            *(self.input_problems[name] and INPUT_PROBLEMS[name] for name in _UNSCORED),
         ]
         return [obstacle for obstacle in obstacles if obstacle]
 
     @property
     def warnings(self) -> list[str]:
         """What is wrong without stopping the scoring."""
-        sinks = [f"{name}: {sink.problem}" for name, sink in [*self.sinks.items()] if sink.problem]
-        return sinks + ([self.mutes_problem] if self.mutes_problem else [])
+        warnings = [
+            *(sink.problem and f"{name}: {sink.problem}" for name, sink in [*self.sinks.items()]),
+            self.mutes_problem,
+            *(
+                self.input_problems[name] and description
+                for name, description in INPUT_PROBLEMS.items()
+                if name not in _UNSCORED
+            ),
+            *(
+                missing and f"the field {name!r} is missing from recent events"
+                for name, missing in [*self.missing_fields.items()]
+            ),
+        ]
+        return [warning for warning in warnings if warning]

@@ -15,6 +15,8 @@ from detectors.robust.cutoff import fixed_cutoff
 from detectors.stream.features import LARGEST_NUMBER, Feature
 from detectors.stream.learner import Learner
 
+_FALL = 1e-12
+
 
 class RobustMahalanobis(AnomalyDetector):
     """Squared distance from a rolling minimum covariance determinant estimate.
@@ -58,6 +60,7 @@ class RobustMahalanobis(AnomalyDetector):
         self._names: dict[Hashable, None] = {}  # in the order of the learner's features
         self._fitted_names: list[Hashable] = []
         self._waiting: list[list[float]] = []  # single events, passed on together
+        self._first_width = 0  # the features of the first event
         self._seen, self._due = 0, self._learner.next_fit
 
     @property
@@ -79,7 +82,7 @@ class RobustMahalanobis(AnomalyDetector):
 
     def score_one(self, x: dict[Hashable, Any]) -> float:
         if self._learner.model is None:
-            return self.cutoff(0.5)
+            return self._warm_up_score(len(x))
         features = np.array(_values(x, self._fitted_names))[:, None]
         return float(self._learner.model.distances(features)[0])
 
@@ -94,7 +97,7 @@ class RobustMahalanobis(AnomalyDetector):
         """The scores of a data frame's rows, as a series of the same library."""
         frame, model = nw.from_native(X, eager_only=True), self._learner.model
         if model is None:
-            scores = np.full(len(frame), self.cutoff(0.5))
+            scores = np.full(len(frame), self._warm_up_score(len(frame.columns)))
         else:
             scores = model.distances(_matrix(frame, self._fitted_names))
         series = nw.new_series("score", scores, backend=frame.implementation).to_native()
@@ -102,10 +105,19 @@ class RobustMahalanobis(AnomalyDetector):
             series.index = index
         return series
 
+    def _warm_up_score(self, features: int) -> float:
+        """The median, falling imperceptibly with each event learned.
+
+        River's filters do not let a detector learn from a score that ties with their quantile.
+        """
+        learned = self._seen + len(self._waiting)
+        return fixed_cutoff(0.5, self._first_width or features or 1) * (1 - _FALL * learned)
+
     def _add_features(self, names: Iterable[Hashable]) -> None:
         self._pass_on()
         new = sorted(set(names) - self._names.keys(), key=repr)
         if new:
+            self._first_width = self._first_width or len(new)
             self._names |= dict.fromkeys(new)
             self._learner.add_features([Feature(str(name)) for name in new])
             self._due = self._learner.next_fit - self._learner.sample.events

@@ -209,9 +209,14 @@ def _pipeline() -> Dashboard:
         figure("State", "Its size on disk.", "bytes", "sum(oddwatch_state_bytes)"),
         graph(
             "Events",
-            "Records read, by what became of them. Late ones are scored too.",
+            "Records read, by what became of them. The last three are scored too.",
             "cps",
-            {"{{outcome}}": _rate("events_total", "outcome"), "late": _rate("late_events_total")},
+            {
+                "{{outcome}}": _rate("events_total", "outcome"),
+                "late": _rate("late_events_total"),
+                "from the future": _rate("future_events_total"),
+                "reused id": _rate("reused_ids_total"),
+            },
         ),
         graph(
             "Lag",
@@ -229,7 +234,10 @@ def _pipeline() -> Dashboard:
             "Alerts waiting",
             "What each sink has yet to take. None is lost while it waits.",
             "short",
-            {"{{sink}}": "sum by (sink) (oddwatch_sink_waiting_alerts)"},
+            {
+                "{{sink}}": "sum by (sink) (oddwatch_sink_waiting_alerts)",
+                "{{sink}}, refused": "sum by (sink) (oddwatch_sink_parked_alerts)",
+            },
         ),
         graph(
             "Deliveries",

@@ -1,6 +1,7 @@
 """The commands and their options. Each loads its own module, so that `--help` is quick."""
 
 import os
+import signal
 from enum import StrEnum
 from importlib.metadata import version
 from pathlib import Path
@@ -94,7 +95,7 @@ def init(source: Source, config: Config = None) -> None:
 def run(
     config: Config = None,
     accept_gap: Annotated[
-        bool, Option("--accept-gap", help="Go on although the saved place in the topic is gone.")
+        bool, Option("--accept-gap", help="Go on although messages, or an outbox, are gone.")
     ] = False,
     workers: Workers = 1,
     host: Annotated[
@@ -103,6 +104,7 @@ def run(
 ) -> None:
     """Monitor a Kafka topic until stopped."""
     on_stop(lambda *_: os._exit(0))  # until the flow starts, there is nothing to save
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # sent on rotating logs, which needs no signal
     _load(workers > 1 or host is not None)
     from oddwatch.commands.run import run
 
@@ -191,6 +193,14 @@ def label(
     from oddwatch.commands.label import label
 
     label(identifier, config, fraud=verdict == Verdict.fraud, of_alert=alert, loss=loss)
+
+
+@app.command()
+def accept(config: Config = None) -> None:
+    """Tell the running detector that the change it is holding is the new normal."""
+    from oddwatch.commands.accept import accept
+
+    accept(config)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Settles which fields a command uses, and tells the user."""
 
+import difflib
 from collections import defaultdict
 
 from dataflows.decoding.json_records import field_names
@@ -10,6 +11,8 @@ from dataflows.settings.fields import Fields
 from oddwatch.inference import Guess, infer_fields
 from oddwatch.places import Place
 from oddwatch.terminal import say
+
+_MISSPELT_FROM = 0.8  # likeness; two swapped letters in six leave 0.83
 
 
 def guess_fields(place: Place) -> Guess:
@@ -40,7 +43,7 @@ def settle_fields(place: Place) -> Settings:
     if not (settings.events.numeric or settings.events.textual):
         settings = _with_inferred_fields(place)
     elif place.file is None or place.file.files[0].form == "jsonl":  # tables check their header
-        _check_present(settings.record_fields, place)
+        _check_present(settings, place)
     for name in set(settings.privacy.sensitive) - set(settings.events.names):
         if hint := suggestion(name, set(settings.events.names) - set(settings.privacy.sensitive)):
             say(f"Warning: the sensitive field {name!r} is not under [events]{hint}", "yellow")
@@ -64,11 +67,26 @@ def _with_inferred_fields(place: Place) -> Settings:
     return settings
 
 
-def _check_present(fields: Fields, place: Place) -> None:
+def _check_present(settings: Settings, place: Place) -> None:
     """A misspelt field would otherwise pass for one that is always missing."""
-    present = field_names(place.sample())
+    fields, present = settings.record_fields, field_names(place.sample())
     found = spellings(fields.sources, present) if place.file else present
-    for name in fields.sources:
-        if present and name not in found:
-            hint = suggestion(name, present - set(fields.sources))
-            say(f"Warning: the first records have no field {name!r}{hint}", style="yellow")
+    absent = [name for name in fields.sources if name not in found]
+    for name, rule in settings.compiled_rules.items():
+        for field in sorted(set(rule.names).intersection(absent) - rule.quoted - {*fields.names}):
+            _refuse_misspelt(name, field, settings, present)
+    for name in absent if present else ():
+        hint = suggestion(name, present - set(fields.sources))
+        say(f"Warning: the first records have no field {name!r}{hint}", style="yellow")
+
+
+def _refuse_misspelt(rule: str, field: str, settings: Settings, present: set[str]) -> None:
+    """Refuse an absent field that looks like a known one: its rule would never fire."""
+    known = {*settings.feature_names, *settings.events.names, *settings.derived, *present}
+    # An entity is one value, so nothing lies inside it.
+    of_entity = bool(present) and field.rpartition(".")[0] in settings.events.entities
+    if of_entity or difflib.get_close_matches(field, known, 1, _MISSPELT_FROM):
+        raise OddwatchError(
+            f"rules.{rule} uses {field!r}, which is no feature and is not in the first records"
+            f"{suggestion(field, known) or '.'} If it comes later, write field({field!r})"
+        )

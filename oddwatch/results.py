@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from dataflows.errors import OddwatchError
 from dataflows.models.files import MODEL_FILE
 from oddwatch.terminal import say
 
@@ -16,19 +17,21 @@ _OUTPUTS = (
 )
 
 
-def make_way(out: Path, *, discard: bool = False) -> None:
-    """Earlier results are neither lost nor mixed with the new, unless this command wrote them."""
-    out.mkdir(parents=True, exist_ok=True)
+def make_way(out: Path, source: Path | None, *, discard: bool = False) -> dict[Path, Path]:
+    """Move earlier results aside, or discard them, and return where each one went."""
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
     earlier = [out / name for name in _OUTPUTS if (out / name).exists()]
+    if source and any(path.resolve() == source.resolve() for path in earlier):
+        raise OddwatchError(f"{source} is the input and would be an output; choose another --out")
     if discard:
         for path in earlier:
             path.unlink()
-    elif earlier:
-        aside = next(p for n in itertools.count(1) if not (p := out / f"earlier-{n}").exists())
-        aside.mkdir()
-        for path in earlier:
-            path.rename(aside / path.name)
-        say(f"Moved earlier results to {aside}")
+    if discard or not earlier:
+        return {}
+    aside = next(p for n in itertools.count(1) if not (p := out / f"earlier-{n}").exists())
+    aside.mkdir()
+    say(f"Moved earlier results to {aside}")
+    return {path.resolve(): path.rename(aside / path.name) for path in earlier}
 
 
 def write_json(path: Path, content: object) -> None:

@@ -17,7 +17,10 @@ class Totals(Writer):
         names = (
             "read",
             *OUTCOMES,
+            "reused_ids",
             "late",
+            "very_late",
+            "future",
             "flagged",
             "muted",
             "folded",

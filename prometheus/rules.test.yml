@@ -199,3 +199,46 @@ tests:
         eval_time: 8m
         exp_samples:
           - {labels: '{alertname="OddwatchMutesInvalid"}', value: 1}
+
+  - name: a crash loop counts as down, though every scrape finds a process
+    interval: 1m
+    input_series:
+      - {series: 'up{job="oddwatch"}', values: 1x10}
+      - {series: 'process_start_time_seconds{job="oddwatch"}', values: 0+50x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="OddwatchDown"}', value: 1}
+
+  - name: so does one that is found at every other scrape
+    interval: 1m
+    input_series:
+      - {series: 'up{job="oddwatch"}', values: 1 0 1 0 1 0 1 0 1 0 1}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="OddwatchDown"}', value: 1}
+
+  - name: the input goes wrong, a change is held, and a sink refuses
+    interval: 1m
+    input_series:
+      - {series: 'oddwatch_input_problem{problem="duplicates"}', values: 0 0 1x10}
+      - {series: 'oddwatch_input_problem{problem="very_late"}', values: 0 0 1x10}
+      - {series: 'oddwatch_input_problem{problem="rejected"}', values: 0x12}
+      - {series: 'oddwatch_field_missing{field="card"}', values: 0 0 1x10}
+      - {series: 'oddwatch_held_seconds', values: 0+100x12}
+      - {series: 'oddwatch_sink_parked_alerts{sink="webhook"}', values: 0 0 3x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+      - expr: *firing
+        eval_time: 9m
+        exp_samples:
+          - {labels: '{alertname="OddwatchInputProblem"}', value: 2}
+          - {labels: '{alertname="OddwatchFieldMissing"}', value: 1}
+          - {labels: '{alertname="OddwatchChangeHeld"}', value: 1}
+          - {labels: '{alertname="OddwatchAlertsParked"}', value: 1}

@@ -3,11 +3,16 @@ groups:
   - name: oddwatch
     rules:
       - alert: OddwatchDown
-        expr: up{job="oddwatch"} == 0
+        # A process that keeps crashing is up at many scrapes, each time with a new start.
+        expr: >-
+          up{job="oddwatch"} == 0
+          or changes(process_start_time_seconds{job="oddwatch"}[15m]) >= 3
+          or changes(up{job="oddwatch"}[15m]) >= 6
+          or increase(oddwatch_restarts_total[15m]) >= 3
         for: 2m
         labels: {severity: page}
         annotations:
-          summary: Oddwatch is not running
+          summary: Oddwatch is not running, or keeps restarting
 
       - alert: OddwatchKafkaUnreachable
         expr: oddwatch_kafka_up == 0
@@ -41,6 +46,20 @@ groups:
         annotations:
           summary: Over 1% of messages are being rejected
 
+      - alert: OddwatchInputProblem
+        expr: oddwatch_input_problem == 1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Most of the input counts as {{ $labels.problem }}
+
+      - alert: OddwatchFieldMissing
+        expr: oddwatch_field_missing == 1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Events no longer have the field {{ $labels.field }}
+
       - alert: OddwatchAlertStorm
         expr: >-
           increase(oddwatch_flagged_events_total[10m])
@@ -52,10 +71,17 @@ groups:
           summary: Ten times more events are flagged than the rate allows for
 
       - alert: OddwatchContaminatedWindow
-        expr: increase(oddwatch_windows_total{condition="contaminated"}[10m]) > 0
+        expr: increase(oddwatch_windows_total{condition!="clean"}[10m]) > 0
         labels: {severity: ticket}
         annotations:
           summary: A window held more outliers than chance explains
+
+      - alert: OddwatchChangeHeld
+        expr: oddwatch_held_seconds > 600
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: Traffic has changed, and will count as normal if that lasts
 
       - alert: OddwatchModelStale
         expr: >-
@@ -86,6 +112,13 @@ groups:
         labels: {severity: page}
         annotations:
           summary: Alerts are waiting for the {{ $labels.sink }} sink
+
+      - alert: OddwatchAlertsParked
+        expr: oddwatch_sink_parked_alerts > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: The {{ $labels.sink }} sink refuses some alerts
 
       - alert: OddwatchSnapshotOld
         expr: time() - oddwatch_snapshot_timestamp_seconds > 600

@@ -116,11 +116,63 @@ class Broker:
         return values
 
 
-class Server:
-    """The process of a one-node cluster, with a listener for each way of logging in."""
+class Node:
+    """A Kafka process."""
+
+    def __init__(self, folder):
+        self.folder, self.starts, self.addresses = folder, 0, {}
+        self._properties = folder / "server.properties"
+
+    def _format(self, settings, *options):
+        settings = settings | {
+            "controller.listener.names": "CONTROLLER",
+            "log.dirs": self.folder / "data",
+            "log.retention.ms": -1,
+            "auto.create.topics.enable": "false",
+            "broker.session.timeout.ms": 3000,  # until then, a killed broker cannot come back
+            "broker.heartbeat.interval.ms": 500,
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+        }
+        self._properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        storage = ["kafka.tools.StorageTool", "format", "-t", "b2Rkd2F0Y2gtdGVzdGluZw", *options]
+        subprocess.run([*JAVA, *storage, "-c", self._properties], check=True, capture_output=True)
+
+    def start(self):
+        command = [*JAVA, "kafka.Kafka", self._properties]
+        self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        self.starts += 1
+        admin = AdminClient({"bootstrap.servers": self.addresses["PLAINTEXT"], **QUIET})
+        wait_for(lambda: admin.list_topics(timeout=60).brokers)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+
+class Member(Node):
+    """A further broker in the cluster of `server`."""
+
+    def __init__(self, folder, server, number):
+        super().__init__(folder)
+        self.addresses["PLAINTEXT"] = address = f"127.0.0.1:{free_port()}"
+        settings = {
+            "process.roles": "broker",
+            "node.id": number,
+            "controller.quorum.voters": f"1@{server.addresses['CONTROLLER']}",
+            "listeners": f"PLAINTEXT://{address}",
+        }
+        self._format(settings)
+
+
+class Server(Node):
+    """A cluster of one node, with a listener for each way of logging in."""
 
     def __init__(self, folder, host):
-        self.folder, self.starts = folder, 0
+        super().__init__(folder)
         names = ("PLAINTEXT", "SSL", "SASL_SSL", "CONTROLLER")
         self.addresses = addresses = {name: f"{host}:{free_port()}" for name in names}
         listeners = [f"{name}://{address}" for name, address in addresses.items()]
@@ -135,22 +187,14 @@ class Server:
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.voters": f"1@{addresses['CONTROLLER']}",
-            "controller.listener.names": "CONTROLLER",
             "listener.security.protocol.map": ",".join(
                 f"{name}:{name.replace('CONTROLLER', 'PLAINTEXT')}" for name in names
             ),
             "listeners": ",".join(listeners),
             "advertised.listeners": ",".join(listeners[:-1]),
-            "log.dirs": folder / "data",
-            "log.retention.ms": -1,
-            "auto.create.topics.enable": "false",
-            "broker.session.timeout.ms": 3000,  # until then, a killed broker cannot come back
-            "broker.heartbeat.interval.ms": 500,
-            "offsets.topic.replication.factor": 1,
-            "offsets.topic.num.partitions": 1,
-            "transaction.state.log.replication.factor": 1,
-            "transaction.state.log.min.isr": 1,
-            "transaction.state.log.num.partitions": 1,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",
+            "allow.everyone.if.no.acl.found": "true",
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": folder / "broker.pem",
             "ssl.truststore.type": "PEM",
@@ -161,11 +205,7 @@ class Server:
         for mechanism, module in modules.items():
             key = f"listener.name.sasl_ssl.{mechanism}.sasl.jaas.config"
             settings[key] = f"org.apache.kafka.common.security.{module};"
-        self._properties = folder / "server.properties"
-        self._properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        storage = ["kafka.tools.StorageTool", "format", "-t", "b2Rkd2F0Y2gtdGVzdGluZw"]
-        storage += ["--add-scram", f"SCRAM-SHA-512=[name={USER},password={PASSWORD}]"]
-        subprocess.run([*JAVA, *storage, "-c", self._properties], check=True, capture_output=True)
+        self._format(settings, "--add-scram", f"SCRAM-SHA-512=[name={USER},password={PASSWORD}]")
 
     def _certify(self, owner):
         key, certificate = self.folder / f"{owner}.key", self.folder / f"{owner}.crt"
@@ -174,17 +214,6 @@ class Server:
         outputs = ["-keyout", key, "-out", certificate]
         subprocess.run([*request.split(), *outputs], check=True, capture_output=True)
         (self.folder / f"{owner}.pem").write_text(key.read_text() + certificate.read_text())
-
-    def start(self):
-        command = [*JAVA, "kafka.Kafka", self._properties]
-        self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-        self.starts += 1
-        admin = AdminClient({"bootstrap.servers": self.addresses["PLAINTEXT"], **QUIET})
-        wait_for(lambda: admin.list_topics(timeout=60).brokers)
-
-    def kill(self):
-        self._process.kill()
-        self._process.wait()
 
 
 @contextmanager

@@ -5,10 +5,8 @@
 
 import itertools
 import json
-import pickle
 import random
 import signal
-import sqlite3
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +15,7 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
+from dataflows.state.snapshots import Snapshots
 from oddwatch.simulator.traffic import FIELDS
 from tests.broker import PASSWORD, running_broker, wait_for
 from tests.live import Live
@@ -93,9 +92,7 @@ def finish(live, postgres, web):
 
 
 def saved_state(directory, step):
-    query = "select ser_change from snaps where step_id like ? order by snap_epoch desc"
-    with closing(sqlite3.connect(directory / "snapshots" / "part-0.sqlite3")) as database:
-        return pickle.loads(database.execute(query, [f"oddwatch.{step}%"]).fetchone()[0])
+    return Snapshots(directory / "snapshots").latest()[f"oddwatch.{step}", "all"]
 
 
 def tally(live):

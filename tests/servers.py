@@ -74,7 +74,9 @@ class Web:
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                self.body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+                if len(self.body) < length or (self.command == "POST" and not length):
+                    return  # the sender was killed
                 self.status, body, *headers = web.answer(self)
                 web.requests.append(self)
                 with suppress(OSError):

@@ -113,12 +113,12 @@ def test_zero_amounts_and_refunds_are_ordinary(replay):
 @pytest.mark.parametrize(("columns", "shift"), [(["x0"], 2), (["x0"], 10), (["x0", "x1", "x2"], 4)])
 @pytest.mark.parametrize("at", [30_000, 31_500])
 def test_a_lasting_shift_gives_one_notice_and_then_the_nominal_rate(replay, columns, shift, at):
-    table = gaussian(80_000)
+    table, hold = gaussian(100_000), 6 * 3600  # without times, a row counts as a second
     table.loc[at:, columns] += shift
     results = replay(table)
     assert len(results.of_kind("drift")) == 1
     assert len(results.of_kind("window")) <= 1
-    assert 0.0004 < results.flagged[at + 6000 :].mean() < 0.002
+    assert 0.0004 < results.flagged[at + hold + 6000 :].mean() < 0.002
 
 
 def test_a_long_attack_stays_flagged_until_a_notice_says_otherwise(replay):

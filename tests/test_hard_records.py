@@ -17,16 +17,17 @@ def test_one_wrong_timestamp_moves_nothing_else(replay, wrong_time, row):
     table = payments(6000)
     table.loc[row, "card"] = 999
     fields = PAYMENT_FIELDS | {"entities": ["card"]}
-    right = replay(table, events=fields)
+    # An old time at the very start may be true, so that event counts as any other.
+    right = replay(table if (row, wrong_time) == (0, 0) else table.drop(row), events=fields)
     table.loc[row, "time"] = wrong_time
     wrong = replay(table, events=fields)
     assert wrong.summary["late"] <= (wrong_time == 0)
     assert [(w["start"], w["count"]) for w in wrong.windows] == [
         (w["start"], w["count"]) for w in right.windows
     ]
-    assert wrong.scores["id"].equals(right.scores["id"])
-    difference = (wrong.scores["score"] - right.scores["score"]).drop(row).abs()
-    assert difference.mean() < 0.05
+    assert wrong.scores["id"].tolist() == [str(number) for number in range(6000)]
+    scores = [own.scores.set_index("id")["score"] for own in (wrong, right)]
+    assert (scores[0] - scores[1]).drop(str(row)).abs().mean() < 0.05
 
 
 def test_a_run_of_wrong_timestamps_does_not_stop_the_clock_for_good(replay):
@@ -93,6 +94,26 @@ def test_the_same_id_counts_once(replay):
     twice = replay(pd.concat([table[:2000], table[1500:]]), events=PAYMENT_FIELDS)
     assert (twice.summary["duplicates"], twice.summary["late"]) == (500, 0)
     assert twice.scores.equals(once.scores)
+
+
+def test_ids_that_start_again_each_day_lose_nothing(replay, capsys):
+    table = payments(10_000)
+    table.loc[[1500, 2940], "amount"] = 90_000
+    unique = replay(table, events=PAYMENT_FIELDS)
+    table["id"] %= 1440
+    results = replay(pd.concat([table, table[-50:]]), events=PAYMENT_FIELDS)
+    counts = [results.summary[name] for name in ("scored", "reused_ids", "duplicates")]
+    assert counts == [unique.summary["scored"], 10_000 - 1440, 50]
+    assert "8,560 events have the id of another" in capsys.readouterr().err
+    assert len({a["alert_id"] for a in results.of_kind("event") if a["event_id"] == "60"}) == 2
+
+
+def test_two_payments_with_one_id_and_one_time_have_an_alert_each(replay):
+    table = payments(3000)
+    table.loc[[2000, 2001], ["id", "time"]] = [2000, table["time"][2000]]
+    table.loc[[2000, 2001], ["card", "amount"]] = [[1, 80_000], [2, 90_000]]
+    results = replay(table, events=PAYMENT_FIELDS | {"entities": ["card"]})
+    assert len({a["alert_id"] for a in results.of_kind("event") if a["event_id"] == "2000"}) == 2
 
 
 def test_events_without_their_id_are_not_duplicates_of_each_other(replay):

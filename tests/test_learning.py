@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score
 from benchmarks import learning
 from detectors.learning.recipe import ModelName
 from tests.labelled import COLUMN, DAY, FIELDS, label_file, labelled
-from tests.replays import Replayer, Results, as_messages, oddwatch
+from tests.replays import PAYMENT_FIELDS, Replayer, Results, as_messages, oddwatch, payments
 
 COSTS = {"miss": 100, "investigation": 30}
 LATER = slice(15_000, None)
@@ -220,6 +220,18 @@ def test_a_learned_loss_decides_which_frauds_are_worth_it(replay, table):
     amounts = table["amount"][[int(alert["event_id"]) for alert in alerts]]
     assert len(alerts) > 40
     np.testing.assert_allclose(losses, 3 * amounts - 50, rtol=0.03)
+
+
+def test_one_card_cannot_take_the_budget_with_alerts_that_wait(replay):
+    table = payments(2000, cards=500)
+    others = list(range(600, 620))
+    table.loc[others, ["card", "merchant"]] = np.arange(1000, 1040).reshape(20, 2)
+    table.loc[others, "amount"] = 5000
+    table.loc[620:650, ["card", "amount"]] = [7, 90_000]
+    results = replay(table, events=PAYMENT_FIELDS, alerts={"budget": 10})
+    day = [a for a in results.of_kind("event") if a["time"].startswith("2023-11-15")]
+    assert len(day) == 10
+    assert [alert["entities"]["card"] for alert in day].count("7") == 1
 
 
 def test_a_daily_budget_keeps_the_most_valuable_alerts(replay, table):

@@ -25,6 +25,7 @@ class Budget:
         self.day: int | None = None
         self._sent = self._offered = 0
         self._waiting: list[tuple[float, str, Alert]] = []  # a heap of the best
+        self._repeats: dict[str, Alert] = {}  # by the id of the waiting alert that each follows
         self._values: list[float] = []  # a heap of today's best, sent or not
         self._bars: list[float] = []  # what it took on recent days
         self.withheld = 0  # since this process started
@@ -43,6 +44,13 @@ class Budget:
         self._keep(self._waiting, (value, alert["alert_id"], alert))
         return False
 
+    def follow_up(self, repeats: Alert) -> None:
+        """Keep the report of a waiting alert's cooldown, to be sent if that alert is."""
+        self._repeats[repeats["first_alert_id"]] = repeats
+        if len(self._repeats) > 2 * self._size:
+            waiting = {alert_id for _, alert_id, _ in self._waiting}
+            self._repeats = {key: own for key, own in self._repeats.items() if key in waiting}
+
     def _keep(self, heap: list[Any], item: Any) -> None:
         (heapq.heappush if len(heap) < self._size else heapq.heappushpop)(heap, item)
 
@@ -53,7 +61,8 @@ class Budget:
             return
         if self._offered and self.day is not None:
             best = heapq.nlargest(self._size - self._sent, self._waiting)
-            yield from (alert for _, _, alert in best)
+            for _, alert_id, alert in best:
+                yield from filter(None, (alert, self._repeats.get(alert_id)))
             withheld = self._offered - self._sent - len(best)
             if withheld:
                 self.withheld += withheld
@@ -61,6 +70,7 @@ class Budget:
             bar = sorted(self._values)[self._size // 4] if withheld else -math.inf
             self._bars = [*self._bars, bar][-_REMEMBERED_DAYS:]
         self.day, self._sent, self._offered, self._waiting, self._values = day, 0, 0, [], []
+        self._repeats = {}
 
     def _notice(self, day: int, withheld: int) -> Alert:
         return new_alert(
@@ -75,8 +85,10 @@ class Budget:
         return {
             "day": (self.day, self._sent, self._offered),
             "heaps": (list(self._waiting), list(self._values), self._bars),
+            "repeats": dict(self._repeats),
         }
 
     def restore(self, state: State) -> None:
         self.day, self._sent, self._offered = state["day"]
         self._waiting, self._values, self._bars = map(list, state["heaps"])
+        self._repeats = dict(state["repeats"])

@@ -24,6 +24,7 @@ class _Quiet:
     folded: int = 0
     event_ids: list[str] = field(default_factory=list)
     latest: Alert | None = None
+    deferred: bool = False  # its alert waits for the budget
 
 
 class Cooldown:
@@ -56,22 +57,38 @@ class Cooldown:
         subjects: list[Subject],
         now: int,
         entities: dict[str, str] | None = None,
+        *,
+        deferred: bool = False,
     ) -> None:
-        """Start the quiet period of an alert that was sent."""
+        """Start the quiet period of an alert that was sent, or `deferred` by the budget."""
         if subjects and self._length:
             about = alert["alert_id"], alert["severity"], entities or dict(subjects)
-            self._add(_Quiet(now + self._length, subjects, *about))
+            self._add(_Quiet(now + self._length, subjects, *about, deferred=deferred))
 
-    def expire(self, now: float) -> Iterator[Alert]:
-        """End the periods that are over."""
+    def expire(self, now: float) -> Iterator[tuple[Alert, bool]]:
+        """End the periods that are over. Yield each report, and if its alert is deferred."""
         periods = self._periods
-        while periods and (periods[0].until <= now or len(periods) > _MOST_QUIET_PERIODS):
-            quiet = periods.popleft()
-            for subject in quiet.subjects:
-                if self._by_subject.get(subject) is quiet:
-                    del self._by_subject[subject]
+        # One that ends too far ahead began before the clock was put back.
+        while periods and (
+            not now < periods[0].until <= now + self._length or len(periods) > _MOST_QUIET_PERIODS
+        ):
+            self._release(quiet := periods.popleft())
             if quiet.latest is not None:
-                yield _repeats(quiet, quiet.latest)
+                yield _repeats(quiet, quiet.latest), quiet.deferred
+
+    def settle_deferred(self, sent: set[str]) -> None:
+        """End, without a word, the periods of deferred alerts that are not among the `sent`."""
+        for quiet in self._periods:
+            if quiet.deferred and quiet.alert_id not in sent:
+                quiet.latest = None
+                self._release(quiet)
+                quiet.subjects = []
+            quiet.deferred = False
+
+    def _release(self, quiet: _Quiet) -> None:
+        for subject in quiet.subjects:
+            if self._by_subject.get(subject) is quiet:
+                del self._by_subject[subject]
 
     def _add(self, quiet: _Quiet) -> None:
         self._periods.append(quiet)

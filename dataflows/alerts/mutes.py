@@ -3,10 +3,11 @@
 import itertools
 import logging
 import math
+import re
 import time
 import tomllib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,19 +34,22 @@ class Mutes:
         self._path, self._fields = settings.alerts.mutes, settings.events.textual
         self._veil, self._vitals = Veil(settings), vitals
         self._version, self._checked = self._stamp(), time.monotonic()
-        self._index = _read(self._path, self._fields) if self._path else {}
+        self._index = _read(self._path, self._fields, self._tokens) if self._path else {}
 
-    def cover(self, values: Mapping[str, str], now: int) -> bool:
+    def cover(self, tokens: Mapping[str, str], now: int) -> bool:
         """Whether an event with these entities and categories is muted."""
-        for names, ends in self._index.items():
-            spellings = [self._spellings(name, values.get(name, "")) for name in names]
-            if any(now < ends.get(own, now) for own in itertools.product(*spellings)):
-                return True
-        return False
+        return any(
+            now < ends.get(tuple(tokens.get(name, "") for name in names), now)
+            for names, ends in self._index.items()
+        )
 
-    def _spellings(self, field: str, value: str) -> tuple[str, ...]:
+    def _tokens(self, field: str, value: str) -> list[str]:
         """An analyst knows a sensitive value only by its hash."""
-        return (value, self._veil.hashed(value)) if self._veil.hides(field) else (value,)
+        is_hash = self._veil.hides(field) and re.fullmatch("[0-9a-f]{32}", value)
+        return [
+            self._veil.token(field, value),
+            *([self._veil.token_of_hash(value)] if is_hash else []),
+        ]
 
     def refresh(self) -> None:
         """Read the file again if it has changed."""
@@ -55,7 +59,7 @@ class Mutes:
         if self._version == before:
             return
         try:
-            self._index = _read(self._path, self._fields)
+            self._index = _read(self._path, self._fields, self._tokens)
         except (OddwatchError, OSError) as error:
             self._vitals.mutes_problem = str(error)
             _log.error("Keeping the earlier mutes: %s", error)
@@ -70,7 +74,7 @@ class Mutes:
         return status.st_ino, status.st_mtime_ns, status.st_size
 
 
-def _read(path: Path, fields: tuple[str, ...]) -> _Index:
+def _read(path: Path, fields: tuple[str, ...], tokens: Callable[[str, str], list[str]]) -> _Index:
     try:
         written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -88,7 +92,10 @@ def _read(path: Path, fields: tuple[str, ...]) -> _Index:
         except InvalidValueError as error:
             raise OddwatchError(f"{path}, mute {number}: {error}") from None
         ends = index[tuple(match)]
-        for values in itertools.product(*match.values()):
+        spellings = [
+            [t for value in own for t in tokens(name, value)] for name, own in match.items()
+        ]
+        for values in itertools.product(*spellings):
             ends[values] = max(until, ends.get(values, until))
     return index
 

@@ -8,22 +8,30 @@ from dataflows.alerts.cases import case_alert, flag_of
 from dataflows.alerts.cooldown import Cooldown
 from dataflows.alerts.mutes import Mutes
 from dataflows.alerts.records import SEVERITIES, Suspect
+from dataflows.alerts.storm import Position, Storms
 from dataflows.batches import Alert
 from dataflows.settings import Settings
 from detectors.arrays import DAY, State
 from detectors.collective.links import Linker
 
 _OF_A_CASE = "case of "  # marks the subjects whose quiet periods end in an update of their case
+_MISDATED = "misdated "  # such events have quiet periods of their own, and so change no others
 
 
 class Policy:
-    """Mutes, cases, the cooldown and last the budget, so that a folded alert costs no review."""
+    """Applies mutes, cases, the cooldown, storms and the budget, in that order.
+
+    The budget comes last, so that a folded alert costs no review.
+    """
 
     def __init__(self, settings: Settings, mutes: Mutes, *, timed: bool) -> None:
         self._mutes, self._muted = mutes, 0
         self._linker = Linker(settings.collective.horizon)
         self._payer = next(iter(settings.events.entities), None)
         self._cooldown = Cooldown(settings.alerts.cooldown)
+        self._storms, self._rate = Storms(settings.alerts.rate), settings.alerts.rate
+        # The textbook cutoffs flag far more than the rate on ordinary traffic.
+        self._calibrated = settings.detector.cutoff == "calibrated"
         budget = settings.alerts.budget
         self._budget = Budget(budget, timed=timed) if budget else None
 
@@ -31,25 +39,32 @@ class Policy:
     def counts(self) -> dict[str, int]:
         """Since this process started."""
         withheld = self._budget.withheld if self._budget else 0
-        return {"muted": self._muted, "folded": self._cooldown.folded, "withheld": withheld}
+        folded = self._cooldown.folded + self._storms.folded
+        return {"muted": self._muted, "folded": folded, "withheld": withheld}
 
-    def announce(self, alert: Alert, context: dict[str, str], now: int) -> Iterator[Alert]:
+    def announce(
+        self, alert: Alert, context: dict[str, str], now: int, *, misdated: bool
+    ) -> Iterator[Alert]:
         """Yield what is due by `now`, and then a pattern's or a rule's alert if it may go."""
         yield from self.advance(now)
         if self._is_muted(alert["entities"] | context, now):
             return
         if "rule" in alert:  # each has its own quiet periods, so that none hides another's finding
             payer = [*alert["entities"].items()][:1]
-            subjects = [(f"rule {alert['rule']} {field}", value) for field, value in payer]
+            prefix = f"{_MISDATED * misdated}rule {alert['rule']}"
+            subjects = [(f"{prefix} {field}", value) for field, value in payer]
             if self._cooldown.folds(alert, subjects):
                 return
             self._cooldown.begin(alert, subjects, now, dict(payer))
         yield alert
 
-    def offer(self, suspect: Suspect, now: int) -> Iterator[Alert]:
-        """Yield what is due by `now`, and then the suspect's alert if it may go."""
-        yield from self.advance(now)
+    def offer(self, suspect: Suspect, position: Position) -> Iterator[Alert]:
+        """Yield what is due by `position`, and then the suspect's alert if it may go."""
+        yield from self.advance(now := position.clock)
         if self._is_muted(suspect.values, suspect.clock):
+            return
+        if suspect.misdated:
+            yield from self._send(suspect, position)
             return
         flag = flag_of(suspect, self._payer, now)
         known = {case.name for case in filter(None, map(self._linker.cases.get, flag.ties))}
@@ -60,13 +75,33 @@ class Policy:
             and self._fold_into(case.strongest[0][0], suspect.alert, now)
         ):
             return
-        if not self._cooldown.folds(suspect.alert, suspect.subjects) and (
-            self._budget is None or self._budget.admits(suspect.alert, suspect.value)
-        ):
-            self._cooldown.begin(suspect.alert, suspect.subjects, now)
-            yield suspect.alert
+        yield from self._send(suspect, position)
         if case and case.name not in known:
             yield case_alert(case, suspect.alert)
+
+    def _send(self, suspect: Suspect, position: Position) -> Iterator[Alert]:
+        alert, prefix = suspect.alert, _MISDATED * suspect.misdated
+        subjects = [(prefix + field, value) for field, value in suspect.subjects]
+        # With costs, a classifier may flag any share of ordinary traffic.
+        is_outlier = alert["raised_by"] == "distance" or alert["p_value"] < self._rate
+        if self._calibrated and is_outlier:
+            # A storm counts all its events, but one payer's repeats cannot start it.
+            if not self._storms.covers(suspect.topic) and self._cooldown.folds(alert, subjects[:1]):
+                return
+            if self._storms.folds(alert, suspect.topic, position):
+                yield from self._storms.report(position)
+                return
+        if self._cooldown.folds(alert, subjects):
+            return
+        admitted = self._budget is None or self._budget.admits(alert, suspect.value)
+        entities = dict(suspect.subjects)
+        self._cooldown.begin(alert, subjects, position.clock, entities, deferred=not admitted)
+        if admitted:
+            yield alert
+
+    def review_storm(self, position: Position | None) -> Iterator[Alert]:
+        """Call when a window has closed, and with None at the end of the stream."""
+        yield from self._storms.report(position)
 
     def _is_muted(self, values: dict[str, str], now: int) -> bool:
         self._muted += (muted := self._mutes.cover(values, now))
@@ -85,16 +120,20 @@ class Policy:
         if self._budget:
             if self._budget.day is not None:
                 yield from self._expire(min(until, (self._budget.day + 1) * DAY - 1))
-            yield from self._budget.advance(now)
+            if released := list(self._budget.advance(now)):
+                self._cooldown.settle_deferred({alert["alert_id"] for alert in released})
+                yield from released
         yield from self._expire(until)
 
     def _expire(self, until: float) -> Iterator[Alert]:
-        for repeats in self._cooldown.expire(until):
+        for repeats, deferred in self._cooldown.expire(until):
             field, value = next(iter(repeats["entities"].items()))
             if field.startswith(_OF_A_CASE):
                 tie = field.removeprefix(_OF_A_CASE), value
                 case = self._linker.cases.get(tie)
                 yield case_alert(case, repeats) if case else repeats | {"entities": dict([tie])}
+            elif deferred and self._budget:
+                self._budget.follow_up(repeats)
             else:
                 yield repeats
 
@@ -103,11 +142,12 @@ class Policy:
             "cooldown": self._cooldown.snapshot(),
             "budget": self._budget and self._budget.snapshot(),
             "linker": self._linker.snapshot(),
+            "storms": self._storms.snapshot(),
         }
 
     def restore(self, state: State) -> None:
         self._cooldown.restore(state["cooldown"])
         if self._budget and state["budget"]:
             self._budget.restore(state["budget"])
-        if "linker" in state:
-            self._linker.restore(state["linker"])
+        self._linker.restore(state["linker"])
+        self._storms.restore(state["storms"])

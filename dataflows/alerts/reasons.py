@@ -30,8 +30,8 @@ class Reason(NamedTuple):
     def as_json(self) -> dict[str, Any]:
         return {
             "feature": self.origin.name,
-            "value": self.value,
-            "typical": self.typical,
+            "value": None if self.origin.sensitive else self.value,
+            "typical": None if self.origin.sensitive else self.typical,
             "share": round(self.share, 3),
         }
 

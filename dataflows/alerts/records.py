@@ -13,6 +13,7 @@ from dataflows.batches import Alert, Judged, Scores, Window
 from dataflows.decoding.values import iso_time
 from dataflows.events import Events, position
 from dataflows.layout import Layout
+from dataflows.privacy import Veil
 from dataflows.settings import Settings
 from dataflows.settings.operation import Severity
 from detectors.arrays import SECOND, Floats, Ints
@@ -23,7 +24,7 @@ from detectors.stream.model import Model
 from detectors.stream.monitor import Closed
 
 SEVERITIES: tuple[str, ...] = get_args(Severity)
-KINDS = ("event", "repeats", "window", "drift", "budget", "case", "rule", *WATCHERS)
+KINDS = ("event", "repeats", "window", "storm", "drift", "budget", "case", "rule", *WATCHERS)
 
 Subject = tuple[str, str]  # an entity field and its value
 
@@ -37,6 +38,8 @@ class Suspect(NamedTuple):
     value: float  # to a budget
     categories: dict[str, str] | None = None
     shares: dict[str, float] | None = None  # of all events, for its values of the linking fields
+    topic: str = ""  # of its leading reason
+    misdated: bool = False
 
     @property
     def values(self) -> dict[str, str]:
@@ -76,6 +79,7 @@ class AlertWriter:
 
     def __init__(self, layout: Layout, settings: Settings) -> None:
         self._layout, self._rate, self._costs = layout, settings.alerts.rate, settings.aims.costs
+        self._veil = Veil(settings)
 
     def _time(self, time: int) -> str | None:
         return iso_time(time) if self._layout.timed else None
@@ -86,6 +90,7 @@ class AlertWriter:
         entities = {name: events.column(name).to_pylist() for name in layout.fields.entities}
         categories = {name: events.column(name).to_pylist() for name in layout.fields.categories}
         ids, times = events.ids().to_pylist(), events.time.tolist()
+        identities = events.identities(timed=layout.timed)
         positions = list(map(position, events.partition.tolist(), events.offset.tolist()))
         figures = self._figures(judged.scores, rows)
         values = self._values(judged.scores, rows, events).tolist()
@@ -104,7 +109,7 @@ class AlertWriter:
                 )
             alert = new_alert(
                 "event",
-                f"{times[i]} {ids[i]}" if layout.timed else ids[i],
+                identities[i],
                 event_id=ids[i],
                 time=self._time(times[i]),
                 entities=own,
@@ -116,13 +121,21 @@ class AlertWriter:
                 raised_by="classifier" if explanation else "distance",
                 **measured,
             )
+            alert = self._veil.storable(alert)
             # An alert is about the first entity, and about the one its leading reason concerns.
             concerned = {*layout.fields.entities[:1], *(r.origin.field for r in found[:1])}
-            subjects = [pair for pair in own.items() if pair[0] in concerned]
-            segment = {name: texts[i] for name, texts in categories.items()}
-            shares = {name: float(column[rows[i]]) for name, column in judged.shares.items()}
-            clock = int(judged.profiled.clock[rows[i]])
-            yield Suspect(alert, subjects, clock, values[i], segment, shares)
+            yield Suspect(
+                alert,
+                subjects=[pair for pair in alert["entities"].items() if pair[0] in concerned],
+                clock=int(judged.profiled.clock[rows[i]]),
+                value=values[i],
+                categories=self._veil.tokens(
+                    {name: texts[i] for name, texts in categories.items()}
+                ),
+                shares={name: float(column[rows[i]]) for name, column in judged.shares.items()},
+                topic=found[0].origin.topic if found else "",
+                misdated=bool(judged.profiled.misdated[rows[i]]),
+            )
 
     def _figures(self, scores: Scores, rows: Ints) -> dict[str, list[float]]:
         columns = {
@@ -150,13 +163,15 @@ class AlertWriter:
             return np.where(scores.savings[rows] > 0, scores.savings[rows], savings)
         return savings
 
-    def pattern(self, kind: str, pattern: Pattern, now: int) -> Alert:
+    def pattern(self, kind: str, pattern: Pattern, now: int) -> tuple[Alert, dict[str, str]]:
+        """Return its alert, and the further values that a mute may name."""
         about = {
             "entities": pattern.about,
             "severity": pattern.severity,
             "message": pattern.message,
         }
-        return new_alert(kind, pattern.identity, time=self._time(now), **about, **pattern.details)
+        alert = new_alert(kind, pattern.identity, time=self._time(now), **about, **pattern.details)
+        return self._veil.storable(alert), self._veil.tokens(pattern.context)
 
     def window(self, closed: Closed, flagged: int) -> Window:
         """A window's summary. Without a time field, it starts and ends at a row."""
@@ -179,10 +194,17 @@ class AlertWriter:
             f"{closed.verdict.excess:.1%} of this window's {closed.count:,} events are more "
             f"unusual than chance explains; {flagged:,} flagged"
         )
+        if closed.verdict.condition == "shifted":
+            text = (
+                f"traffic as a whole has shifted in this window of {closed.count:,} events; "
+                f"{flagged:,} flagged"
+            )
         return self._about_window("window", closed, severity="high", message=text)
 
     def drift_notice(self, closed: Closed) -> Alert:
-        if closed.verdict.condition == "shifted":
+        if closed.on_request:
+            text = "an operator has accepted the change; the model now takes it as normal"
+        elif closed.verdict.condition == "shifted":
             text = "traffic as a whole has shifted; the model now takes it as normal"
         else:
             text = (

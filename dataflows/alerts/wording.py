@@ -66,6 +66,8 @@ def _against(value: float, typical: float) -> str:
 
 def phrase(origin: Origin, fields: Fields, value: Any, typical: float | None) -> str:
     """One reason, as part of an alert's message."""
+    if origin.sensitive:
+        return f"{origin.field} is unusual"
     if origin.kind == "category":
         if typical is None or typical >= _RARE:
             return f"{origin.field} is {quoted(value)}"

@@ -27,6 +27,7 @@ _FIGURES = {  # by decimal mark; groups are of three, or of two as in India
     )
     for mark, other in (".,", ",.")
 }
+_GROUPED = re.compile(r"[$£¥₹₩][-+( ]*[0-9]{1,3},[0-9]{3}")
 _MONTHS = "january february march april may june july august september october november december"
 _CLOCK = (
     r"(?:[ t,]+(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:[.,][0-9]+)?))?"
@@ -66,10 +67,13 @@ def _readings(text: str) -> dict[str, float]:
         if found := figures.fullmatch(parts["digits"]):
             size = float(f"0{re.sub('[^0-9]', '', found[1])}.{found[2] or 0}")
             readings[mark] = size if signs in ("", "+") else -size
-    if len({*readings.values()}) == 2 and (parts["before"] or parts["after"] or parts["last"]):
-        # Money has no thousandths.
-        return dict([max(readings.items(), key=lambda pair: abs(pair[1]))])
     return readings
+
+
+def _likely_readings(text: str) -> dict[str, float]:
+    """$1,234 is a thousand wherever it is written. $3.499 may be a price of fuel, or pesos."""
+    readings = _readings(text)
+    return {".": readings["."]} if len(readings) == 2 and _GROUPED.search(text) else readings
 
 
 def read_amount(text: str, mark: Mark | None) -> float:
@@ -77,7 +81,8 @@ def read_amount(text: str, mark: Mark | None) -> float:
     >>> [read_amount(text, None) for text in ("£32,013.53", "1.234,56 €", "(248.33)", "248.33-")]
     [32013.53, 1234.56, -248.33, -248.33]
     """
-    found = {value for own, value in _readings(text).items() if mark in (None, own)}
+    readings = _readings(text) if mark else _likely_readings(text)
+    found = {value for own, value in readings.items() if mark in (None, own)}
     if len(found) == 2:
         raise AmbiguousError
     (value,) = found
@@ -89,8 +94,7 @@ def mark_of(text: str) -> str | None:
     >>> mark_of("12,5"), mark_of("1,234"), mark_of("12")
     (',', '?', None)
     """
-    readings = _readings(text)
-    return _proof(readings)
+    return _proof(_likely_readings(text))
 
 
 def _proof(readings: Mapping[str, object]) -> str | None:

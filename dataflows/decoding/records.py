@@ -59,8 +59,6 @@ def validate(
             lambda own, kind: columns.leniently(raw.columns[own], kind, notation(own)), len(offset)
         )
         found[name] = value if isinstance(value, pa.Array) else pa.array(value)
-    for name, kind in fields.extras.items():
-        converted[name] = columns.leniently(found[name], kind, notation(name))
     for name in fields.names:
         if name == fields.time:
             converted[name], problems = columns.times(found[name], notation(name))
@@ -83,8 +81,10 @@ def validate(
         source_time = converted.pop(fields.time)
     time = offset * SECOND if source_time is None else source_time
     events = Events.of(fields, partition, offset, time, converted)
+    for name, kind in fields.extras:
+        events = events.with_extra(name, kind, columns.leniently(found[name], kind, notation(name)))
     if not faults:
         return Records(events, [])
     rows = sorted(faults)
     rejections = [Rejection(int(partition[row]), int(offset[row]), *faults[row]) for row in rows]
-    return Records(events[np.delete(np.arange(len(events)), rows)], rejections)
+    return Records(events[np.delete(np.arange(len(events)), rows)], rejections, None, rows)

@@ -1,8 +1,10 @@
-"""Rewrites JSON arrays and workbooks in forms that can be read in stretches."""
+"""Rewrites JSON arrays, workbooks and awkward CSV in forms that can be read in stretches."""
 
+import codecs
 import csv
 import re
 import zipfile
+from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,48 @@ from pydantic_core import to_json
 
 from dataflows.decoding.json_records import DEEPEST
 from dataflows.errors import OddwatchError, suggestion
-from dataflows.files.file import File
+from dataflows.files.file import BAD_BYTE, File
 
 _LARGEST_WORKBOOK, _MOST_CELLS = 10**9, 50_000_000  # bytes when unpacked; in a sheet
+_PAST_ANY_ROW = 1 << 23  # bytes
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 _NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+
+
+def has_bad_bytes(file: File) -> bool:
+    """Whether some of its bytes are not UTF-8."""
+    try:
+        for text in _texts(file):
+            text.encode()
+    except UnicodeEncodeError:
+        return True
+    return False
+
+
+def csv_to_utf8(file: File, path: Path) -> File:
+    """Copy it as valid UTF-8.
+
+    Arrow fails on a bad byte in a row that it skips. And if its thread is reading through Python's
+    transcoder when a replay ends early, the process hangs.
+    """
+    bad_bytes = False
+    with path.open("wb") as copy:
+        for text in _texts(file):
+            valid, count = _ESCAPED_BYTE.subn(BAD_BYTE, text)
+            copy.write(valid.encode())
+            bad_bytes |= count > 0
+    return File(file.name, path, bad_bytes=bad_bytes)
+
+
+def _texts(file: File) -> Iterator[str]:
+    """The file in blocks, up to a row that is too long to be read anyway."""
+    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+    with file.opened() as (stream, _):
+        while block := stream.read(_PAST_ANY_ROW):
+            yield decoder.decode(block)
+            if len(block) == _PAST_ANY_ROW and b"\n" not in block and b"\r" not in block:
+                break
+    yield decoder.decode(b"", final=True)
 
 
 def array_to_lines(file: File, path: Path) -> None:

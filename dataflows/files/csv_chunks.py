@@ -12,7 +12,7 @@ import pyarrow.parquet
 from dataflows.decoding.records import RawTable
 from dataflows.files.chunk import Chunk
 from dataflows.files.csv_layout import CsvLayout, find_layout
-from dataflows.files.file import File
+from dataflows.files.file import BAD_BYTE, File
 from dataflows.files.opening import Source
 from dataflows.files.spelling import required
 from dataflows.files.total_rows import TOTAL
@@ -77,10 +77,22 @@ def csv_chunks(source: Source, file: File, fields: Fields | None) -> Iterator[Ch
                 if file.compression
                 else min(1, block * _CSV_BLOCK / raw.size())
             )
-            yield _csv_chunk(batch, valid, reasons, wanted, share, layout)
+            yield _csv_chunk(
+                _with_bad_bytes(batch) if file.bad_bytes else batch,
+                valid,
+                reasons,
+                wanted,
+                share,
+                layout,
+            )
     if any(invalid.values()):
         skipped = dict(enumerate(filter(None, invalid.values())))
         yield Chunk(RawTable({name: [] for name in wanted}), np.arange(0), 1, skipped)
+
+
+def _with_bad_bytes(batch: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [pc.replace_substring(column, BAD_BYTE, b"\xff") for column in batch.columns]
+    return pa.record_batch(columns, batch.schema)
 
 
 def _csv_chunk(

@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from dataflows.errors import OddwatchError
 
+BAD_BYTE = "\uffff"  # no character, so no text has it
+
 
 @dataclass(frozen=True)
 class File:
@@ -19,6 +21,7 @@ class File:
     form: Literal["jsonl", "csv", "parquet"] = "csv"
     compression: str | None = None
     encoding: str = "utf-8"
+    bad_bytes: bool = False  # each that was not UTF-8 has become `BAD_BYTE`
 
     @contextmanager
     def opened(self) -> Iterator[tuple[Any, Any]]:

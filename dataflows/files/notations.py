@@ -39,7 +39,7 @@ class Notations:
         self._settled: dict[str, Notation] = {}
         used = [pair for expression in fields.derived.values() for pair in expression.inputs]
         kinds: dict[Any, str] = {
-            name: kind for name, kind in [*used, *fields.extras.items()] if kind != "text"
+            name: kind for name, kind in [*used, *fields.extras] if kind != "text"
         }
         kinds |= dict.fromkeys([*fields.numeric, fields.loss], "number") | {fields.time: "time"}
         given = {"number": settings.decimal, "time": settings.dates}

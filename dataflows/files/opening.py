@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dataflows.errors import OddwatchError
-from dataflows.files.conversion import array_to_lines, workbook_to_csv
+from dataflows.files.conversion import array_to_lines, csv_to_utf8, has_bad_bytes, workbook_to_csv
 from dataflows.files.file import File
 from dataflows.settings.operation import InputSettings
 
@@ -88,7 +88,8 @@ class Source:
         encoding = self.settings.encoding
         if encoding is None and (start.startswith(_MARKS) or not (looks_like_json or named_json)):
             encoding = _encoding(file)
-        encoding = codecs.lookup(encoding or "utf-8").name
+        only_ascii = encoding == "ascii" and not self.settings.encoding
+        encoding = codecs.lookup("utf-8" if only_ascii else encoding or "utf-8").name
         if start.startswith(_MARKS) and encoding.startswith("utf"):
             encoding = "utf-8-sig" if start.startswith(codecs.BOM_UTF8) else "utf-16"
         elif encoding != "utf-8" and not self.settings.encoding:
@@ -102,7 +103,9 @@ class Source:
             raise OddwatchError(
                 f"{file.name} is not CSV, JSON, Parquet or xlsx. If it is text, set input.encoding"
             )
-        return file
+        if only_ascii or (encoding.startswith("utf-8") and not has_bad_bytes(file)):
+            return file
+        return csv_to_utf8(file, self._new_path())
 
     def _from_array(self, file: File) -> File:
         array_to_lines(file, path := self._new_path())
@@ -122,7 +125,7 @@ def _encoding(file: File) -> str:
                 break
         telling = re.search(rb"[\x80-\xff]+", block + stream.read(4))
     if not block or telling is None:
-        return "utf-8"
+        return "ascii"
     from bs4 import UnicodeDammit
 
     return (

@@ -20,12 +20,14 @@ from dataflows.files.opening import Source
 from dataflows.files.read_ahead import read_ahead
 from dataflows.files.total_rows import signs_of_total, without_last_row
 from dataflows.settings.fields import Fields
+from dataflows.sources.leaps import check_leaps
 from dataflows.sources.merge import Merger, in_order, merge_times
 from dataflows.sources.reader import no_events
-from detectors.arrays import FOREVER, NEVER, State
+from detectors.arrays import DAY, FOREVER, NEVER, State
 
 _FEWEST_ROWS = 8192
 _MOST_DISORDER = 0.1  # the share of a stretch's events that may come late
+_MISDATED_BY, _MOST_MISDATED = 360 * DAY, 0.25  # the latter is a share of all events so far
 
 
 class OutOfOrderError(OddwatchError):
@@ -44,6 +46,7 @@ class FileReader:
         self._notations = Notations(fields, source.settings, self._scan)
         self._merger = Merger([FILE], no_events(fields))
         self._share_read, self._reached = 0.0, NEVER
+        self._events_read = self._misdated = 0
         stretches = self._sorted() if self._order == "time" else read_ahead(self._stretches())
         # A file that cannot be read says so now, before any output is touched.
         self._records, self.close = chain(list(islice(stretches, 1)), stretches), stretches.close
@@ -128,13 +131,21 @@ class FileReader:
         )
 
     def _check_order(self, events: Events) -> None:
-        if len(time := events.time):
-            turns = np.maximum(merge_times(time), self._reached)
-            if np.count_nonzero(turns != time) > max(2, _MOST_DISORDER * len(time)):
-                raise OutOfOrderError
-            self._reached = max(
-                self._reached, int(np.median(turns[-9:])) if len(time) > 9 else NEVER
-            )
+        """A few events that are out of place by years are misdated, and sorting would not help."""
+        if not len(time := events.time):
+            return
+        verdicts, _ = check_leaps(time, events.sent, self._reached, 1)
+        turns = np.maximum(merge_times(time, verdicts), self._reached)
+        displaced = turns != time
+        misdated = displaced & ((turns == NEVER) | (np.abs(turns - time) > _MISDATED_BY))
+        self._events_read += len(time)
+        self._misdated += int(np.count_nonzero(misdated))
+        if np.count_nonzero(displaced & ~misdated) > max(2, _MOST_DISORDER * len(time)):
+            raise OutOfOrderError
+        if self._misdated > max(2, _MOST_MISDATED * self._events_read):
+            raise OutOfOrderError
+        if len(time) > 9:
+            self._reached = int(np.sort(turns[-9:])[4])
 
     def _sorted(self) -> Generator[Records, None, None]:
         stretches = list(self._stretches())

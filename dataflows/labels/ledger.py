@@ -1,7 +1,7 @@
 """Scored events that wait for their labels, in append-only files."""
 
 import bisect
-import os
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,6 +42,7 @@ class _Page:
 
     def __init__(self, path: Path, entry: np.dtype[Any], room: int) -> None:
         self.path, self._entry, self.count = path, entry, 0
+        self.checksum = 0
         self.keys, self.ages = np.zeros(room, np.uint64), np.zeros(room, np.int64)
         self.verdicts = np.full(room, UNKNOWN, np.int8)
         self._index: tuple[Hashes, Ints] | None = None
@@ -61,10 +62,10 @@ class _Page:
 
     def find(self, keys: Hashes) -> Ints:
         if self._index is None:
-            order = self.keys[: self.count].argsort()
+            order = self.keys[: self.count].argsort(kind="stable")
             self._index = self.keys[order], order
         ordered, order = self._index
-        places = ordered.searchsorted(keys).clip(max=self.count - 1)
+        places = ordered.searchsorted(keys, side="right") - 1  # the newest, if an id was used again
         return np.where(ordered[places] == keys, order[places], NOWHERE)
 
 
@@ -91,7 +92,8 @@ class Ledger:
             page = self._pages[-1]
             part, entries = np.split(entries, [self._page_rows - page.count])
             with page.path.open("ab") as file:
-                file.write(part.view(np.uint8).data)
+                file.write(content := part.view(np.uint8).data)
+            page.checksum = zlib.crc32(content, page.checksum)
             page.note(part)
             if page.count == self._page_rows:
                 self._folder.sync(page.path)
@@ -152,16 +154,21 @@ class Ledger:
             self._folder.sync(self._pages[-1].path)
         self._folder.settle()
         verdicts = [page.verdicts[: page.count].copy() for page in self._pages]
-        return {"start": self.start, "page_rows": self._page_rows, "verdicts": verdicts}
+        return {
+            "start": self.start,
+            "page_rows": self._page_rows,
+            "verdicts": verdicts,
+            "checksums": [page.checksum for page in self._pages],
+        }
 
     def restore(self, state: State) -> None:
         self.start = self.end = state["start"]
         self._page_rows = state["page_rows"]
-        for verdicts in state["verdicts"]:
-            size = len(verdicts) * self.entry.itemsize
-            os.truncate(path := self._folder.claim(_page_name(self.end), size), size)
-            page = _Page(path, self.entry, self._page_rows)
-            page.note(page.read(np.arange(len(verdicts))))
+        for verdicts, checksum in zip(state["verdicts"], state["checksums"], strict=True):
+            name, size = _page_name(self.end), len(verdicts) * self.entry.itemsize
+            page = _Page(self._folder.path / name, self.entry, self._page_rows)
+            content, page.checksum = self._folder.claim(name, size, checksum)
+            page.note(np.frombuffer(content, self.entry))
             page.verdicts[: len(verdicts)] = verdicts
             self._pages.append(page)
             self.end += len(verdicts)

@@ -14,6 +14,7 @@ from dataflows.monitoring.histogram import BulkHistogram
 from dataflows.monitoring.learning import LearningMetrics
 from dataflows.settings import Settings
 from dataflows.sinks.writer import Writer
+from detectors.arrays import SECOND
 from detectors.robust.cutoff import fixed_cutoff
 
 _LATENCIES = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600)
@@ -35,10 +36,17 @@ class DetectionMetrics(Writer):
 
         events = counter("events", "Records read, by what became of them.", "outcome")
         self._counts = {outcome: events.labels(outcome) for outcome in OUTCOMES} | {
+            "reused_ids": counter(
+                "reused_ids", "Events under the id of an earlier, different one."
+            ),
             "late": counter("late_events", "Events that came after a later one."),
+            "very_late": counter("very_late_events", "Those that were over ten minutes behind."),
+            "future": counter("future_events", "Events dated ahead of what can be true."),
             "flagged": counter("flagged_events", "Events beyond a cutoff, before the cooldown."),
             "muted": counter("muted_alerts", "Alerts that an allow-list or snooze held back."),
-            "folded": counter("folded_alerts", "Alerts that the cooldown folded into another."),
+            "folded": counter(
+                "folded_alerts", "Alerts that a cooldown or storm folded into another."
+            ),
             "withheld": counter("withheld_alerts", "Alerts that the budget had no room for."),
         }
         self._alerts = counter("alerts", "Alerts raised.", "kind", "severity")
@@ -68,6 +76,7 @@ class DetectionMetrics(Writer):
         self._age = gauge("model_age_events", "Events scored since the last fit.")
         self._refit = gauge("model_refit_events", "The age at which a model is usually replaced.")
         self._fitted = gauge("model_fit_timestamp_seconds", "When it was last fitted or restored.")
+        self._held = gauge("held_seconds", "Event time for which a change has been held; or NaN.")
         self._last_version = 0
         self._learning = LearningMetrics(registry) if settings.labels.has_source else None
 
@@ -103,4 +112,5 @@ class DetectionMetrics(Writer):
         self._version.set(version)
         self._age.set(status.model_age)
         self._refit.set(status.refit_after)
+        self._held.set(math.nan if status.held_for is None else status.held_for / SECOND)
         self._warm_up.set(status.warm_up_left)

@@ -11,6 +11,7 @@ from dataflows.vitals import Vitals
 
 _BY_SINK = {
     "waiting": (GaugeMetricFamily, "waiting_alerts", "Alerts that the sink has yet to take."),
+    "parked": (GaugeMetricFamily, "parked_alerts", "Alerts kept aside because the sink refuses."),
     "delivered": (CounterMetricFamily, "delivered_alerts", "Alerts that the sink took."),
     "failures": (CounterMetricFamily, "failures", "Attempts to deliver that failed."),
 }
@@ -36,3 +37,14 @@ class PipelineMetrics(Collector):
             for sink, own in [*vitals.sinks.items()]:
                 family.add_metric([sink], getattr(own, field))
             yield family
+        yield _flags(
+            "input_problem", "1 while most input has it.", "problem", vitals.input_problems
+        )
+        yield _flags("field_missing", "1 while no event has it.", "field", vitals.missing_fields)
+
+
+def _flags(name: str, meaning: str, label: str, flags: dict[str, bool]) -> Metric:
+    family = GaugeMetricFamily(f"oddwatch_{name}", meaning, labels=[label])
+    for key, raised in [*flags.items()]:
+        family.add_metric([key], raised)
+    return family

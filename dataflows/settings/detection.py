@@ -4,12 +4,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic_settings import NoDecode
 
-from dataflows.settings.kinds import Duration, Name, Section, TopicName
+from dataflows.settings.kinds import Duration, Name, Section, TopicName, microseconds
 from detectors.arrays import DAY, HOUR
 from detectors.collective.registry import WATCHERS
 from detectors.learning.recipe import Recipe
+from detectors.stream.quarantine import Hold
 from detectors.stream.segments import MOST_SEGMENTS
 
 NOVELTY_SHARE = 0.1  # of the alert rate, which the distance keeps once a classifier decides
@@ -21,6 +23,15 @@ def _unless_never(text: object) -> object:
 
 def _by_name(model: object) -> object:
     return {"name": model} if isinstance(model, str) else model
+
+
+def _hold(written: object) -> Hold:
+    """A duration, or a number of events."""
+    if isinstance(written, Hold):
+        return written
+    if str(written).isdecimal():
+        return Hold(time=0, events=int(str(written)))
+    return Hold(time=microseconds(written))
 
 
 NamedRecipe = Annotated[Recipe, BeforeValidator(_by_name)]
@@ -38,7 +49,7 @@ class DetectorSettings(Section):
     cutoff: Literal["calibrated", "adaptive", "fixed"] = "calibrated"
     support_fraction: float = Field(default=0.75, ge=0.5, le=1)
     window: Annotated[Duration, Field(gt=0)] | None = None
-    hold: int = Field(default=50_000, ge=0)
+    hold: Annotated[Hold, NoDecode, PlainValidator(_hold)] = Hold()
     segments: Name | Annotated[int, Field(ge=2, le=MOST_SEGMENTS)] | None = None
     start_from: Path | None = None
 

@@ -44,8 +44,8 @@ class Fields(Section):
         return None
 
     @property
-    def extras(self) -> dict[str, Kind]:
-        return {}
+    def extras(self) -> tuple[tuple[str, Kind], ...]:
+        return ()
 
     @property
     def derived(self) -> dict[str, Expression]:
@@ -56,9 +56,8 @@ class Fields(Section):
         """The fields that are read, from which the derived ones follow."""
         derived = self.derived
         inputs = (name for expression in derived.values() for name in expression.names)
-        return tuple(
-            dict.fromkeys([*(n for n in self.names if n not in derived), *inputs, *self.extras])
-        )
+        plain, extras = (n for n in self.names if n not in derived), dict(self.extras)
+        return tuple(dict.fromkeys([*plain, *inputs, *extras]))
 
     @model_validator(mode="after")
     def _one_part_each(self) -> Self:
@@ -76,7 +75,7 @@ class RecordFields(Fields):
     label_column: str | None
     loss_column: str | None
     definitions: tuple[tuple[str, str], ...]  # of derived fields
-    asked: tuple[tuple[str, Kind], ...]  # by rules, and by nothing else
+    asked: tuple[tuple[str, Kind], ...]  # by rules, in a form that nothing else reads them in
 
     @property
     def label(self) -> str | None:
@@ -87,8 +86,8 @@ class RecordFields(Fields):
         return self.loss_column
 
     @property
-    def extras(self) -> dict[str, Kind]:
-        return dict(self.asked)
+    def extras(self) -> tuple[tuple[str, Kind], ...]:
+        return self.asked
 
     @property
     def derived(self) -> dict[str, Expression]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -13,14 +14,14 @@ from detectors.arrays import DAY, HOUR, MINUTE, SECOND
 _UNITS = {"ms": SECOND // 1000, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 
 
-def _microseconds(text: object) -> int:
+def microseconds(text: object) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *(ms|[smhdw])|0", str(text).strip())
     if match is None:
         raise ValueError('must be a number with a unit, such as "30s", "10m", "1h" or "7d"')
     return round(float(match[1]) * _UNITS[match[2]]) if match[1] else 0
 
 
-Duration = Annotated[int, BeforeValidator(_microseconds), Field(le=36_500 * DAY)]
+Duration = Annotated[int, BeforeValidator(microseconds), Field(le=36_500 * DAY)]
 Name = Annotated[str, Field(min_length=1)]
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
@@ -68,3 +69,14 @@ class Secret(Section):
 
 def revealed(secrets: dict[str, Secret]) -> dict[str, str]:
     return {name: secret.reveal() for name, secret in secrets.items()}
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    """A library's message, with each of `secrets` that it quotes blanked out.
+
+    >>> without_secrets("no mechanism hunter2 in 12", ["hunter2", "1"])
+    'no mechanism *** in 12'
+    """
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+    return text

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from dataflows.decoding.notation import Mark, Notation, Order
 from dataflows.settings.kinds import Duration, Name, Secret, Section, TopicName
-from detectors.arrays import SECOND
+from detectors.arrays import DAY, SECOND
 
 Severity = Literal["low", "medium", "high", "critical"]
 
@@ -42,6 +42,7 @@ class InputSettings(Section):
     header_row: int | None = Field(default=None, ge=1, le=1000)
     sheet: Name | None = None
     order: Literal["auto", "time", "file"] = "auto"
+    allowed_lateness: Duration = 3 * DAY
     most_rejected: float = Field(default=0.5, ge=0, le=1)
 
     @property

@@ -1,6 +1,7 @@
 """Every section together, and the rules between them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -113,8 +114,8 @@ class Settings(BaseSettings):
                 not inferred
                 and {self.collective.by, *(self.collective.links or ())} - {None, *events.textual}
             ),
-            "privacy.sensitive cannot hash the time, the amount or numbers": (
-                {events.time, *events.numeric} & set(self.privacy.sensitive)
+            "privacy.sensitive cannot hash the time or the amount, or what they are part of": any(
+                map(self.is_sensitive, filter(None, (events.time, events.amount)))
             ),
         }
         return [*(conflict for conflict, found in conflicts.items() if found), *self._misuses()]
@@ -150,19 +151,30 @@ class Settings(BaseSettings):
         for name in self.derived.keys() & {events.id, events.time}:
             yield f"derived.{name} cannot be the id or the time"
 
+    def is_sensitive(self, field: str) -> bool:
+        """Whether it is listed as sensitive, lies inside such a field, or is derived from one."""
+        inputs = []
+        if field in self.derived:
+            with suppress(ValueError):  # a broken expression is reported as such
+                inputs = compiled(self.derived[field], "text", tuple(self.derived.items())).names
+        return any(map(self.privacy.hides, [field, *inputs]))
+
     @property
     def record_fields(self) -> Fields:
         """All that is read from an event's record."""
-        labels, asked = self.labels, dict[str, Kind]()
-        for rule in self.compiled_rules.values():
-            for name, kind in rule.inputs:
-                if name not in self.events.names and name not in self.feature_names:
-                    asked[name] = kind if asked.get(name, kind) == kind else "text"
+        labels, events = self.labels, self.events
+        converted = {events.time, *events.numeric, *self.feature_names}
+        asked = {
+            (name, kind): None
+            for rule in self.compiled_rules.values()
+            for name, kind in rule.inputs
+            if name not in converted and not (kind == "text" and name in events.names)
+        }
         more = {
             "label_column": labels.column,
             "loss_column": labels.column and labels.loss_field,
             "definitions": tuple(self.derived.items()),
-            "asked": tuple(asked.items()),
+            "asked": tuple(asked),
         }
         return RecordFields.model_validate(dict(self.events) | more)
 

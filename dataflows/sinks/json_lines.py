@@ -1,10 +1,11 @@
 """Writes alerts, windows and rejections as JSON Lines."""
 
 import os
+import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import orjson
 
@@ -37,9 +38,11 @@ class AlertLog(Writer):
     """A file that holds each alert once, across restarts, and never takes one back."""
 
     def __init__(self, path: Path, state: State | None) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = path.open("a+b")
-        self._file.seek(min(state["size"] if state else 0, path.stat().st_size))
+        self._path, self._file = path, _open_private(path)
+        status = os.fstat(self._file.fileno())
+        # A file that was rotated or emptied meanwhile is read from its start.
+        same = state and state.get("inode", status.st_ino) == status.st_ino
+        self._file.seek(state["size"] if state and same and state["size"] <= status.st_size else 0)
         # Alerts written since the last snapshot will be raised again.
         self._ahead = set(state["ahead"] if state else ())
         line = b"\n"
@@ -56,21 +59,45 @@ class AlertLog(Writer):
 
     def write(self, outcome: Outcome) -> None:
         try:
+            if outcome.alerts and self._was_rotated():
+                self.snapshot()
+                self._file.close()
+                self._file = _open_private(self._path)
             self._file.write(
                 json_lines(a for a in outcome.alerts if a["alert_id"] not in self._ahead)
             )
             self._file.flush()
         except OSError as error:
             raise OddwatchError(
-                f"cannot write to {self._file.name}: {error.strerror}. Mend that and start again; "
+                f"cannot write to {self._path}: {error.strerror}. Mend that and start again; "
                 "nothing is lost"
             ) from None
         self._ahead.difference_update(alert["alert_id"] for alert in outcome.alerts)
 
+    def _was_rotated(self) -> bool:
+        try:
+            return not os.path.samestat(self._path.stat(), os.fstat(self._file.fileno()))
+        except FileNotFoundError:
+            return True
+
     def snapshot(self) -> State:
         size = self._file.seek(0, os.SEEK_END)
         os.fsync(self._file.fileno())
-        return {"size": size, "ahead": sorted(self._ahead)}
+        return {
+            "size": size,
+            "inode": os.fstat(self._file.fileno()).st_ino,
+            "ahead": sorted(self._ahead),
+        }
 
     def close(self) -> None:
         self._file.close()
+
+
+def _open_private(path: Path) -> BinaryIO:
+    """A new file is its owner's alone. One that exists keeps its group's rights."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = os.fdopen(os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "a+b")
+    if stat.S_ISREG(mode := os.fstat(file.fileno()).st_mode):
+        with suppress(PermissionError):  # it is someone else's
+            os.fchmod(file.fileno(), mode & 0o770)
+    return file

@@ -4,9 +4,10 @@ import logging
 import sqlite3
 import threading
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import orjson
 
@@ -19,8 +20,9 @@ from dataflows.state.directory import OUTBOX
 from dataflows.vitals import SinkVitals
 from detectors.arrays import State
 
-_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED = 0.25, 30, 600  # seconds
-_SET_ASIDE = 300  # seconds
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED = 0.25, 30, 3600  # seconds
+_FREE_REFUSALS = 3  # in a row, before the pauses begin
+_FIRST_PARKING, _LONGEST_PARKING = 300, 86_400  # seconds; it doubles with each refusal
 _LAST_CHANCE = 3  # seconds, when the run stops
 _SCHEMA = """
     pragma auto_vacuum = full;
@@ -28,17 +30,34 @@ _SCHEMA = """
     pragma synchronous = normal;
     create table if not exists waiting (alert blob not null, due real not null default 0);
     create index if not exists by_due on waiting (due);
-    update waiting set due = 0 where due > 0;
+"""
+_ADDED_IN_FORMAT_3 = """
+    begin;
+    alter table waiting add column refusals integer not null default 0;
+    alter table waiting add column crc32 integer;
+    commit;
 """
 _log = logging.getLogger("oddwatch")
 
+Fault = Literal["outage", "refusal", "alerts"]
+
+
+class _Row(NamedTuple):
+    number: int
+    alert: bytes
+    parked: bool
+    refusals: int
+
 
 class DeliveryError(Exception):
-    """Why a sink took nothing. It quotes neither an alert nor a secret."""
+    """Why a sink took nothing. It quotes neither an alert nor a secret.
 
-    def __init__(self, cause: str, *, alerts_fault: bool = False, retry_after: float = 0) -> None:
+    The `fault` is an "outage", a "refusal" of every request, or one of these "alerts".
+    """
+
+    def __init__(self, cause: str, fault: Fault = "outage", retry_after: float = 0) -> None:
         super().__init__(cause)
-        self.alerts_fault, self.retry_after = alerts_fault, retry_after
+        self.fault, self.retry_after = fault, retry_after
 
 
 class Destination(Protocol):
@@ -52,29 +71,55 @@ class Destination(Protocol):
 
 
 class Outbox(Writer):
-    """An alert stays until it is delivered. When the outbox is full, the flow waits."""
+    """An alert stays until it is delivered. When an outage has filled the outbox, the flow waits.
 
-    def __init__(self, destination: Destination, settings: StateSettings, control: Control) -> None:
+    An alert that the sink refuses is parked: it takes no room, and is tried ever more seldom.
+    """
+
+    def __init__(
+        self,
+        destination: Destination,
+        settings: StateSettings,
+        control: Control,
+        *,
+        must_exist: bool = False,
+    ) -> None:
         self._destination, self._control = destination, control
         self._room = settings.outbox_megabytes * 10**6
         self._path = settings.directory / OUTBOX / f"{destination.name}.sqlite3"
+        if must_exist and not (self._path.exists() and self._path.stat().st_size):
+            raise self._damaged("is missing")
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         self._path.touch(0o600)
         self._database = sqlite3.connect(self._path, check_same_thread=False)
-        self._lock, self._news, self._closed = (
-            threading.Lock(),
-            threading.Event(),
-            threading.Event(),
-        )
-        with self._transaction() as database:
-            database.executescript(_SCHEMA)
-            waiting, self._bytes = database.execute(
-                "select count(*), total(length(alert)) from waiting"
-            ).fetchone()
-        self._vitals = control.vitals.sinks[destination.name] = SinkVitals(waiting)
+        self._lock = threading.Lock()
+        self._news, self._closed = threading.Event(), threading.Event()
+        self._vitals = control.vitals.sinks[destination.name] = SinkVitals()
+        self._bytes = self._refusals = 0  # those that wait; those in a row
+        self._open()
         self._crash: Exception | None = None
         self._courier = threading.Thread(target=self._serve, daemon=True)
         self._courier.start()
+
+    def _open(self) -> None:
+        with self._transaction() as database:
+            database.executescript(_SCHEMA)
+            if database.execute("pragma integrity_check(1)").fetchone() != ("ok",):
+                raise self._damaged("is damaged")
+            if len(database.execute("select * from waiting limit 0").description) == 2:
+                database.executescript(_ADDED_IN_FORMAT_3)
+            # A restart often follows a repair, so parked alerts get a turn after the others.
+            database.execute("update waiting set due = 1 where due > 1")
+            for alert, due, checksum in database.execute("select alert, due, crc32 from waiting"):
+                if checksum not in (None, zlib.crc32(alert)):
+                    raise self._damaged("is damaged")
+                self._count([alert], 1, parked=due > 0)
+
+    def _damaged(self, fault: str) -> OddwatchError:
+        return OddwatchError(
+            f"{self._path} {fault}, and may have held alerts. Restore the whole state directory "
+            "from a backup; or remove that file and start once with `oddwatch run --accept-gap`"
+        )
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -85,18 +130,29 @@ class Outbox(Writer):
             raise OddwatchError(
                 f"cannot use {self._path}: {error}. Mend that and start again; nothing is lost"
             ) from None
+        except sqlite3.DatabaseError:
+            raise self._damaged("is damaged") from None
 
     def write(self, outcome: Outcome) -> None:
-        while self._bytes > self._room and not (self._control.stopping or self._crash):
+        while self._is_full and not (self._refusals or self._control.stopping or self._crash):
             self._control.vitals.moved(waiting_for=self._destination.name)
             time.sleep(0.05)
         if self._crash:
             raise self._crash
         if alerts := list(map(orjson.dumps, filter(self._destination.wants, outcome.alerts))):
+            # A sink that refuses will never make room, and must not stop the detection.
+            due = time.time() if self._is_full and self._refusals else 0
             with self._transaction() as database:
-                database.executemany("insert into waiting (alert) values (?)", zip(alerts))
-                self._count(alerts, 1)
+                rows = ((alert, due, zlib.crc32(alert)) for alert in alerts)
+                database.executemany(
+                    "insert into waiting (alert, due, crc32) values (?, ?, ?)", rows
+                )
+                self._count(alerts, 1, parked=due > 0)
             self._news.set()
+
+    @property
+    def _is_full(self) -> bool:
+        return self._bytes > self._room
 
     def snapshot(self) -> State:
         with self._transaction() as database:
@@ -109,54 +165,72 @@ class Outbox(Writer):
             time.sleep(0.01)
         self._closed.set()
         self._news.set()
-        if vitals.waiting:
-            _log.warning(
-                "%d alerts for %s stay in the state", vitals.waiting, self._destination.name
-            )
+        if left := vitals.waiting + vitals.parked:
+            _log.warning("%d alerts for %s stay in the state", left, self._destination.name)
 
-    def _count(self, alerts: list[bytes], sign: int) -> None:
-        self._vitals.waiting += sign * len(alerts)
-        self._bytes += sign * sum(map(len, alerts))
+    def _count(self, alerts: list[bytes], sign: int, *, parked: bool) -> None:
+        if parked:
+            self._vitals.parked += sign * len(alerts)
+        else:
+            self._vitals.waiting += sign * len(alerts)
+            self._bytes += sign * sum(map(len, alerts))
 
     def _serve(self) -> None:
-        pause = _FIRST_PAUSE
+        pause, retry_at = _FIRST_PAUSE, 0.0
         try:
-            while not self._closed.is_set():
+            while not self._closed.wait(max(retry_at - time.monotonic(), 0)):
                 self._news.clear()
                 try:
-                    if not self._deliver_some():
+                    if not (due := self._due()):
                         self._news.wait(1)
+                        continue
+                    self._deliver(due)
                     pause = _FIRST_PAUSE
                 except DeliveryError as error:
-                    self._closed.wait(max(pause, min(error.retry_after, _LONGEST_ASKED)))
-                    pause = min(2 * pause, _LONGEST_PAUSE)
+                    retry_at = time.monotonic() + min(error.retry_after, _LONGEST_ASKED)
+                    if error.fault != "alerts" or self._refusals > _FREE_REFUSALS:
+                        retry_at = max(retry_at, time.monotonic() + pause)
+                        pause = min(2 * pause, _LONGEST_PAUSE)
         except Exception as error:  # the flow must not go on filling an outbox that nobody empties
             self._crash = error
 
-    def _deliver_some(self) -> bool:
-        """Return whether any was due."""
-        query = "select rowid, alert from waiting where due <= ? order by due, rowid limit ?"
+    def _due(self) -> list[_Row]:
+        query = """
+            select rowid, alert, due > 0, refusals from waiting where due <= ?
+            order by due, rowid limit ?
+        """
         with self._transaction() as database:
-            due = dict(database.execute(query, (time.time(), self._destination.at_once)))
-        if not due:
-            return False
-        alerts, vitals = list(due.values()), self._vitals
+            rows = database.execute(query, (time.time(), self._destination.at_once))
+            return list(map(_Row._make, rows))
+
+    def _deliver(self, rows: list[_Row]) -> None:
+        name, vitals = self._destination.name, self._vitals
         try:
-            self._destination.deliver(alerts)
+            self._destination.deliver([row.alert for row in rows])
         except DeliveryError as error:
+            if error.fault == "alerts" and len(rows) > 1:  # halving finds the one at fault
+                self._deliver(rows[: len(rows) // 2])
+                self._deliver(rows[len(rows) // 2 :])
+                return
             if vitals.problem != str(error):
-                _log.error("Alerts for %s wait on disk: %s", self._destination.name, error)
+                _log.error("Alerts for %s wait on disk: %s", name, error)
             vitals.failures, vitals.problem = vitals.failures + 1, str(error)
-            if not error.alerts_fault:
-                raise
-            with self._transaction() as database:  # so that it does not hold up the others
-                later = [(time.time() + _SET_ASIDE, row) for row in due]
-                database.executemany("update waiting set due = ? where rowid = ?", later)
-            return True
+            self._refusals = 0 if error.fault == "outage" else self._refusals + 1
+            if error.fault == "alerts":
+                self._park(*rows)
+            raise
         with self._transaction() as database:
-            database.executemany("delete from waiting where rowid = ?", zip(due))
-            self._count(alerts, -1)
+            database.executemany("delete from waiting where rowid = ?", ([r.number] for r in rows))
+            for row in rows:
+                self._count([row.alert], -1, parked=row.parked)
         if vitals.problem:
-            _log.info("Alerts reach %s again", self._destination.name)
-        vitals.delivered, vitals.problem = vitals.delivered + len(alerts), None
-        return True
+            _log.info("Alerts reach %s again", name)
+        vitals.delivered, vitals.problem, self._refusals = vitals.delivered + len(rows), None, 0
+
+    def _park(self, row: _Row) -> None:
+        due = time.time() + min(_FIRST_PARKING * 2**row.refusals, _LONGEST_PARKING)
+        with self._transaction() as database:
+            query = "update waiting set due = ?, refusals = refusals + 1 where rowid = ?"
+            database.execute(query, (due, row.number))
+            self._count([row.alert], -1, parked=row.parked)
+            self._count([row.alert], 1, parked=True)

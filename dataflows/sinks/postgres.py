@@ -9,7 +9,7 @@ from psycopg.sql import SQL, Identifier
 from dataflows.batches import Alert
 from dataflows.errors import OddwatchError
 from dataflows.settings.operation import PostgresSettings
-from dataflows.sinks.outbox import DeliveryError
+from dataflows.sinks.outbox import DeliveryError, Fault
 
 _CREATE = SQL("""
     create table {table} (
@@ -42,6 +42,8 @@ _DEFAULTS = {
     "tcp_user_timeout": "60000",
 }
 _ESCAPE = re.compile(r"\\(?:u0000|.)")
+# The classes of SQLSTATE that blame a row: its data, a constraint, a policy, a limit or a trigger.
+_ABOUT_A_ROW = ("22", "23", "27", "44", "54", "P0")
 
 
 class Postgres:
@@ -66,28 +68,52 @@ class Postgres:
         return True
 
     def deliver(self, alerts: list[bytes]) -> None:
-        # PostgreSQL cannot store a zero character in any text.
-        text = _ESCAPE.sub(
-            lambda escape: escape[0].replace("u0000", "ufffd"), b",".join(alerts).decode()
-        )
         try:
-            self._connected().execute(_INSERT.format(table=self._table), [f"[{text}]"])
+            connection = self._connected()
+            text = _storable(b",".join(alerts).decode(), connection.info.encoding)
+            connection.execute(_INSERT.format(table=self._table), [f"[{text}]"])
         except psycopg.Error as error:
+            if (error.sqlstate or "").startswith(_ABOUT_A_ROW) or _breaks_row_security(error):
+                # Its message may quote the row.
+                raise DeliveryError(type(error).__name__, "alerts") from None
             if self._connection:
                 self._connection.close()
             self._connection = None
-            # An error about data may quote it.
-            quotes = isinstance(error, psycopg.DataError | psycopg.IntegrityError)
-            cause = type(error).__name__ if quotes else str(error).partition("\n")[0]
-            raise DeliveryError(cause) from None
+            fault: Fault = "refusal" if isinstance(error, psycopg.ProgrammingError) else "outage"
+            raise DeliveryError(str(error).partition("\n")[0], fault) from None
 
     def _connected(self) -> psycopg.Connection:
         if self._connection is None:
             self._connection = connection = psycopg.connect(
                 self._address, autocommit=True, prepare_threshold=None
             )
+            # In the database's own encoding, it is known here what can be stored. One without
+            # any takes the bytes of UTF-8 as they are.
+            encoding = connection.info.parameter_status("server_encoding")
+            wanted = "UTF8" if encoding == "SQL_ASCII" else encoding
+            connection.execute(SQL("set client_encoding = {}").format(wanted))
             # "If not exists" would need the right to create, even where the table is there.
             name = self._table.as_string()
             if connection.execute("select to_regclass(%s)", [name]).fetchone() == (None,):
                 connection.execute(_CREATE.format(table=self._table))
         return self._connection
+
+
+def _breaks_row_security(error: psycopg.Error) -> bool:
+    """It shares its SQLSTATE with a missing right, which is no fault of a row."""
+    return error.diag.source_function == "ExecWithCheckOptions"
+
+
+def _storable(json: str, encoding: str) -> str:
+    r"""Replace the zero character, and spell out those that the database's encoding lacks.
+
+    >>> print(_storable(r'"5 € \u0000"', "latin-1"))
+    "5 \\u20ac \\ufffd"
+    """
+    json = _ESCAPE.sub(lambda escape: "\ufffd" if escape[0] == r"\u0000" else escape[0], json)
+
+    def spelled(character: re.Match[str]) -> str:
+        text = character[0].encode(encoding, "backslashreplace").decode(encoding)
+        return text.replace("\\", "\\\\")
+
+    return json if encoding == "utf-8" else re.sub(r"[^\0-\x7f]", spelled, json)

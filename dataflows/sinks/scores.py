@@ -1,6 +1,7 @@
 """Writes every accepted event's score to Parquet."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from dataflows.batches import Outcome
 from dataflows.layout import Layout
 from dataflows.privacy import Veil
 from dataflows.sinks.writer import Writer
-from detectors.arrays import Floats
+from detectors.arrays import Floats, Mask
 
 _ROW_GROUP = 131_072
 
@@ -21,7 +22,7 @@ class ScoresWriter(Writer):
     """Holds rows back until their window has closed, since its cutoff may flag them too."""
 
     def __init__(self, path: Path, layout: Layout, shadows: Sequence[str], veil: Veil) -> None:
-        self._hash = veil.hashed if veil.hides(layout.fields.id) else None
+        self._shown = partial(veil.texts, layout.fields.id)
         figures = ("score", "distance", "p_value", "fraud_probability")
         self._schema = pa.schema(
             {"id": pa.string()}
@@ -32,8 +33,8 @@ class ScoresWriter(Writer):
         self._p = len(layout.features)
         self._file = pyarrow.parquet.ParquetWriter(path, self._schema, use_dictionary=False)
         self._waiting: list[pa.RecordBatch] = []
-        self._cutoffs: list[Floats] = []  # of as many of the waiting rows as are settled
-        self._settled = 0
+        self._in_windows: list[Mask] = []  # for each waiting row, whether a window counts it
+        self._cutoffs: list[Floats] = []  # for as many of those as are settled
 
     def write(self, outcome: Outcome) -> None:
         scores = outcome.scores
@@ -45,33 +46,28 @@ class ScoresWriter(Writer):
         figures = scores.ranking, scores.distances, chdtrc(self._p, scores.distances), probabilities
         columns = (*figures, scores.flagged, *scores.shadows.values())
         arrays = [pa.array(column, mask=np.isnan(column)) for column in columns]
-        ids = outcome.batch.events.ids()
-        if self._hash:
-            ids = pa.array(map(self._hash, ids.to_pylist()), pa.string())
+        ids = self._shown(outcome.batch.events.ids())
         self._waiting.append(pa.record_batch([ids, *arrays], schema=self._schema))
-        self._settle(outcome.counts["warming_up"], None)
+        self._in_windows.append(~outcome.misdated & ~np.isnan(scores.distances))
         for window in outcome.windows:
-            self._settle(window["count"], window["adaptive_cutoff"])
-        if self._settled >= _ROW_GROUP:
-            self._flush()
+            self._cutoffs.append(np.full(window["count"], window["adaptive_cutoff"] or np.inf))
+        if outcome.windows and sum(map(len, self._waiting)) >= _ROW_GROUP:
+            self._flush(everything=False)
 
-    def _settle(self, count: int, adaptive_cutoff: float | None) -> None:
-        if count:
-            self._cutoffs.append(np.full(count, adaptive_cutoff or np.inf))
-            self._settled += count
-
-    def _flush(self) -> None:
-        waiting = pa.concat_batches(self._waiting)
-        settled = waiting[: self._settled]
-        at_close = settled["distance"].to_numpy(False) > np.concatenate(self._cutoffs)
-        flagged = pa.array(settled["flagged"].to_numpy(False) | at_close)
-        self._file.write(
-            settled.set_column(self._schema.get_field_index("flagged"), "flagged", flagged)
-        )
-        self._waiting, self._cutoffs, self._settled = [waiting[self._settled :]], [], 0
+    def _flush(self, *, everything: bool) -> None:
+        waiting, in_windows = pa.concat_batches(self._waiting), np.concatenate(self._in_windows)
+        known = np.concatenate([np.empty(0), *self._cutoffs])
+        settled, unsettled = np.split(np.flatnonzero(in_windows), [len(known)])
+        cutoffs = np.full(len(waiting), np.inf)
+        cutoffs[settled] = known
+        at_close = waiting["distance"].to_numpy(False) > cutoffs
+        flagged = pa.array(waiting["flagged"].to_numpy(False) | at_close)
+        done = len(waiting) if everything or not len(unsettled) else int(unsettled[0])
+        place = self._schema.get_field_index("flagged")
+        self._file.write(waiting.set_column(place, "flagged", flagged)[:done])
+        self._waiting, self._in_windows, self._cutoffs = [waiting[done:]], [in_windows[done:]], []
 
     def close(self) -> None:
-        self._settle(sum(map(len, self._waiting)) - self._settled, None)  # if interrupted
-        if self._settled:
-            self._flush()
+        if sum(map(len, self._waiting)):
+            self._flush(everything=True)
         self._file.close()

@@ -10,6 +10,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from dataflows.batches import Alert, Outcome
+from dataflows.control_characters import CONTROL_CHARACTER, spelled_out
 from dataflows.errors import OddwatchError
 from dataflows.sinks.json_lines import json_lines
 from dataflows.sinks.writer import Writer
@@ -24,6 +25,7 @@ _ALERT_TEXTS = (
     "raised_by",
     "first_alert_id",
     "case_id",
+    "storm_id",
     "period",
     "rule",
 )
@@ -35,8 +37,8 @@ _ALERT_FIGURES = (
     "expected_saving",
     "surprise",
 )
-_ALERT_COUNTS = ("model_version", "window", "folded", "withheld")
-_ALERT_NESTED = ("reasons", "position", "event_ids", "links", "drivers", "digits")
+_ALERT_COUNTS = ("model_version", "window", "folded", "flagged", "withheld")
+_ALERT_NESTED = ("reasons", "position", "event_ids", "links", "worst", "drivers", "digits")
 _FORMATS = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
 _FORMATS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")
 _ROW_GROUP = 10_000
@@ -75,9 +77,12 @@ class TableFile:
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """Spell out control characters, and put an apostrophe before what could run as a formula."""
     if column.type != pa.string():
         return column
+    if pc.any(pc.match_substring_regex(column, CONTROL_CHARACTER)).as_py():
+        texts = [text and spelled_out(text) for text in column.to_pylist()]
+        column = pa.chunked_array([texts], pa.string())
     return pc.replace_substring_regex(column, r"^(\s*[-+=@＝＋－＠]|[\t\r])", r"'\1")
 
 

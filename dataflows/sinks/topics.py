@@ -1,13 +1,15 @@
 """Sends alerts and dead letters to Kafka, at least once."""
 
 import itertools
+import logging
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
 import orjson
-from confluent_kafka import KafkaError, Message
+from confluent_kafka import KafkaError, KafkaException
 
 from dataflows import kafka
 from dataflows.batches import Outcome
@@ -21,32 +23,36 @@ from detectors.arrays import State
 
 _PATIENCE = 1  # seconds that a snapshot waits for acknowledgements
 _MOST_UNACKNOWLEDGED = 10_000
+_RETRY_AFTER = 60  # seconds, for a message that was refused
+_LISTS = ("event_ids", "worst", "links", "drivers", "reasons")  # in the order of shortening
+_log = logging.getLogger("oddwatch")
+
+Report = Callable[[KafkaError | None], None]
 
 
 class CheckedProducer:
-    """A producer that raises if any message is refused."""
+    """A producer that raises if a message is refused, unless that has a `report` of its own."""
 
     def __init__(
-        self, settings: KafkaSettings, topics: list[str], *, patient: bool = False
+        self, settings: KafkaSettings, topics: list[str], tuning: dict[str, int] | None = None
     ) -> None:
-        self._producer = kafka.producer(settings, patient=patient)
+        self._producer = kafka.producer(settings, tuning)
         self._failure: str | None = None
         for topic in topics:
             kafka.require_topic(self._producer, settings, topic)
 
-    def send(
-        self, topic: str, key: str | None, value: bytes, then: Callable[[], object] | None = None
-    ) -> None:
-        """`then` is called once the broker has acknowledged it."""
-        report = partial(self._delivered, then)
-        with kafka.kafka_errors(f"write to {topic!r}"):
-            while True:
-                try:
-                    self._producer.produce(topic, value, key, on_delivery=report)
-                except BufferError:
-                    self.check(wait=0.1)
-                else:
-                    return
+    def send(self, topic: str, key: str | None, value: bytes, report: Report | None = None) -> None:
+        """`report` gets the error, or None once the broker has acknowledged the message."""
+        tell = report or partial(self._note_failure, topic)
+        while True:
+            try:
+                self._producer.produce(topic, value, key, on_delivery=lambda error, _: tell(error))
+            except BufferError:
+                self.check(wait=0.1)
+                continue
+            except KafkaException as refusal:
+                tell(refusal.args[0])
+            return
 
     def check(self, wait: float = 0) -> None:
         """Raise if a delivery has failed so far."""
@@ -62,32 +68,39 @@ class CheckedProducer:
             self.check(wait=0.005)
         self.check()
 
-    def _delivered(
-        self, then: Callable[[], object] | None, error: KafkaError | None, message: Message
-    ) -> None:
+    def _note_failure(self, topic: str, error: KafkaError | None) -> None:
         if error is not None:
-            self._failure = f"a message to {message.topic()!r} was not delivered: {error.str()}"
-        elif then:
-            then()
+            self._failure = f"a message to {topic!r} was not delivered: {error.str()}"
 
 
 class TopicWriter(Writer):
     """Alerts, keyed by their id, and rejected messages with the reason.
 
-    What the broker has not acknowledged is part of the snapshot, so an outage holds up neither
-    that nor a stop.
+    What the broker has not acknowledged is part of the snapshot, so neither an outage nor a
+    refusal holds up that or a stop.
     """
 
     def __init__(self, settings: Settings, control: Control, state: State | None) -> None:
         self._settings, self._control = settings, control
         own = settings.kafka
         self._topics = {"alert": own.alerts_topic, "letter": own.dead_letter_topic}
-        self._producer = CheckedProducer(own, list(self._topics.values()), patient=True)
+        self._producers: dict[bool, CheckedProducer] = {}  # by whether it sends messages singly
+        self._producer(singly=False)
         self._vitals = control.vitals.sinks["kafka"] = SinkVitals()
         self._unacknowledged: dict[int, tuple[str, str, bytes]] = {}
+        self._resend: deque[int] = deque()
+        self._parked: deque[tuple[float, int]] = deque()  # when to try each again
         self._numbers = itertools.count()
         for message in (state or {}).get("unacknowledged", ()):
             self._send(*message)
+
+    def _producer(self, *, singly: bool) -> CheckedProducer:
+        if singly not in self._producers:
+            # Without a timeout, a message outlasts any outage.
+            tuning = {"message.timeout.ms": 0} | ({"batch.num.messages": 1} if singly else {})
+            topics = [] if singly else list(self._topics.values())
+            self._producers[singly] = CheckedProducer(self._settings.kafka, topics, tuning)
+        return self._producers[singly]
 
     def write(self, outcome: Outcome) -> None:
         for alert in outcome.alerts:
@@ -97,22 +110,63 @@ class TopicWriter(Writer):
             payload = None if rejection.payload is None else rejection.payload.decode()
             letter = rejection.as_json() | {"topic": topic, "payload": payload}
             self._send("letter", f"{rejection.partition}:{rejection.offset}", orjson.dumps(letter))
-        self._producer.check()
-        self._vitals.waiting = len(self._unacknowledged)
+        self._poll()
 
     def _send(self, kind: str, key: str, value: bytes) -> None:
         unacknowledged, control = self._unacknowledged, self._control
         while len(unacknowledged) >= _MOST_UNACKNOWLEDGED and not control.stopping:
-            self._vitals.waiting = len(unacknowledged)
             control.vitals.moved(waiting_for="kafka")
-            self._producer.check(wait=0.05)
+            self._poll(wait=0.02)
         unacknowledged[number := next(self._numbers)] = kind, key, value
         if len(unacknowledged) <= _MOST_UNACKNOWLEDGED:
-            self._producer.send(self._topics[kind], key, value, partial(self._arrived, number))
+            self._produce(number, singly=False)
 
-    def _arrived(self, number: int) -> None:
-        self._vitals.delivered += self._unacknowledged.pop(number)[0] == "alert"
+    def _produce(self, number: int, *, singly: bool) -> None:
+        kind, key, value = self._unacknowledged[number]
+        report = partial(self._reported, number, singly)
+        self._producer(singly=singly).send(self._topics[kind], key, value, report)
+
+    def _poll(self, wait: float = 0) -> None:
+        """Hear the broker's answers, and send again what is due."""
+        for producer in [*self._producers.values()]:
+            producer.check(wait)
+        while self._parked and self._parked[0][0] <= time.monotonic():
+            self._resend.append(self._parked.popleft()[1])
+        while self._resend:
+            self._produce(self._resend.popleft(), singly=True)
+        self._vitals.parked = len(self._parked)
+        self._vitals.waiting = len(self._unacknowledged) - len(self._parked)
+        if not self._unacknowledged:
+            self._vitals.problem = None
+
+    def _reported(self, number: int, singly: bool, error: KafkaError | None) -> None:
+        if error is None:
+            self._vitals.delivered += self._unacknowledged.pop(number)[0] == "alert"
+            return
+        kind, key, value = self._unacknowledged[number]
+        # A topic's limit applies to a whole batch, which librdkafka does not split.
+        if error.code() == KafkaError.MSG_SIZE_TOO_LARGE and (
+            shorter := _shortened(value) if singly else value
+        ):
+            self._unacknowledged[number] = kind, key, shorter
+            self._resend.append(number)
+            return
+        problem = f"{self._topics[kind]!r} refuses a message: {error.str()}"
+        if self._vitals.problem != problem:
+            _log.error("%s. It stays in the state, and is tried again", problem)
+        self._vitals.failures, self._vitals.problem = self._vitals.failures + 1, problem
+        self._parked.append((time.monotonic() + _RETRY_AFTER, number))
 
     def snapshot(self) -> State:
-        self._producer.flush(_PATIENCE)
+        for producer in self._producers.values():
+            producer.flush(_PATIENCE)
         return {"unacknowledged": list(self._unacknowledged.values())}
+
+
+def _shortened(value: bytes) -> bytes | None:
+    """The message with half of its first list that has several entries, if it has one."""
+    message = orjson.loads(value)
+    for key in _LISTS:
+        if len(entries := message.get(key, ())) > 1:
+            return orjson.dumps(message | {key: entries[: len(entries) // 2], "shortened": True})
+    return None

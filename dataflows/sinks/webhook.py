@@ -1,7 +1,10 @@
 """Posts each alert to a URL."""
 
 import re
+import time
 from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 
 import httpx2
 import orjson
@@ -11,10 +14,11 @@ from dataflows.batches import Alert
 from dataflows.errors import OddwatchError
 from dataflows.settings.kinds import revealed
 from dataflows.settings.operation import WebhookSettings
-from dataflows.sinks.outbox import DeliveryError
+from dataflows.sinks.outbox import DeliveryError, Fault
 from detectors.arrays import SECOND
 
 _ABOUT_THE_ALERT = (400, 409, 413, 422)
+_TRY_LATER = (408, 425, 429)
 _LONGEST_REPLY = 1 << 16
 
 
@@ -57,12 +61,25 @@ class Webhook:
             detail = f": {error}" if isinstance(error, httpx2.ConnectError) else ""
             raise DeliveryError(f"{type(error).__name__}{detail}") from None
         if not reply.is_success:
-            asked = reply.headers.get("Retry-After", "")
-            raise DeliveryError(
-                f"HTTP {reply.status_code}",
-                alerts_fault=reply.status_code in _ABOUT_THE_ALERT,
-                retry_after=float(asked) if asked.isdecimal() else 0,
-            )
+            status, asked = reply.status_code, reply.headers.get("Retry-After", "")
+            raise DeliveryError(f"HTTP {status}", _fault(status), _seconds_to_wait(asked))
+
+
+def _fault(status: int) -> Fault:
+    if status in _ABOUT_THE_ALERT:
+        return "alerts"
+    return "outage" if status >= 500 or status in _TRY_LATER else "refusal"
+
+
+def _seconds_to_wait(retry_after: str) -> float:
+    """The header holds seconds, or a date (RFC 9110, 10.2.3)."""
+    if retry_after.isdecimal():
+        return float(retry_after)
+    try:
+        moment = parsedate_to_datetime(retry_after)
+    except (ValueError, OverflowError):
+        return 0
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
 
 
 def _is_address(url: str) -> bool:

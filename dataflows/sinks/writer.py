@@ -10,6 +10,7 @@ from bytewax.outputs import FixedPartitionedSink, StatefulSinkPartition
 from dataflows.batches import Outcome
 from dataflows.control import Control
 from dataflows.errors import OddwatchError
+from dataflows.state.snapshots import Sealed, seal, unseal
 from detectors.arrays import State
 
 
@@ -40,7 +41,7 @@ def ready(writers: Mapping[str, Writer]) -> dict[str, OpenWriter]:
 
 
 @dataclass(frozen=True)
-class WriterSink(FixedPartitionedSink[Outcome, State]):
+class WriterSink(FixedPartitionedSink[Outcome, Sealed]):
     """One writer, on the worker that was given `open_writer`."""
 
     open_writer: OpenWriter | None
@@ -49,13 +50,15 @@ class WriterSink(FixedPartitionedSink[Outcome, State]):
     def list_parts(self) -> list[str]:
         return ["all"] if self.open_writer else []
 
-    def build_part(self, step_id: str, for_part: str, resume_state: State | None) -> "_Writing":
+    def build_part(self, step_id: str, for_part: str, resume_state: Sealed | None) -> "_Writing":
         assert self.open_writer is not None
         with self.control.watching():
-            return _Writing(self.open_writer(resume_state), self.control)
+            return _Writing(
+                self.open_writer(unseal(resume_state) if resume_state else None), self.control
+            )
 
 
-class _Writing(StatefulSinkPartition[Outcome, State]):
+class _Writing(StatefulSinkPartition[Outcome, Sealed]):
     def __init__(self, writer: Writer, control: Control) -> None:
         self._writer, self._control = writer, control
 
@@ -64,9 +67,9 @@ class _Writing(StatefulSinkPartition[Outcome, State]):
             for outcome in values:
                 self._writer.write(outcome)
 
-    def snapshot(self) -> State:
+    def snapshot(self) -> Sealed:
         with self._control.watching():
-            return self._writer.snapshot()
+            return seal(self._writer.snapshot())
 
     def close(self) -> None:
         # Bytewax calls this from a destructor, where an exception would abort the process.

@@ -1,5 +1,7 @@
 """Consumes and decodes some partitions of a topic, on whichever worker has them."""
 
+import re
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,10 +17,14 @@ from dataflows.decoding.records import validate
 from dataflows.errors import OddwatchError
 from dataflows.events import Records
 from dataflows.settings import Settings
+from dataflows.sources.epochs import EpochStart
+from dataflows.sources.leaps import SKEW
 from dataflows.sources.offsets import Offsets, gap_in
+from detectors.arrays import Ints
 
 _PROBE_EVERY = 100  # messages, of which one has its latency measured
 _LOST_PLACE = KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION
+_DIVERGENCE = re.compile(r"log truncation detected.*broker end offset is (\d+)")
 
 
 class Probe(NamedTuple):
@@ -32,6 +38,7 @@ class Wish:
     most: int  # messages
     added: Offsets  # partitions to take on, and where to start
     paused: set[int]
+    epochs: dict[int, int]  # for added partitions, the leader epoch of the message before the start
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Delivery:
     next: Offsets
     high_water: Offsets  # as of the last fetch, or negative
     at_end: set[int]
+    epochs: list[EpochStart]  # those that began in this delivery
+    rewound: Offsets  # where reading went back to, because the log was cut short there
 
 
 class Fetcher:
@@ -56,8 +65,12 @@ class Fetcher:
         self._next: Offsets = {}
         self._paused: set[int] = set()
         self._at_end: set[int] = set()
+        self._epochs: dict[int, int | None] = {}  # of each partition's latest message
+        self._new_epochs: list[EpochStart] = []
+        self._rewound: Offsets = {}
 
     def __call__(self, wish: Wish) -> Delivery:
+        self._new_epochs, self._rewound = [], {}
         with kafka.kafka_errors(f"read {self._settings.kafka.topic!r}"):
             self._arrange(wish)
             messages = consumed = self._consumer.consume(wish.most, 0)
@@ -75,12 +88,27 @@ class Fetcher:
             Probe(m.partition() or 0, m.offset() or 0, m.timestamp()[1] / 1000)
             for m in (messages[::_PROBE_EVERY] if self._end is None else ())
         ]
-        return Delivery(not consumed, records, probes, {**self._next}, high_water, {*self._at_end})
+        return Delivery(
+            silent=not consumed,
+            records=records,
+            probes=probes,
+            next={**self._next},
+            high_water=high_water,
+            at_end={*self._at_end},
+            epochs=self._new_epochs,
+            rewound=self._rewound,
+        )
 
     def _arrange(self, wish: Wish) -> None:
         if wish.added:
             self._next |= wish.added
-            self._consumer.incremental_assign(self._places(wish.added))
+            topic = self._settings.kafka.topic
+            self._consumer.incremental_assign(
+                [
+                    TopicPartition(topic, p, offset, leader_epoch=wish.epochs.get(p, -1))
+                    for p, offset in wish.added.items()
+                ]
+            )
         if (paused := wish.paused & self._next.keys()) != self._paused:
             self._consumer.pause(self._places(paused - self._paused))
             self._consumer.resume(self._places(self._paused - paused))
@@ -91,22 +119,25 @@ class Fetcher:
         partition = np.fromiter(map(Message.partition, messages), np.int64, count)
         offset = np.fromiter(map(Message.offset, messages), np.int64, count)
         payloads, unreadable = self._unwrap([message.value() or b"" for message in messages])
-        stamps = None if fields.time else np.array([m.timestamp()[1] for m in messages]) * 1000
+        stamps = None if fields.time else _stamps(messages)
         raw = json_messages.parse(Messages.of(payloads), fields)
         raw.unreadable.update(unreadable)
         records = validate(
             raw, fields, partition, offset, stamps, lambda _: self._settings.input.notation
         )
-        events, rejections = records.events, []
+        rejected = list(records.rejected_rows)
+        rejections = [
+            replace(own, payload=payloads[row])
+            for own, row in zip(records.rejections, rejected, strict=True)
+        ]
+        sent = _sent(records.events.time, messages, np.delete(np.arange(count), rejected))
+        events = records.events.with_columns(sent=sent)
         if (events.partition[1:] < events.partition[:-1]).any():
             events = events[events.partition.argsort(kind="stable")]
         for number in np.flatnonzero(np.bincount(partition)).tolist():
             rows = np.flatnonzero(partition == number)
-            rejections += [
-                replace(own, payload=payloads[rows[offset[rows].searchsorted(own.offset)]])
-                for own in records.rejections
-                if own.partition == number
-            ]
+            if messages[rows[-1]].leader_epoch() != self._epochs.get(number):
+                self._note_epochs(number, [messages[row] for row in rows.tolist()])
             self._next[number] = int(offset[rows[-1]]) + 1
             if self._next[number] >= ends[number]:
                 self._at_end.add(number)
@@ -114,11 +145,22 @@ class Fetcher:
                 self._at_end.discard(number)
         return Records(events, rejections)
 
+    def _note_epochs(self, partition: int, messages: list[Message]) -> None:
+        for message in messages:
+            if (epoch := message.leader_epoch()) != self._epochs.get(partition):
+                self._epochs[partition] = epoch
+                self._new_epochs.append(EpochStart(partition, message.offset() or 0, epoch))
+
     def _heed(self, notice: Message) -> None:
         error, partition, offset = notice.error(), notice.partition() or 0, notice.offset() or 0
+        if kafka.is_about_group(notice):
+            return
         if error is not None and error.code() != KafkaError._PARTITION_EOF:
             topic = self._settings.kafka.topic
             if self._end is None and error.code() in _LOST_PLACE:
+                if diverged := _DIVERGENCE.search(error.str()):
+                    self._rewind(partition, int(diverged[1]))
+                    return
                 raise gap_in(topic, f"the next offset of partition {partition} no longer exists")
             raise OddwatchError(f"could not read partition {partition} of {topic!r}: {error.str()}")
         # Transaction markers take up offsets, so the last message need not be at the end.
@@ -126,8 +168,30 @@ class Fetcher:
             self._next[partition] = offset
             self._at_end.add(partition)
 
+    def _rewind(self, partition: int, offset: int) -> None:
+        """After an unclean election, other messages have taken offsets that were already read."""
+        self._next[partition] = self._rewound[partition] = offset
+        self._epochs.pop(partition, None)
+        self._at_end.discard(partition)
+        with kafka.kafka_errors(f"go back in partition {partition}"):
+            self._consumer.incremental_unassign(self._places([partition]))
+            self._consumer.incremental_assign(self._places([partition]))
+
     def _places(self, partitions: Iterable[int]) -> list[TopicPartition]:
         return [TopicPartition(self._settings.kafka.topic, p, self._next[p]) for p in partitions]
 
     def close(self) -> None:
         self._consumer.close()
+
+
+def _stamps(messages: list[Message]) -> Ints:
+    return np.array([message.timestamp()[1] for message in messages], np.int64) * 1000
+
+
+def _sent(times: Ints, messages: list[Message], rows: Ints) -> Ints:
+    """The broker's timestamps of the events at `rows`, which this host's clock limits."""
+    now, stamps = time.time_ns() // 1000, _stamps(messages[:1])
+    # Reading every timestamp is slow, and mostly the first shows that no event is ahead.
+    if times.max(initial=0) > stamps[0] + SKEW:
+        stamps = _stamps(messages)[rows]
+    return np.broadcast_to(np.where(stamps > 0, stamps.clip(max=now), now), len(times)).copy()

@@ -8,47 +8,89 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataflows.events import Events, Records, Rejection
+from dataflows.sources.leaps import LEAP, MAJORITY, REFUTED, Verdicts, check_leaps
 from detectors.arrays import FOREVER, NEVER, Ints
 
 _LOOKAHEAD = 5
 _MOST_WAITING = 500_000  # in one partition; no instant may hold back more
 
 
-def merge_times(time: Ints) -> Ints:
+def merge_times(time: Ints, verdicts: Verdicts) -> Ints:
     """When each event of a partition takes its turn: at its time, if that is in order.
 
     A late event, or one dated after most of its successors, goes right after its predecessor,
     so a wrong timestamp cannot hold up the partition.
 
-    >>> merge_times(np.array([1, 2, 999, 3, 0, 4, 5, 6]))
+    >>> merge_times(np.array([1, 2, 999, 3, 0, 4, 5, 6]), np.zeros(8, np.int8))
     array([1, 2, 2, 3, 3, 4, 5, 6])
     """
-    if (time[1:] >= time[:-1]).all():
+    refuted = verdicts == REFUTED
+    if (time[1:] >= time[:-1]).all() and not refuted.any():
         return time
     overtaken = np.zeros(len(time), dtype=np.int8)
     for step in range(1, _LOOKAHEAD + 1):
-        overtaken[:-step] += time[step:] < time[:-step]
-    return np.maximum.accumulate(np.where(overtaken > _LOOKAHEAD // 2, NEVER, time))
+        # Events from long ago, such as a backfill, say nothing about this one.
+        lead = time[:-step] - time[step:]
+        overtaken[:-step] += (lead > 0) & (lead <= LEAP)
+    return np.maximum.accumulate(np.where(refuted | (overtaken > _LOOKAHEAD // 2), NEVER, time))
 
 
 @dataclass
 class _Waiting:
     """What one partition has delivered and the merge has not yet passed on."""
 
+    checked_to: int  # the latest time that the checked events vouch for
+    released_to: int  # the same for those that have left
     parts: list[Events] = field(default_factory=list)
+    verdicts: Verdicts = field(default_factory=lambda: np.empty(0, np.int8))  # on the first ones
     rejections: list[Rejection] = field(default_factory=list)
+
+    def turns(self, quorum: int) -> Ints:
+        """Check the new events, and return the turns of all that have a verdict."""
+        time = np.concatenate([part.time for part in self.parts])
+        if (new := slice(len(self.verdicts), None)).start < len(time):
+            sent = np.concatenate([part.sent for part in self.parts])
+            verdicts, self.checked_to = check_leaps(time[new], sent[new], self.checked_to, quorum)
+            self.verdicts = np.append(self.verdicts, verdicts)
+        return merge_times(time[: len(self.verdicts)], self.verdicts)
+
+    def take(self, count: int) -> tuple[list[Events], Verdicts]:
+        """Remove the first `count` events, and return them with their verdicts."""
+        taken, (verdicts, self.verdicts) = _cut(self.parts, count), np.split(self.verdicts, [count])
+        if count:
+            time = np.concatenate([part.time for part in taken])
+            latest = time.max(initial=self.released_to, where=verdicts != REFUTED)
+            self.released_to = min(int(latest), self.checked_to)
+        return taken, verdicts
 
 
 class Merger:
     """Holds each event back until no partition can still deliver an earlier one."""
 
-    def __init__(self, partitions: Iterable[int], empty: Events) -> None:
-        self._waiting = {partition: _Waiting() for partition in partitions}
-        self._empty = empty
+    def __init__(
+        self,
+        partitions: Iterable[int],
+        empty: Events,
+        *,
+        endless: bool = False,
+        reached: Mapping[int, int] | None = None,
+    ) -> None:
+        """`reached` is what the property of that name was when the reading stopped."""
+        self._waiting: dict[int, _Waiting] = {}
+        for partition in partitions:
+            self.add_partition(partition, (reached or {}).get(partition, NEVER))
+        self._empty = empty.with_columns(leap=np.empty(0, np.int8))
+        # At the end of a source no more votes can come, so three events in a row make a leap.
+        self._quorum = MAJORITY if endless else 2
         self.slowest: int | None = None  # the partition that the last release waited for
 
-    def add_partition(self, partition: int) -> None:
-        self._waiting[partition] = _Waiting()
+    @property
+    def reached(self) -> dict[int, int]:
+        """The latest time that each partition's released events vouch for."""
+        return {partition: waiting.released_to for partition, waiting in self._waiting.items()}
+
+    def add_partition(self, partition: int, reached: int = NEVER) -> None:
+        self._waiting[partition] = _Waiting(reached, reached)
 
     def add(self, partition: int, records: Records) -> None:
         if len(records.events):
@@ -59,9 +101,9 @@ class Merger:
         return sum(map(len, self._waiting[partition].parts))
 
     def first_offset(self, partition: int) -> int | None:
-        """The offset of the first waiting event; every record before it has been released."""
-        parts = self._waiting[partition].parts
-        return int(parts[0].offset[0]) if parts else None
+        """The lowest offset of a waiting event; every record before it has been released."""
+        # Offsets start again lower down when the broker's log is cut short.
+        return min((int(part.offset[0]) for part in self._waiting[partition].parts), default=None)
 
     def latest_time(self) -> int:
         parts = (part for waiting in self._waiting.values() for part in waiting.parts)
@@ -73,8 +115,7 @@ class Merger:
         for partition, waiting in self._waiting.items():
             reached = promises.get(partition, NEVER)
             if waiting.parts:
-                turn = merge_times(np.concatenate([part.time for part in waiting.parts]))
-                turns[partition] = turn
+                turns[partition] = turn = waiting.turns(self._quorum * (partition in promises))
                 if len(turn) > _LOOKAHEAD:
                     crowded = len(turn) > _MOST_WAITING
                     reached = max(reached, int(turn[-_LOOKAHEAD - 1]) + crowded)
@@ -82,18 +123,22 @@ class Merger:
                 watermark, self.slowest = reached, partition
 
         ready: list[Events] = []
+        verdicts: list[Verdicts] = []
         rejections: list[Rejection] = []
         for partition, waiting in self._waiting.items():
             if partition in turns:
                 turns[partition] = turns[partition][: turns[partition].searchsorted(watermark)]
-                ready += _cut(waiting.parts, len(turns[partition]))
+                parts, own_verdicts = waiting.take(len(turns[partition]))
+                ready += parts
+                verdicts.append(own_verdicts)
             held_from = self.first_offset(partition)
             due = [r for r in waiting.rejections if held_from is None or r.offset < held_from]
             rejections += due
             del waiting.rejections[: len(due)]
         if not ready:
             return Records(self._empty, rejections)
-        return Records(in_order(Events.join(ready), np.concatenate([*turns.values()])), rejections)
+        events = Events.join(ready).with_columns(leap=np.concatenate(verdicts))
+        return Records(in_order(events, np.concatenate([*turns.values()])), rejections)
 
 
 def _cut(parts: list[Events], count: int) -> list[Events]:

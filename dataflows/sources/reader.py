@@ -16,6 +16,7 @@ from dataflows.control import Control
 from dataflows.decoding.records import RawTable, validate
 from dataflows.events import Events, Records
 from dataflows.settings.fields import Fields
+from dataflows.state.snapshots import Sealed, seal, unseal
 from detectors.arrays import State
 
 # The wait between looks grows with the silence, so a quiet topic costs little.
@@ -55,7 +56,7 @@ def no_events(fields: Fields) -> Events:
 
 
 @dataclass(frozen=True)
-class ReaderSource(FixedPartitionedSource[Batch, State]):
+class ReaderSource(FixedPartitionedSource[Batch, Sealed]):
     """One ordered stream, read by the worker that was given `open_reader`."""
 
     open_reader: OpenReader | None
@@ -66,13 +67,13 @@ class ReaderSource(FixedPartitionedSource[Batch, State]):
     def list_parts(self) -> list[str]:
         return ["merged"] if self.open_reader else []
 
-    def build_part(self, step_id: str, for_part: str, resume_state: State | None) -> "_Reading":
+    def build_part(self, step_id: str, for_part: str, resume_state: Sealed | None) -> "_Reading":
         assert self.open_reader is not None
         with self.control.watching():
-            return _Reading(self.open_reader(resume_state), self)
+            return _Reading(self.open_reader(unseal(resume_state) if resume_state else None), self)
 
 
-class _Reading(StatefulSourcePartition[Batch, State]):
+class _Reading(StatefulSourcePartition[Batch, Sealed]):
     def __init__(self, reader: Reader, source: ReaderSource) -> None:
         self._reader, self._batch_size = reader, source.batch_size
         self._control, self._errands = source.control, source.errands
@@ -116,9 +117,9 @@ class _Reading(StatefulSourcePartition[Batch, State]):
             for start, stop in itertools.pairwise(edges)
         ]
 
-    def snapshot(self) -> State:
+    def snapshot(self) -> Sealed:
         with self._control.watching():
-            return self._reader.snapshot()
+            return seal(self._reader.snapshot())
 
     def close(self) -> None:
         self._reader.close()

@@ -22,7 +22,7 @@ def first_records(settings: KafkaSettings, registry: RegistrySettings, count: in
         for partition in filled:
             client.assign([TopicPartition(settings.topic, partition, first[partition])])
             for _ in range(min(share, end[partition] - first[partition])):
-                message = client.poll(kafka.TIMEOUT)
+                message = kafka.next_message(client)
                 if message is None or message.error():
                     break
                 payloads.append(message.value() or b"")

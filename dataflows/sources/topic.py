@@ -1,5 +1,6 @@
 """Reads a Kafka topic through fetchers, merging its partitions by event time."""
 
+import logging
 import time
 from collections import defaultdict, deque
 from concurrent.futures import Future
@@ -14,6 +15,7 @@ from dataflows.cluster.errands import Errands, done_here
 from dataflows.errors import OddwatchError
 from dataflows.events import Records
 from dataflows.settings import Settings
+from dataflows.sources.epochs import EpochStart, LeaderEpochs, truncations
 from dataflows.sources.fetcher import Delivery, Fetcher, Probe, Wish
 from dataflows.sources.merge import Merger
 from dataflows.sources.offsets import Bound, Offsets, gap_in, offsets_at, resumed, stored_range
@@ -27,6 +29,7 @@ _PAUSE_ABOVE = 100_000  # events of one partition that wait for the others to ca
 _CAUGHT_UP, _BACKLOG = 100, 200_000  # unread messages
 _GIVE_UP_AFTER = 60  # seconds without a message, in a replay
 _ROUNDS_AHEAD = 2  # on a backlog, so that no helper waits for its next order
+_log = logging.getLogger("oddwatch")
 
 
 def lead_share(helpers: int, *, framed: bool) -> float:
@@ -58,7 +61,10 @@ class TopicReader:
         start: Offsets,
         end: Offsets | Followed,
         errands: Errands | None,
+        reached: dict[int, int] | None = None,
+        epochs: dict[int, int] | None = None,
     ) -> None:
+        self._epochs = LeaderEpochs(epochs or {})
         self.finished = False
         self._settings, self._start, self._next = settings, dict(start), dict(start)
         self._end = None if isinstance(end, Followed) else end
@@ -76,7 +82,7 @@ class TopicReader:
             self.close = lambda: None
         self._rounds: deque[_Round] = deque()
         self._empty = no_events(settings.record_fields)
-        self._merger = Merger(start, self._empty)
+        self._merger = Merger(start, self._empty, endless=self._end is None, reached=reached)
         self._at_end = {p for p in start if self._end is not None and start[p] >= self._end[p]}
         self._unassigned = start.keys() - self._at_end
         self._paused: set[int] = set()
@@ -106,10 +112,13 @@ class TopicReader:
             latest = settings.kafka.start == "latest"
             state = {"offsets": first_start(settings, end) if latest else first}
         recreated = state.get("topic_id") not in (None, followed.identity)
-        start = resumed(
-            topic, state["offsets"], first, end, recreated=recreated, accept_gap=accept_gap
-        )
-        reader = cls(settings, client, start, followed, errands)
+        saved, epochs = state["offsets"], {} if recreated else state.get("epochs", {})
+        cuts = truncations(settings.kafka, saved, epochs, first, end)
+        start = resumed(topic, saved | cuts, first, end, recreated=recreated, accept_gap=accept_gap)
+        epochs = {p: epoch for p, epoch in epochs.items() if start.get(p) == saved[p]}
+        reader = cls(settings, client, start, followed, errands, state.get("reached"), epochs)
+        for partition, offset in cuts.items():
+            reader._note_rewind(partition, offset)
         followed.read = reader._next
         return reader
 
@@ -176,7 +185,8 @@ class TopicReader:
         for home, own in homes.items():
             most = max(self._settings.flow.batch_size * len(own) // len(self._next), 1000)
             added = {partition: self._next[partition] for partition in own & self._unassigned}
-            deliveries.append(self._fetchers[home](Wish(most, added, own & self._paused)))
+            wish = Wish(most, added, own & self._paused, self._epochs.before(added))
+            deliveries.append(self._fetchers[home](wish))
         self._rounds.append(_Round(now, deliveries))
         self._unassigned = set()
 
@@ -190,10 +200,24 @@ class TopicReader:
                 self._queue(
                     delivery.records, [p for p, at in delivery.next.items() if at != self._next[p]]
                 )
+            for start in delivery.epochs:
+                self._epochs.add(start)
+            for partition, offset in delivery.rewound.items():
+                self._note_rewind(partition, offset)
             self._next.update(delivery.next)
             self._high_water |= delivery.high_water
             self._at_end = (self._at_end - delivery.next.keys()) | delivery.at_end
             self._probes += delivery.probes
+
+    def _note_rewind(self, partition: int, offset: int) -> None:
+        _log.warning(
+            "Kafka lost the end of partition %d of %r, as in an unclean leader election. "
+            "Reading what took its place, from offset %d",
+            partition,
+            self._settings.kafka.topic,
+            offset,
+        )
+        self._epochs.add(EpochStart(partition, offset - 1, None))
 
     def _queue(self, records: Records, partitions: list[int]) -> None:
         events = records.events
@@ -246,7 +270,9 @@ class TopicReader:
     def _positions(self) -> Offsets:
         """Where reading would have to start to bring all that has not been released."""
         held = {partition: self._merger.first_offset(partition) for partition in self._next}
-        return {p: self._next[p] if at is None else at for p, at in held.items()}
+        return {
+            p: self._next[p] if at is None else min(at, self._next[p]) for p, at in held.items()
+        }
 
     def _lag(self) -> int | None:
         ends = [self._high_water.get(partition, -1) for partition in self._next]
@@ -265,4 +291,9 @@ class TopicReader:
         offsets = self._positions()
         if self._followed:
             self._followed.saving = offsets
-        return {"offsets": offsets, "topic_id": self._identity}
+        return {
+            "offsets": offsets,
+            "epochs": self._epochs.before(offsets),
+            "topic_id": self._identity,
+            "reached": self._merger.reached,
+        }

@@ -2,40 +2,39 @@
 
 import fcntl
 import json
-import re
 import shutil
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bytewax.recovery import RecoveryConfig, init_db_dir
+from bytewax.recovery import RecoveryConfig
 
-from dataflows.errors import OddwatchError
+from dataflows.errors import DamagedStateError, OddwatchError
 from dataflows.settings import Settings
 from dataflows.state.folder import write_whole
+from dataflows.state.migration import from_format_2
+from dataflows.state.shelf import files_of
+from dataflows.state.snapshots import Snapshots
 
-FORMAT = 2
+FORMAT = 3
 SNAPSHOTS, ARRAYS, PENDING, OUTBOX = FOLDERS = "snapshots", "arrays", "pending", "outbox"
 _MANIFEST, _START, _LOCK, TERMS = "manifest.json", "start.json", "lock", "cluster.sha256"
+_OLDEST_FORMAT = 2
 _RESERVE = 32 << 20  # bytes
-_UNFINISHED = """
-    delete from snaps where snap_epoch >= (
-        select iif(count(worker_frontier) = worker_count, min(worker_frontier), resume_epoch)
-        from exs left join fronts using (ex_num) where ex_num = (select max(ex_num) from exs)
-    )
-"""
-_LATEST = "select ser_change, max(snap_epoch) from snaps group by step_id, state_key"
 
 
-def _binding(settings: Settings) -> dict[str, Any]:
+def _binding(settings: Settings, state_format: int = FORMAT) -> dict[str, Any]:
     """The settings that give the stored state its meaning."""
-    events = settings.events.model_dump(mode="json")
+    events, derived = settings.events.model_dump(mode="json"), settings.record_fields.derived
+    names = [*derived]
+    if state_format > 2:  # format 2 did not record the fields that those are derived through
+        names += (name for expression in derived.values() for name in expression.definitions_used)
     return {
         "kafka.topic": settings.kafka.topic,
         "detector.cutoff": settings.detector.cutoff,
-        "derived": {name: settings.derived[name] for name in settings.record_fields.derived},
+        "derived": {name: settings.derived[name] for name in names},
         **{f"events.{key}": value for key, value in events.items()},
     }
 
@@ -54,44 +53,42 @@ def open_state(settings: Settings) -> Iterator[RecoveryConfig]:
                 "another state.directory"
             ) from None
         require_room(directory)
-        manifest, snapshots = directory / _MANIFEST, directory / SNAPSHOTS
-        found = _checked_format(manifest, settings) if manifest.exists() else None
-        if found is None:
-            snapshots.mkdir(mode=0o700, exist_ok=True)
-            init_db_dir(snapshots, 1)
-        if found == 1 and (directory / "lessons").exists():
-            (directory / "lessons").rename(directory / ARRAYS)
-        if found != FORMAT:
-            for path in _files(directory):
-                path.chmod(0o600)
-            write_whole(manifest, _json({"format": FORMAT, "settings": _binding(settings)}))
-        (directory / ARRAYS).mkdir(mode=0o700, exist_ok=True)
-        _drop_unfinished_snapshot(directory)
-        yield RecoveryConfig(snapshots)
+        _prepare(directory, settings)
+        yield RecoveryConfig(directory / SNAPSHOTS)
 
 
-def _drop_unfinished_snapshot(directory: Path) -> None:
-    """Bytewax leaves what a crash cut short, and uses the same epoch again.
+def _prepare(directory: Path, settings: Settings) -> None:
+    manifest, snapshots = directory / _MANIFEST, Snapshots(directory / SNAPSHOTS)
+    # The manifest is written last, so a start that was cut short before it begins again.
+    found = _checked_format(manifest, settings) if manifest.exists() else None
+    if found is None:
+        if not snapshots.is_blank() or any((directory / ARRAYS).glob("*")):
+            raise DamagedStateError(manifest, "is missing")
+        snapshots.create()
+    snapshots.drop_unfinished()
+    if found == 2:
+        snapshots.convert(partial(from_format_2, settings))
+    if found != FORMAT:
+        for path in _files(directory):
+            path.chmod(0o600)
+        write_whole(manifest, _json({"format": FORMAT, "settings": _binding(settings)}))
+    (directory / ARRAYS).mkdir(mode=0o700, exist_ok=True)
+    needed = files_of(list(snapshots.latest().values()))
+    for path in (directory / ARRAYS).iterdir():
+        if path.name not in needed:
+            path.unlink()
 
-    A shard that first appeared in the lost epoch, and gets no event in the new one, would seem to
-    be saved. After a second crash it would be ahead of the source, and drop events as duplicates.
-    """
-    path = directory / SNAPSHOTS / "part-0.sqlite3"
+
+def is_in_use(directory: Path) -> bool:
+    """Whether a run has the state open."""
     try:
-        with (
-            closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as database,
-            database,
-        ):
-            database.execute(_UNFINISHED)
-            resumed = b"".join(state or b"" for state, _ in database.execute(_LATEST))
-    except sqlite3.DatabaseError as error:
-        raise OddwatchError(
-            f"cannot use {path}: {error}. Restore the state from a backup"
-        ) from None
-    named = set(re.findall(rb"[0-9a-f]{32}(?=\.)", resumed))
-    for array in (directory / ARRAYS).iterdir():
-        if array.stem.encode() not in named:
-            array.unlink()
+        with (directory / _LOCK).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 def require_room(directory: Path) -> None:
@@ -117,7 +114,10 @@ def first_start(settings: Settings, offsets: dict[int, int]) -> dict[int, int]:
     path = settings.state.directory / _START
     if not path.exists():
         write_whole(path, _json(offsets))
-    return {int(partition): offset for partition, offset in json.loads(path.read_text()).items()}
+    try:
+        return {int(partition): int(at) for partition, at in json.loads(path.read_bytes()).items()}
+    except (ValueError, TypeError, AttributeError):
+        raise DamagedStateError(path) from None
 
 
 def _files(directory: Path) -> list[Path]:
@@ -132,19 +132,22 @@ def _json(content: object) -> bytes:
 
 def _checked_format(manifest: Path, settings: Settings) -> int:
     try:
-        stored = json.loads(manifest.read_text())
-    except ValueError:
-        raise OddwatchError(f"{manifest} is damaged; restore the state from a backup") from None
-    if stored["format"] > FORMAT:
+        stored = json.loads(manifest.read_bytes())
+        found, built_with = int(stored["format"]), dict(stored["settings"])
+    except (ValueError, TypeError, LookupError):
+        raise DamagedStateError(manifest) from None
+    if found > FORMAT:
         raise OddwatchError(
             f"the state in {manifest.parent} was written by a newer Oddwatch. Install that one, "
             "or restore a backup from before the upgrade"
         )
-    for key, value in _binding(settings).items():
-        if (built := stored["settings"].get(key, {})) != value:
+    if found < _OLDEST_FORMAT:
+        raise DamagedStateError(manifest, f"names the unknown format {found}")
+    for key, value in _binding(settings, found).items():
+        if (built := built_with.get(key, {})) != value:
             raise OddwatchError(
                 f"the state in {manifest.parent} was built with {key} = "
                 f"{json.dumps(built)}. Set that again, or choose another "
                 "state.directory to start afresh"
             )
-    return int(stored["format"])
+    return found

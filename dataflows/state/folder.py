@@ -1,10 +1,11 @@
 """Files that belong to the state, beside Bytewax's snapshots."""
 
 import os
+import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from dataflows.errors import OddwatchError
+from dataflows.errors import DamagedStateError
 
 _SNAPSHOTS_TO_OUTLIVE = 2  # a file goes only when no snapshot that could be resumed needs it
 _SYNCERS = ThreadPoolExecutor(8)
@@ -38,13 +39,23 @@ class Folder:
         # Whatever the resumed snapshot does not claim is left from a crash.
         self._retired = dict.fromkeys(() if shared else path.iterdir(), _SNAPSHOTS_TO_OUTLIVE)
 
-    def claim(self, name: str, least_bytes: int = 1) -> Path:
-        """A file that the resumed snapshot needs."""
+    def claim(self, name: str, size: int | None, checksum: int | None) -> tuple[bytes, int]:
+        """Read a file that the resumed snapshot needs, and cut off what follows `size` bytes.
+
+        Return its content and its CRC-32. State of format 2 has no `checksum` to compare.
+        """
         path = self.path / name
-        if not path.exists() or path.stat().st_size < least_bytes:
-            raise OddwatchError(f"{path} is missing or cut short; restore it with the state")
+        if not path.exists():
+            raise DamagedStateError(path, "is missing")
+        with path.open("rb") as file:
+            content = file.read(size)
+        if len(content) < (size or 1):
+            raise DamagedStateError(path, "is cut short")
+        if checksum not in (None, found := zlib.crc32(content)):
+            raise DamagedStateError(path)
+        os.truncate(path, len(content))
         self._retired.pop(path, None)
-        return path
+        return content, found
 
     def new(self, name: str) -> Path:
         """An empty file."""

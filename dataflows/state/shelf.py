@@ -4,8 +4,9 @@ Bytewax stalls the flow for about 10 ms for each megabyte that it stores, so it 
 that say where the bulk is.
 """
 
-import os
+import io
 import uuid
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
 
+from dataflows.errors import DamagedStateError
 from dataflows.state.folder import Folder
 from detectors.arrays import Mask, State
 
@@ -28,7 +30,7 @@ class Shelf:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._shelved: dict[int, tuple[Any, Path]] = {}  # holding the array keeps its id unique
+        self._shelved: dict[int, tuple[Any, State]] = {}  # holding the array keeps its id unique
         self._journals: dict[Route, _Journal] = {}
 
     def put(self, state: State) -> State:
@@ -44,17 +46,29 @@ class Shelf:
             if not isinstance(part, np.ndarray) or part.nbytes < _BULKY:
                 return part
             if id(part) not in before:
-                with (path := self._folder.new(f"{uuid.uuid4().hex}.npy")).open("wb") as file:
-                    np.save(file, part)
-                self._folder.sync(path)
-                before[id(part)] = part, path
+                before[id(part)] = part, self._write(part)
             self._shelved[id(part)] = before[id(part)]
-            return {"shelved": before[id(part)][1].name}
+            return before[id(part)][1]
 
         light: State = _transformed(state, shelve)
         for key in before.keys() - self._shelved.keys():
-            self._folder.retire(before[key][1])
+            self._folder.retire(self._folder.path / before[key][1]["shelved"])
         return light
+
+    def _write(self, array: NDArray[Any]) -> State:
+        np.save(content := io.BytesIO(), array)
+        (path := self._folder.new(f"{uuid.uuid4().hex}.npy")).write_bytes(content.getbuffer())
+        self._folder.sync(path)
+        return {"shelved": path.name, "crc32": zlib.crc32(content.getbuffer())}
+
+    def _read(self, note: State) -> NDArray[Any]:
+        content, checksum = self._folder.claim(note["shelved"], None, note.get("crc32"))
+        try:
+            array: NDArray[Any] = np.load(io.BytesIO(content))
+        except (ValueError, EOFError):
+            raise DamagedStateError(self._folder.path / note["shelved"]) from None
+        self._shelved[id(array)] = array, note | {"crc32": checksum}
+        return array
 
     def take(self, state: State) -> State:
         """The reverse of `put`."""
@@ -64,13 +78,24 @@ class Shelf:
                 journal = self._journals[route[:-1]] = _Journal(self._folder)
                 return journal.load(part)
             if isinstance(part, dict) and "shelved" in part:
-                array = np.load(path := self._folder.claim(part["shelved"]))
-                self._shelved[id(array)] = array, path
-                return array
+                return self._read(part)
             return part
 
         whole: State = _transformed(state, fetch)
         return whole
+
+
+def files_of(state: Any) -> set[str]:
+    """The names of the files that the notes in `state` point to."""
+    names: set[str] = set()
+
+    def collect(part: Any, _: Route) -> Any:
+        if isinstance(part, dict):
+            names.update(str(part[kind]) for kind in ("shelved", "journal") if kind in part)
+        return part
+
+    _transformed(state, collect)
+    return names
 
 
 def _transformed(state: Any, change: Callable[[Any, Route], Any], route: Route = ()) -> Any:
@@ -89,6 +114,7 @@ class _Journal:
         self._folder = folder
         self._path: Path | None = None
         self._blocks: list[int] = []  # their lengths in rows
+        self._checksum = 0
 
     def save(self, rows: NDArray[Any], changed: Mask) -> Any:
         """A note, or a copy of a small table."""
@@ -104,27 +130,29 @@ class _Journal:
             return rows.copy()
         if self._path is None:
             self._path, self._blocks = self._folder.new(f"{uuid.uuid4().hex}.rows"), []
-            places = np.arange(len(rows))
+            places, self._checksum = np.arange(len(rows)), 0
         if len(places):
+            block = rows if len(places) == len(rows) else rows.take(places)
             with self._path.open("ab") as file:
-                file.write(places.data)
-                file.write(
-                    (rows if len(places) == len(rows) else rows.take(places)).view("u1").data
-                )
+                for content in (places.data, block.view("u1").data):
+                    file.write(content)
+                    self._checksum = zlib.crc32(content, self._checksum)
             self._folder.sync(self._path)
             self._blocks.append(len(places))
         note = {"journal": self._path.name, "rows": len(rows), "row": dtype_to_descr(rows.dtype)}
-        return note | {"blocks": list(self._blocks)}
+        return note | {"blocks": list(self._blocks), "crc32": self._checksum}
 
     def load(self, note: State) -> NDArray[Any]:
         rows = np.zeros(note["rows"], descr_to_dtype(note["row"]))
         self._blocks = list(note["blocks"])
         size = sum(self._blocks) * (8 + rows.itemsize)
-        self._path = self._folder.claim(note["journal"], size)
-        os.truncate(self._path, size)
+        content, self._checksum = self._folder.claim(note["journal"], size, note.get("crc32"))
+        self._path, start = self._folder.path / note["journal"], 0
         plain = rows.view((np.void, rows.itemsize))  # or NumPy would copy field by field
-        with self._path.open("rb") as file:
-            for count in self._blocks:
-                places = np.fromfile(file, np.int64, count)
-                plain[places] = np.fromfile(file, plain.dtype, count)
+        for count in self._blocks:
+            places = np.frombuffer(content, np.int64, count, start)
+            if places.min() < 0 or places.max() >= len(rows):
+                raise DamagedStateError(self._path)
+            plain[places] = np.frombuffer(content, plain.dtype, count, start + places.nbytes)
+            start += count * (8 + rows.itemsize)
         return rows

@@ -63,10 +63,15 @@ class Classify:
             inbox.receive(batch.labels)
             if live and len(batch.labels) and self._clock is not None:
                 self._deliver(Moment(self._clock, self._age, live))
-        ages = self._ages(clock)
-        for rows in self._rounds(clock, ages, live=live):
+        # Rounds count the well-dated events. A misdated one joins the round of the one before it.
+        dated = np.flatnonzero(~judged.profiled.misdated)
+        edges, ages = np.append(dated, len(clock)), self._ages(clock[dated])
+        if edges[0]:
+            assessor.assess(slice(0, int(edges[0])), self._histories, self._school)
+        for own in self._rounds(clock[dated], ages, live=live):
+            rows = slice(int(edges[own.start]), int(edges[own.stop]))
             entries = assessor.assess(rows, self._histories, self._school)
-            entries["age"] = ages[rows]
+            entries["age"] = ages[own]
             inbox.store(entries)
         if batch.last and self._clock is not None:
             self._deliver(Moment(self._clock, self._age, live))

@@ -13,6 +13,7 @@ from dataflows.cluster.seats import LEAD_KEY
 from dataflows.control import Control
 from dataflows.state.folder import Folder
 from dataflows.state.shelf import Shelf
+from dataflows.state.snapshots import Sealed, seal, unseal
 from dataflows.steps.sharding import Answers, Columns, Gather, Part, Query, scatter
 from detectors.arrays import State
 
@@ -41,12 +42,12 @@ class Operators:
 
     def _logic(
         self, make: Callable[[], Step[Item, Result]], *, bulky: bool
-    ) -> Callable[[State | None], "_Logic[Item, Result]"]:
-        def build(state: State | None) -> _Logic[Item, Result]:
+    ) -> Callable[[Sealed | None], "_Logic[Item, Result]"]:
+        def build(state: Sealed | None) -> _Logic[Item, Result]:
             with self.control.watching():
                 step = _Shelved(make(), Shelf(self.arrays)) if bulky and self.arrays else make()
                 if state is not None:
-                    step.restore(state)
+                    step.restore(unseal(state))
             return _Logic(step, self.control, durable=self.arrays is not None)
 
         return build
@@ -104,7 +105,7 @@ class Operators:
         return op.key_rm(f"{name}_done", gathered)
 
 
-class _Logic(op.StatefulBatchLogic[Item, Result, State | None]):
+class _Logic(op.StatefulBatchLogic[Item, Result, Sealed | None]):
     def __init__(self, step: Step[Item, Result], control: Control, *, durable: bool) -> None:
         self._step, self._control, self._durable = step, control, durable
 
@@ -112,9 +113,9 @@ class _Logic(op.StatefulBatchLogic[Item, Result, State | None]):
         with self._control.watching():
             return [self._step(value) for value in values], self.RETAIN
 
-    def snapshot(self) -> State | None:
+    def snapshot(self) -> Sealed | None:
         with self._control.watching():
-            return self._step.snapshot() if self._durable else None
+            return seal(self._step.snapshot()) if self._durable else None
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ def ask(timed: Timed) -> list[Query]:
         return []
     keys = [events.hashes(name) for name in fields.entities]
     second = events.hashes(fields.entities[1] if len(keys) > 1 else None)
+    columns = timed.time, timed.clock, events.sizes, timed.misdated
     return [
-        Query(name, own, (keys[0] if index else second, events.time, timed.clock, events.sizes))
+        Query(name, own, (keys[0] if index else second, *columns))
         for index, (name, own) in enumerate(zip(fields.entities, keys, strict=True))
     ]
 
@@ -36,4 +37,5 @@ class Shard(Profiles):
 
 def assemble(layout: Layout, answered: tuple[Timed, Answers]) -> Profiled:
     timed, readings = answered
-    return Profiled(timed.batch, timed.clock, readings, layout.matrix(timed.batch.events, readings))
+    features = layout.matrix(timed.batch.events, readings)
+    return Profiled(**vars(timed), readings=readings, features=features)

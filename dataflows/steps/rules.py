@@ -14,7 +14,9 @@ from dataflows.events import Events, position
 from dataflows.expressions import Kind
 from dataflows.layout import Layout
 from dataflows.settings import Settings
+from detectors.arrays import DAY, HOUR
 from detectors.collective.watcher import Pattern
+from detectors.stream.features import LARGEST_NUMBER
 
 RULE = "rule"
 
@@ -52,10 +54,20 @@ class Rules:
                 return judged.features
             return self._layout.classifier_matrix(judged.profiled, judged.scores.distances)
 
+        def feature(name: str) -> Any:
+            """The classifier sees coarser forms of the distance and the hour than a rule does."""
+            if name == "distance":
+                return np.minimum(judged.scores.distances, LARGEST_NUMBER)
+            if name == "hour":
+                return events.time % DAY // HOUR
+            return features()[self._features[name]]
+
         @cache
         def fetch(name: str, kind: Kind) -> Any:
+            if (name, kind) in events.fields.extras:
+                return events.extra(name, kind)
             if name in self._features:
-                return leniently(pa.array(features()[self._features[name]]), kind)
+                return leniently(pa.array(feature(name)), kind)
             if name == events.fields.time:
                 return leniently(
                     pa.array(events.time.view("datetime64[us]")),
@@ -67,11 +79,11 @@ class Rules:
         for name, rule in self._rules.items():
             decisions[f"{RULE} {name}"] = matches = rule(fetch, len(events))
             if len(rows := np.flatnonzero(matches)):
-                shown = {
-                    own: fetch(own, kind).take(rows).tolist()
-                    for own, kind in rule.inputs
-                    if not self._hides(own) or kind == "text"
-                }
+                shown: dict[str, list[Any]] = {}
+                for field, kind in rule.inputs:
+                    # A hidden field can only be shown as text, which is hashed later.
+                    if field not in shown if kind == "text" else not self._hides(field):
+                        shown[field] = fetch(field, kind).take(rows).tolist()
                 patterns += ((RULE, p) for p in _patterns(name, rows.tolist(), events[rows], shown))
         patterns.sort(key=lambda pair: pair[1].row)
         return replace(
@@ -84,7 +96,7 @@ def _patterns(
 ) -> list[Pattern]:
     texts = {name: events.column(name).to_pylist() for name in events.fields.textual}
     places = map(position, events.partition.tolist(), events.offset.tolist())
-    patterns = []
+    patterns, identities = [], events.identities(timed=True)
     for i, (event_id, place) in enumerate(zip(events.ids().to_pylist(), places, strict=True)):
         own = {name: values[i] for name, values in texts.items() if values[i]}
         reasons = [
@@ -98,6 +110,6 @@ def _patterns(
         ]
         details = {"event_id": event_id, "position": place, "reasons": reasons, RULE: rule}
         about = {name: own[name] for name in events.fields.entities if name in own}
-        identity, message = f"{rule} {events.time[i]} {event_id}", f"matches the rule {rule}"
+        identity, message = f"{rule} {identities[i]}", f"matches the rule {rule}"
         patterns.append(Pattern(rows[i], identity, message, about, details=details, context=own))
     return patterns

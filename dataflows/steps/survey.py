@@ -7,6 +7,7 @@ import numpy as np
 from dataflows.batches import Judged
 from dataflows.events import Events
 from dataflows.layout import Layout
+from dataflows.privacy import Veil
 from dataflows.settings import Settings
 from detectors.arrays import State
 from detectors.collective.registry import WATCHERS
@@ -25,22 +26,37 @@ class Survey:
         self._watchers = {
             kind: make(scope) for kind, make in WATCHERS.items() if kind in own.detectors
         }
+        self._veil = Veil(settings)
         self._traffic = {name: Traffic(own.horizon) for name in settings.linking_fields}
 
     def __call__(self, judged: Judged) -> Judged:
         events, clock = judged.profiled.batch.events, judged.profiled.clock
         if not len(events) and not judged.findings:
             return judged
+        ends, dated = np.array(_window_ends(judged), np.int64), None
+        if judged.profiled.misdated.any():
+            dated = np.flatnonzero(~judged.profiled.misdated)
+            events, clock, ends = events[dated], clock[dated], dated.searchsorted(ends)
         numbers = {name: events.number(name) for name in events.fields.numeric}
-        texts = {name: _texts(events, name) for name in events.fields.textual}
-        rows = Rows(clock, np.array(_window_ends(judged), np.int64), numbers, texts)
+        texts = {name: self._texts(events, name) for name in events.fields.textual}
+        rows = Rows(clock, ends, numbers, texts)
         patterns = [
             (kind, found) for kind, own in self._watchers.items() for found in own.observe(rows)
         ]
+        patterns.sort(key=lambda pair: pair[1].row)
         shares = {name: own.shares(texts[name].keys, clock) for name, own in self._traffic.items()}
-        return replace(
-            judged, patterns=sorted(patterns, key=lambda pair: pair[1].row), shares=shares
-        )
+        if dated is not None:  # back to the rows of the whole batch
+            places = np.append(dated, size := len(judged.profiled.clock))
+            patterns = [(kind, replace(own, row=int(places[own.row]))) for kind, own in patterns]
+            for name, own in shares.items():
+                shares[name] = np.zeros(size)
+                shares[name][dated] = own
+        return replace(judged, patterns=patterns, shares=shares)
+
+    def _texts(self, events: Events, name: str) -> Texts:
+        """Detectors store some of the texts, so they get tokens."""
+        column = events.column(name)
+        return Texts(events.hashes(name), lambda row: self._veil.token(name, column[row].as_py()))
 
     def snapshot(self) -> State:
         return {
@@ -54,10 +70,6 @@ class Survey:
         for name, saved in state["traffic"]:
             if name in self._traffic:
                 self._traffic[name].restore(saved)
-
-
-def _texts(events: Events, name: str) -> Texts:
-    return Texts(events.hashes(name), lambda row: str(events.column(name)[row].as_py()))
 
 
 def _window_ends(judged: Judged) -> list[int]:

@@ -13,7 +13,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from detectors.arrays import DAY, MINUTE, SECOND, Floats, Hashes, Ints
+from detectors.arrays import DAY, HOUR, MINUTE, SECOND, Floats, Hashes, Ints, Mask
 from detectors.entities.table import NOBODY
 
 
@@ -75,6 +75,7 @@ POPULATION = np.dtype(
 
 _SIGNALS = len(Signal)
 _LEAST_HISTORY = 3  # events, before an entity has habits
+_SETTLED = 8  # amounts, before its usual one is trusted against a much larger one
 _MEMORY = 32  # events that a usual value mostly rests on
 _SPAN_MEMORY = 8  # the same, in bursts or days
 _POPULATION_MEMORY = 4096
@@ -92,6 +93,7 @@ class Visits(NamedTuple):
     time: Ints
     clock: Ints
     size: Floats  # the amount without its sign
+    misdated: Mask
 
 
 # Numba's cache watches only the file of the function that Python calls, so all it calls is here.
@@ -105,23 +107,36 @@ def compare(
     readings: NDArray[Any],
 ) -> None:
     """Fill `readings` for the events whose entities are at `places` in `profiles`."""
-    entities, counterparts, times, clocks, sizes = visits
+    entities, counterparts, times, clocks, sizes, misdated = visits
     blank, population = np.zeros(1, dtype=profiles.dtype), populations[0]
+    copies = blank.copy()
     for i in range(len(places)):
         reading = readings[i]
-        if places[i] == NOBODY:
+        if places[i] == NOBODY or misdated[i]:
             for signal in range(_SIGNALS):
                 reading.table[signal, DEPARTURE] = np.nan
-            continue
-        profile = profiles[places[i]]
-        # A profile from far ahead of the clock was made before the clock was put right.
-        if abs(clocks[i] - profile.last_seen) > expiry:
+            if places[i] == NOBODY:
+                continue
+        profile, now = profiles[places[i]], min(times[i], clocks[i])
+        if now - profile.last_seen > expiry and not misdated[i]:
             profiles[places[i]] = blank[0]
         profile.key = entities[i]
+        if misdated[i]:  # only what needs no time is compared, and on a copy
+            copies[0] = profiles[places[i]]
+            _compare_amount(copies[0], sizes[i], 0, reading)
+            if counterparts[i]:
+                _note(reading, Signal.NEW_COUNTERPARTS, 0, 0, 0)
+                _compare_counterpart(copies[0], counterparts[i], reading)
+            _note(reading, Signal.DAILY_SPEND, np.nan, 0, 0)
+            continue
+        if profile.last_seen > clocks[i]:  # it was made before the clock was put back
+            profile.last_seen = now
+            profile.burst_start, profile.day_start = now - BURST_SPAN, now - DAY
         population.events = min(population.events + 1, _POPULATION_MEMORY)
-        _compare_pace(profile, population, times[i], min(times[i], clocks[i]), reading)
+        silence = now - profile.last_seen
+        _compare_pace(profile, population, times[i], now, reading)
         _compare_time_of_day(profile, population, times[i], reading)
-        _compare_amount(profile, sizes[i], reading)
+        _compare_amount(profile, sizes[i], silence, reading)
         if counterparts[i]:
             _compare_counterpart(profile, counterparts[i], reading)
         profile.events += 1
@@ -149,7 +164,7 @@ def _surplus(count: float, usual: float) -> float:
 
 
 @njit(inline="always")
-def _compare_amount(profile: Record, size: float, readings: Record) -> None:
+def _compare_amount(profile: Record, size: float, silence: int, readings: Record) -> None:
     """The size of the amount against the entity's own, and the day's spending so far."""
     usual, seen = profile.usual_amount, profile.amounts
     profile.day_spend += size
@@ -164,6 +179,10 @@ def _compare_amount(profile: Record, size: float, readings: Record) -> None:
     _note(readings, Signal.AMOUNT, np.nan, size, usual)
     if size == 0:
         return
+    # Huge amounts pull by the hour, not by the event, so that a fast attack makes no new habit.
+    slowing = 1.0
+    if size > _MOST_PULL * usual and seen >= _SETTLED:
+        slowing = max(HOUR / max(silence, 1), 1.0)
     if seen == 0:
         profile.amount_spread = _PRIOR_SPREAD
     else:
@@ -172,12 +191,14 @@ def _compare_amount(profile: Record, size: float, readings: Record) -> None:
         spread = max(profile.amount_spread, _LEAST_SPREAD)
         if seen >= _LEAST_HISTORY:
             _note(readings, Signal.AMOUNT, change / (1.25 * spread), size, usual)
-        profile.amount_spread = _blend(spread, abs(change), min(seen + _LEAST_HISTORY, _MEMORY))
+        profile.amount_spread = _blend(
+            spread, abs(change), min(seen + _LEAST_HISTORY, _MEMORY) * slowing
+        )
     profile.amounts = min(seen + 1, _MEMORY)
     if seen < _LEAST_HISTORY:
         profile.usual_amount = usual + (size - usual) / profile.amounts
     else:
-        profile.usual_amount = _blend(usual, size, profile.amounts)
+        profile.usual_amount = _blend(usual, size, profile.amounts * slowing)
 
 
 @njit(inline="always")

@@ -32,6 +32,13 @@ def hash_numbers(numbers: Ints) -> Hashes:
 
 
 @njit(cache=True)
+def mix_in(keys: Hashes, more: Hashes) -> None:
+    """Make each of `keys` depend on one of `more` as well."""
+    for i in range(len(keys)):
+        keys[i] = mix(keys[i] ^ more[i]) + np.uint64(1)
+
+
+@njit(cache=True)
 def hash_texts(data: NDArray[np.uint8], offsets: NDArray[np.int32]) -> Hashes:
     """Keys for the texts `data[offsets[i]:offsets[i + 1]]`: FNV-1a, then mixed."""
     keys = np.zeros(len(offsets) - 1, dtype=np.uint64)

@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from detectors.arrays import DAY, Floats, Hashes, Ints, Singles
+from detectors.arrays import DAY, Floats, Hashes, Ints, Mask, Singles
 from detectors.entities.table import NOBODY, EntityTable
 
 
@@ -55,10 +55,13 @@ class Histories(EntityTable):
     def __init__(self, capacity: int, expiry: int) -> None:
         super().__init__(_HISTORY, capacity, expiry)
 
-    def read(self, entities: Hashes, clock: Ints, sizes: Floats, clues: Singles) -> None:
-        """Fill `clues` (len(Clue), n) for the next events."""
+    def read(
+        self, entities: Hashes, clock: Ints, sizes: Floats, misdated: Mask, clues: Singles
+    ) -> None:
+        """Fill `clues` (len(Clue), n) for the next events. The `misdated` leave no trace."""
         for run, places in self.find(entities, clock):
-            _read(self.rows, places, entities[run], clock[run], sizes[run], clues, run.start)
+            events = entities[run], clock[run], sizes[run], misdated[run]
+            _read(self.rows, places, *events, clues, run.start)
 
     def learn(self, entities: Hashes, times: Ints, sizes: Floats, verdicts: Ints, now: int) -> None:
         """Take in labels, in any order, for events that happened at `times`."""
@@ -73,6 +76,7 @@ def _read(
     entities: Hashes,
     clock: Ints,
     sizes: Floats,
+    misdated: Mask,
     clues: Singles,
     start: int,
 ) -> None:
@@ -86,7 +90,7 @@ def _read(
                 ratio = sizes[i] / row.genuine_amount
             if row.large:
                 large = row.large * math.exp(-abs(now - row.last_large) / _LARGE_FADES)
-            if ratio > _LARGE and row.genuine >= 3:
+            if ratio > _LARGE and row.genuine >= 3 and not misdated[i]:
                 row.large, row.last_large = large + 1, now
             if row.frauds:
                 fraud_ratio = row.fraud_amount / (row.genuine_amount or np.inf)

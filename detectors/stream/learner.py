@@ -47,10 +47,11 @@ class Sample:
         rows = missing.shape[1]
         return rows > 0 and bool((model.missing - missing.mean(axis=1)).max() > 0.1 + rows**-0.5)
 
-    def keep_newest(self, count: int) -> Floats:
-        """Forget all but the newest `count` rows, and return those."""
-        self.chunks = [np.concatenate(self.chunks, axis=1)[:, -count:]]
-        return self.chunks[0]
+    def keep_newest(self, count: int) -> list[Floats]:
+        """Forget all but the newest `count` rows, and return those as at most one chunk."""
+        if self.chunks:
+            self.chunks = [np.concatenate(self.chunks, axis=1)[:, -count:]]
+        return self.chunks
 
 
 class Learner:
@@ -99,7 +100,7 @@ class Learner:
         # A young stream forgets its first half, in which every entity was new.
         self._span = min(max(self.fitted_on // 2, _LEAST_KEPT), max(horizon, _LEAST_HORIZON))
         size = max(min(self._span, _CAPACITY), warm_up_events(len(self.features)))
-        rows = np.concatenate([self.sample.keep_newest(size), *extra.chunks], axis=1)[:, -size:]
+        rows = np.concatenate([*self.sample.keep_newest(size), *extra.chunks], axis=1)[:, -size:]
         fit = partial(
             fit_model,
             features=self.features,
@@ -116,7 +117,7 @@ class Learner:
 
     def start_over(self, recent: Sample) -> None:
         """Take `recent` as the new normal. Some of the old stays, in case it comes back."""
-        count = recent.keep_newest(_CAPACITY).shape[1]
+        count = sum(chunk.shape[1] for chunk in recent.keep_newest(_CAPACITY))
         self.sample.keep_newest(max(count // 2, warm_up_events(len(self.features))))
         self.sample = Sample(self.sample.chunks + recent.chunks, recent.events)
         self.fit(afresh=True)

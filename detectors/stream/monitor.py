@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from detectors.arrays import Floats, Hashes, Ints, State
+from detectors.arrays import Floats, Hashes, Ints, Mask, State
 from detectors.robust.cutoff import FAR_TAIL, TAIL, fixed_cutoff
 from detectors.stream.features import Feature
 from detectors.stream.learner import Learner, Sample, warm_up_events
 from detectors.stream.model import Model
-from detectors.stream.quarantine import Quarantine
+from detectors.stream.quarantine import Hold, Quarantine
 from detectors.stream.segments import Segmentation
 from detectors.stream.verdict import Judge, Method, Verdict
 from detectors.stream.windows import Schedule, Tally
@@ -28,7 +28,7 @@ class Options:
     support_fraction: float = 0.75
     timed: bool = True  # if not, windows are counted in events
     window: int | None = None
-    hold: int = 50_000
+    hold: Hold = field(default_factory=Hold)
     segmentation: Segmentation | None = None
 
 
@@ -40,7 +40,7 @@ class Observations(NamedTuple):
     payers: Hashes  # the keys of their first entity
     clock: Ints
 
-    def part(self, rows: slice) -> "Observations":
+    def part(self, rows: slice | Ints) -> "Observations":
         return Observations._make(column[..., rows] for column in self)
 
 
@@ -65,6 +65,7 @@ class Closed:
     verdict: Verdict
     model_version: int
     new_normal: bool  # a lasting change was accepted
+    on_request: bool  # it was closed early, to accept one
 
 
 class Monitor:
@@ -113,8 +114,36 @@ class Monitor:
         usual_window = self._windowed // max(self._tally.number, 1)
         return self._learner.next_fit - self._learner.fitted_on + usual_window
 
-    def observe(self, events: Observations) -> Iterator[Scored | Closed]:
-        """Take the next events. Those that warm the model up yield nothing."""
+    def observe(self, events: Observations, misdated: Mask) -> Iterator[Scored | Closed]:
+        """Take the next events. Those that warm the model up yield nothing.
+
+        The `misdated` are scored as the event before them left the model, and are in no window.
+        """
+        if not misdated.any():
+            yield from self._observe(events)
+            return
+
+        def scored(start: int, stop: int, model: Model | None) -> Iterator[Scored]:
+            if model and start < stop:
+                distances, ranking = model.measures(events.features[:, start:stop])
+                yield Scored(slice(start, stop), distances, ranking, model)
+
+        dated = np.flatnonzero(~misdated)
+        edges, warming_up = [*dated.tolist(), len(misdated)], self.warm_up_left
+        yield from scored(0, edges[0], self.model)
+        if 0 < warming_up <= len(dated):
+            yield from self._observe(events.part(dated[:warming_up]))
+            yield from scored(edges[warming_up - 1] + 1, edges[warming_up], self.model)
+            edges, dated = edges[warming_up:], dated[warming_up:]
+        for finding in self._observe(events.part(dated)):
+            if isinstance(finding, Closed):
+                yield finding
+                continue
+            first, last = edges[finding.rows.start], edges[finding.rows.stop - 1]
+            yield from scored(first, last + 1, finding.model)
+            yield from scored(last + 1, edges[finding.rows.stop], self.model)
+
+    def _observe(self, events: Observations) -> Iterator[Scored | Closed]:
         start, size, learner = 0, len(events.keys), self._learner
         if size and (opening := warm_up_events(self._p) - len(self._first_clocks)) > 0:
             start = min(size, opening)
@@ -130,44 +159,72 @@ class Monitor:
             count = self._tally.count
             later = boundaries[boundaries.searchsorted(start + max(0, schedule.fewest - count)) :]
             end = min(start + max(0, schedule.most - count), later[0] if len(later) else math.inf)
-            if end == start:
+            early_fit = start + self._events_before_early_fit()
+            if end == start or (early_fit <= start and count):
                 yield from self.close()
                 continue
-            early_fit = start + self._events_before_early_fit()
+            early_fit = max(early_fit, start + 1)
             rows = slice(start, int(min(end, early_fit, size)))
-            yield self._score(rows, events.part(rows), learner.model)
-            if rows.stop == early_fit:
+            scored = self._score(rows, events.part(rows), learner.model)
+            # A suspicious window gives no early fit. That stays due, and closes the window.
+            if rows.stop == early_fit and not self._is_suspicious(scored.model):
                 learner.fit(provisional=self._drawn)
                 self.model_age = 0
+            yield scored
             start = rows.stop
 
-    def close(self) -> Iterator[Closed]:
-        """End the open window, if it has events, and learn what may be learned from it."""
+    @property
+    def held_for(self) -> int | None:
+        """For how long windows have been kept from the model, if the last one was."""
+        return self._quarantine.duration if self._quarantine.active else None
+
+    def close(self, *, accept: bool = False) -> Iterator[Closed]:
+        """End the open window, if it has events, and learn what may be learned from it.
+
+        With `accept`, a change that is being held becomes normal at once.
+        """
         tally, learner, quarantine = self._tally, self._learner, self._quarantine
         model = learner.model
         if model is None or tally.count == 0:
             return
         # While profiles fill up, distances grow for no other reason than that more is known.
         outgrown = self._drawn.knows_more_than(model)
-        verdict = self._judge(tally, model, comparable=not outgrown, under_way=quarantine.active)
+        under_way = quarantine.active
+        verdict = self._judge(
+            tally,
+            model,
+            self._clock - tally.start,
+            comparable=under_way or not outgrown,
+            under_way=under_way,
+        )
         self._windowed += tally.count
         usual_count = self._windowed // (tally.number + 1)
         # Raw distances show an excess in most real windows, so it says nothing about attacks.
-        if not self._calibrated or quarantine.admit(self._drawn, verdict.condition):
+        if not self._calibrated or quarantine.admit(self._drawn, verdict.condition, self._clock):
             learner.sample.add(self._drawn)
         new_normal = quarantine.has_lasted(self._options.hold, usual_count)
-        if new_normal:
+        # The few events of a window that is cut short may show no excess.
+        if new_normal := new_normal or (
+            accept and (under_way or quarantine.active) and bool(quarantine.held.chunks)
+        ):
             learner.start_over(quarantine.held)
             self._quarantine = Quarantine()
-        elif (
-            outgrown and learner.sample.events >= warm_up_events(self._p)
-        ) or learner.sample.events >= learner.next_fit:
+        elif learner.sample.events >= (
+            warm_up_events(self._p) if outgrown and not quarantine.active else learner.next_fit
+        ):
             learner.fit(horizon=_HORIZON_WINDOWS * usual_count)
         if learner.model is not model:
             self.model_age = 0
         self._tally, self._drawn = Tally(tally.number + 1), Sample()
         yield Closed(
-            tally.number, tally.start, self._clock, tally.count, verdict, model.version, new_normal
+            tally.number,
+            tally.start,
+            self._clock,
+            tally.count,
+            verdict,
+            model.version,
+            new_normal,
+            accept,
         )
 
     def _open(self, events: Observations) -> Iterator[Scored]:
@@ -202,7 +259,15 @@ class Monitor:
         if self._quarantine.active:
             return math.inf
         known = learner.sample.events
-        return max(1, max(2 * known, learner.next_fit) - known - self._drawn.events)
+        return max(2 * known, learner.next_fit) - known - self._drawn.events
+
+    def _is_suspicious(self, model: Model) -> bool:
+        """Whether the open window would be kept from the model if it closed now."""
+        if not self._calibrated or self._drawn.knows_more_than(model):
+            return False
+        tally, length = self._tally, self._clock - self._tally.start
+        verdict = self._judge(tally, model, length, comparable=True, under_way=False, final=False)
+        return verdict.condition != "clean"
 
     def snapshot(self) -> State:
         return {
@@ -222,5 +287,5 @@ class Monitor:
         self._quarantine = Quarantine.restore(state["quarantine"])
         self._tally, self._drawn = Tally(**state["tally"]), Sample(**state["drawn"])
         self._first_clocks, self._clock = state["first_clocks"], state["clock"]
-        self._windowed, self.model_age = state["windowed"], state.get("model_age", 0)
+        self._windowed, self.model_age = state["windowed"], state["model_age"]
         self._judge.restore(state["judge"])

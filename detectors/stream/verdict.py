@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from detectors.arrays import Floats, State
+from detectors.arrays import MINUTE, Floats, State
 from detectors.robust.cutoff import (
     FAR_TAIL,
     cutoff_for_excess,
@@ -20,9 +20,12 @@ from detectors.stream.windows import Tally
 Method = Literal["calibrated", "adaptive", "fixed"]
 Condition = Literal["clean", "contaminated", "shifted"]
 
-# Real traffic wobbles by this much, however large the window.
-_LEAST_CRITICAL, _LEAST_FAR_CRITICAL = 0.03, 0.01
-_FEWEST_FAR_EVENTS = 20
+# The excess is tested in the tail, in the far tail and among blatant outliers. Real traffic wobbles
+# by these shares, however large the window.
+_LEAST_CRITICAL = np.array([0.03, 0.01, 0.002])
+_BLATANT = 1e-5
+_FEWEST_FAR_EVENTS, _FEWEST_BLATANT_EVENTS = 20, 5
+_QUICK = 30 * MINUTE  # with shorter windows, the model would learn an attack within hours
 _REMEMBERED_WINDOWS = 100
 _USUAL_MARGIN = 4
 _BODY_SLACK = 0.06
@@ -46,10 +49,23 @@ class Judge:
     def __init__(self, p: int, method: Method) -> None:
         self._p, self._method = p, method
         self._far_start = fixed_cutoff(FAR_TAIL, p)
-        self._earlier = np.empty((0, 2))  # excesses in the tail and in the far tail
+        self._blatant_start = fixed_cutoff(_BLATANT, p)
+        self._earlier = np.empty((0, len(_LEAST_CRITICAL)))  # excesses
 
-    def __call__(self, tally: Tally, model: Model, *, comparable: bool, under_way: bool) -> Verdict:
-        """`under_way` says that the window before was not clean."""
+    def __call__(
+        self,
+        tally: Tally,
+        model: Model,
+        length: int,
+        *,
+        comparable: bool,
+        under_way: bool,
+        final: bool = True,
+    ) -> Verdict:
+        """`length` is the window's, and `under_way` says that the one before was held.
+
+        A verdict that is not `final` leaves no trace.
+        """
         n, p = tally.count, self._p
         tail = np.sort(np.concatenate([np.empty(0), *tally.tail]))
         excess = tail_excess(tail, n, p)
@@ -62,29 +78,31 @@ class Judge:
 
         # A small attack of blatant events would hide in the wobble of the whole tail.
         far_excess = np.count_nonzero(tail > self._far_start) / n - FAR_TAIL
-        by_chance = np.array(
-            [0.63 * math.sqrt(1 / n + 1 / model.sample_size), _FEWEST_FAR_EVENTS / n]
-        )
-        bar = np.maximum(by_chance, _USUAL_MARGIN * self._usual())
+        blatant = np.count_nonzero(tail > self._blatant_start) / n if length < _QUICK else 0
+        excesses = np.array([excess, far_excess, blatant])
+        by_chance = [
+            0.63 * math.sqrt(1 / n + 1 / model.sample_size),
+            _FEWEST_FAR_EVENTS / n,
+            _FEWEST_BLATANT_EVENTS / n,
+        ]
+        critical = np.maximum(np.maximum(by_chance, _LEAST_CRITICAL), _USUAL_MARGIN * self._usual())
         if under_way:
-            bar *= 0.6  # one quieter window must not let an attack into the model
-        else:  # nor may a long attack raise the bar for itself
-            self._earlier = np.vstack([self._earlier, [excess, far_excess]])[-_REMEMBERED_WINDOWS:]
-        critical, far_critical = np.maximum(bar, [_LEAST_CRITICAL, _LEAST_FAR_CRITICAL])
+            critical *= 0.6  # one quieter window must not let an attack into the model
+        elif final:  # nor may a long attack raise the bar for itself
+            self._earlier = np.vstack([self._earlier, excesses])[-_REMEMBERED_WINDOWS:]
 
-        if excess < critical and far_excess < far_critical:
+        if not len(proven := excesses[excesses >= critical]):
             return Verdict("clean", excess)
         # An attack leaves the other events as they were; a shift moves them all.
         central_shortfall = (1 - excess) / 2 - tally.central / n
         if excess > 0.5 or central_shortfall > _BODY_SLACK + 1.5 / math.sqrt(n):
             return Verdict("shifted", excess)
-        proven = excess if excess >= critical else far_excess
-        return Verdict("contaminated", excess, cutoff_for_excess(tail, n, p, proven))
+        return Verdict("contaminated", excess, cutoff_for_excess(tail, n, p, proven[0]))
 
     def _usual(self) -> Floats:
         """What nine in ten earlier windows stayed within."""
         if len(self._earlier) < 2:
-            return np.zeros(2)
+            return np.zeros(len(_LEAST_CRITICAL))
         usual: Floats = np.sort(self._earlier, axis=0)[int(0.9 * (len(self._earlier) - 1))]
         return usual
 

@@ -75,5 +75,7 @@ def _trait(variable: Variable, own: Floats, genuine: Floats) -> dict[str, Any]:
         words = f"{variable.name} is {level} ({ours} against {usual})"
     else:
         shares = f"{own.mean():.0%} (against {genuine.mean():.0%})"
-        words = f"{variable.spelled} is {variable.value} in {shares}"
+        words = f"{variable.spelled} is {variable.value} in {shares}".replace(
+            " is [", " is one of ["
+        )
     return {"variable": variable.name, "effect": effect, "words": words}

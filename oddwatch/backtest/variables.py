@@ -8,6 +8,7 @@ from dataflows.expressions import spelled_field
 from dataflows.layout import Layout
 from dataflows.privacy import Veil
 from detectors.arrays import Floats
+from detectors.entities.habits import DAY_PARTS
 from detectors.explanation.trees import Condition, Rule
 from detectors.learning.examples import Examples
 from oddwatch.backtest.record import Record
@@ -27,12 +28,18 @@ class Variable:
     has_gaps: bool = False
 
     @property
+    def _comparisons(self) -> tuple[str, str]:
+        return ("in", "not in") if self.value.startswith("[") else ("==", "!=")
+
+    @property
     def name(self) -> str:
-        return self.spelled if self.code is None else f"{self.spelled} == {self.value}"
+        if self.code is None:
+            return self.spelled
+        return f"{self.spelled} {self._comparisons[0]} {self.value}"
 
     def test(self, condition: Condition) -> str:
         if self.code is not None:
-            holds, fails = self.name, f"{self.spelled} != {self.value}"
+            holds, fails = self.name, f"{self.spelled} {self._comparisons[1]} {self.value}"
         else:
             holds, fails = (
                 f"{self.spelled} {sign} {condition.threshold:.10g}" for sign in (">", "<=")
@@ -49,8 +56,10 @@ class Variables:
         ):
             spelled, gaps = spelled_field(origin.name), bool(np.isnan(column).any())
             codes, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-            if len(codes) < 2 or (
-                origin.kind in ("distance", "hour") and origin.name in layout.fields.names
+            if (
+                len(codes) < 2
+                or origin.sensitive
+                or (origin.kind in ("distance", "hour") and origin.name in layout.fields.names)
             ):
                 continue
             if origin.kind == "amount":
@@ -69,8 +78,8 @@ class Variables:
 
     def spell(self, feature: int, code: float) -> str:
         origin = self._layout.classifier_origins[feature]
-        if origin.kind == "hour":
-            return f"{code:g}"
+        if origin.kind == "hour":  # the code is the first hour of a part of the day
+            return str([*range(int(code), int(code) + 24 // DAY_PARTS)])
         text = self._record.categories[origin.field].get(code, "")
         return repr(self._veil.shown(origin.field, text))
 

@@ -54,7 +54,7 @@ def audit(request: Request) -> None:
     findings = Findings(table, request.classic, request.period, request.threshold)
     page = render(str(place), findings, veil)
 
-    make_way(out := request.out)
+    make_way(out := request.out, place.file.path)
     (out / "report.html").write_text(page, encoding="utf-8")
     write_json(out / "audit.json", as_json(findings, veil))
     write_flagged(out / "flagged.csv", findings, veil)

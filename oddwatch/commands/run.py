@@ -91,3 +91,6 @@ class _StateLog(Writer):
         for alert in outcome.alerts:
             if "window" in alert:
                 _log.warning("Window %d: %s", alert["window"], alert["message"])
+            elif alert["kind"] == "storm":
+                stage = "is over" if alert["ended"] else "is under way"
+                _log.warning("A storm of alerts %s: %d flagged events", stage, alert["flagged"])

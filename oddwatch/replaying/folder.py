@@ -10,7 +10,7 @@ from dataflows.files.reader import OutOfOrderError
 from dataflows.flow import Job
 from dataflows.labels.feed import with_labels
 from dataflows.layout import Layout
-from dataflows.models.files import MODEL_FILE, ModelWriter
+from dataflows.models.files import MODEL_FILE, ModelWriter, load_models
 from dataflows.privacy import Veil
 from dataflows.runner import run_to_end
 from dataflows.settings import Settings
@@ -43,14 +43,17 @@ def replay_into(
     A file is taken to be in time order until it proves otherwise, and is then read again.
     """
     layout, started, ours = layout_for(place, settings), time.perf_counter(), False
+    load_models(settings, layout)  # one that does not fit must leave earlier results in place
 
     def attempt(order: str | None) -> tuple[Totals, Digest]:
-        nonlocal ours
+        nonlocal ours, settings
         lead, *helpers = on_loopback(request.workers) if request.workers > 1 else [Seat()]
         errands = Errands(lead)
         reader = with_labels(open_source(request, place, settings, errands, order), settings)
-        make_way(request.out, discard=ours)
+        moved = make_way(request.out, place.file.path if place.file else None, discard=ours)
         ours = True
+        if (start := settings.detector.start_from) and start.resolve() in moved:
+            settings = settings.changed("detector", start_from=moved[start.resolve()])
         totals, digest = GuardedTotals(settings.input.most_rejected), Digest(layout)
         with progress_bar() as bar:
             writers = _files(request, settings, layout) | observers()

@@ -7,6 +7,12 @@ from oddwatch.terminal import say
 from oddwatch.totals import Totals
 
 _ENOUGH_TO_JUDGE = 5000  # records
+_COMMON = 0.1  # the share of records from which these deserve a warning
+_WHEN_COMMON = {
+    "duplicates": "{:,} records repeat an earlier one, and were not scored again",
+    "reused_ids": "{:,} events have the id of another, so a label may go to the wrong one",
+    "future": "{:,} events are dated ahead of what can be true",
+}
 
 
 class GuardedTotals(Totals):
@@ -34,7 +40,7 @@ def _commonest_rejection(totals: Totals) -> tuple[str, int]:
 
 
 def conclude(totals: Totals) -> None:
-    """Warn of a stream too short to score, and of rejections."""
+    """Warn of a stream too short to score, of rejections, and of other common faults."""
     counts = totals.counts
     if counts["warming_up"] and not counts["scored"]:
         needed = counts["warming_up"] + totals.warm_up_left
@@ -42,3 +48,6 @@ def conclude(totals: Totals) -> None:
     if counts["rejected"]:
         cause, count = _commonest_rejection(totals)
         say(f"The commonest rejection ({count:,}): {cause}. See rejected.jsonl.", style="yellow")
+    for name, warning in _WHEN_COMMON.items():
+        if counts[name] > _COMMON * counts["read"]:
+            say(f"Warning: {warning.format(counts[name])}.", style="yellow")

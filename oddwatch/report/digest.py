@@ -11,7 +11,7 @@ from dataflows.sinks.writer import Writer
 from detectors.arrays import Floats
 from detectors.collective.registry import WATCHERS
 
-_TOP_ALERTS, _TOP_CASES = 25, 15
+_TOP_ALERTS, _TOP_CASES, _MOST_STORMS = 25, 15, 10
 _MOST_POINTS = 3000
 _MOST_WINDOWS = 500
 
@@ -41,6 +41,7 @@ class Digest(Writer):
         self.top: list[Alert] = []  # one for each entity
         self.notices: list[Alert] = []
         self.cases: list[Alert] = []  # the latest word on each
+        self.storms: dict[str, Alert] = {}  # likewise
         self.patterns: list[Alert] = []
         self.leading: Counter[str] = Counter()
 
@@ -60,6 +61,9 @@ class Digest(Writer):
         self.top = heapq.nlargest(_TOP_ALERTS, strongest.values(), key=lambda a: a["score"])
         self.notices += (alert for alert in outcome.alerts if "window" in alert)
         self.patterns += (alert for alert in outcome.alerts if alert["kind"] in WATCHERS)
+        for storm in (alert for alert in outcome.alerts if alert["kind"] == "storm"):
+            if storm["storm_id"] in self.storms or len(self.storms) < _MOST_STORMS:
+                self.storms[storm["storm_id"]] = storm
         del self.notices[_MOST_WINDOWS:], self.patterns[_MOST_WINDOWS:]
         cases = {a["case_id"]: a for a in self.cases + outcome.alerts if a["kind"] == "case"}
         self.cases = heapq.nlargest(_TOP_CASES, cases.values(), key=lambda a: a["surprise"])

@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from cycler import cycler
+from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from dataflows.card_numbers import masked
@@ -54,7 +55,7 @@ def drawing(
         figure = Figure((width, height), layout="constrained")
         yield (made := Drawing(figure, figure.subplots(rows, columns, squeeze=False).ravel()))
         figure.savefig(file := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
-    made.image = f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
+    made.image = Markup(f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}")
 
 
 def label(text: str) -> str:

@@ -6,6 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dataflows.alerts.wording import figure, money
 from dataflows.card_numbers import masked
+from dataflows.control_characters import spelled_out
 
 
 def _percent(share: float) -> str:
@@ -18,8 +19,8 @@ def _figure(value: float | str) -> str:
     return value if isinstance(value, str) else "–" if math.isnan(value) else figure(value)
 
 
-def _without_card_numbers(value: object) -> object:
-    return masked(value) if type(value) is str and not value.startswith("data:image") else value
+def _safe_to_show(value: object) -> object:
+    return spelled_out(masked(value)) if type(value) is str else value
 
 
 def render_template(name: str, **content: object) -> str:
@@ -27,7 +28,7 @@ def render_template(name: str, **content: object) -> str:
         loader=PackageLoader(__package__, "pages"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_without_card_numbers,
+        finalize=_safe_to_show,
         trim_blocks=True,
         lstrip_blocks=True,
     )

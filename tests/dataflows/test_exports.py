@@ -232,6 +232,8 @@ def test_one_value_far_down_settles_the_whole_column(replay, tmp_path):
         ("−5", -5),
         ("$(12.00)", -12),
         ("$1,234", 1234),
+        ("$3.499", None),
+        ("3,499 €", None),
         ("0,123", 0.123),
         ("1,234", None),
         ("1,2,3", None),
@@ -270,11 +272,11 @@ def test_single_times(text, value):
         assert iso_time(time_of(text)) == value
 
 
-def test_mostly_rejected_records_stop_a_replay_at_its_first_batch(replay):
+def test_mostly_rejected_records_stop_a_replay_early(replay):
     table = payments(100_000).astype({"amount": str})
     table.loc[table.index % 3 > 0, "amount"] = "lots"
     with pytest.raises(
-        OddwatchError, match=r"of the first \d,\d+ records.*'amount' is not a number"
+        OddwatchError, match=r"of the first 1?\d,\d+ records.*'amount' is not a number"
     ):
         replay(table, events=PAYMENT_FIELDS, flow={"batch_size": 8192})
     assert (
@@ -302,8 +304,12 @@ def swollen_workbook():
         (lambda: "amount" + ",a" * 100_000 + "\n1" + ",1" * 100_000, "the limit is 10,000"),
         (lambda: "amount,card\n1," + "x" * 5000, "over 1,000 bytes"),
         (swollen_workbook, "50,000,000 cells"),
+        (
+            lambda: gzip.compress(b"amount,b\n1,\xe9\n3,") + gzip.compress(b"1" * 10**7) * 1000,
+            "over 2 MB",
+        ),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_input_past_a_limit_is_refused_within_a_memory_cap(tmp_path, content, complaint):
     def capped():
@@ -328,3 +334,31 @@ def test_input_past_a_limit_is_refused_within_a_memory_cap(tmp_path, content, co
         True,
         False,
     ), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("other", "decimal", "value"),
+    [("$2.50", None, 3.499), ("$3.499", ".", 3.499), ("$1.250,75", None, 3499), ("$7", ",", 3499)],
+)
+def test_a_price_with_three_decimals(replay, tmp_path, other, decimal, value):
+    (path := tmp_path / "fuel.csv").write_text(f'id,amount\n1,$3.499\n2,"{other}"\n')
+    sections = {"input": {"decimal": decimal}} if decimal else {}
+    events = {"id": "id", "amount": "amount"}
+    results = replay(path, events=events, rules={"any": "amount > 0"}, **sections)
+    assert results.alert_for(1)["reasons"][0]["value"] == value
+
+
+def test_bad_bytes_reject_their_rows_whether_those_are_whole_or_short(replay, tmp_path):
+    rows = ["1,café,5".encode(), b"2,\xff", b"3,\xe9x,5", "4,\ufffd,5".encode(), b"5,x,5\xc3"]
+    (path := tmp_path / "events.csv").write_bytes(b"\n".join([b"id,shop,amount", *rows]))
+    results = replay(
+        path,
+        events={"id": "id", "amount": "amount", "entities": ["shop"]},
+        input={"most_rejected": 1},
+    )
+    assert [r["reason"] for r in results.rejected] == [
+        "has 2 values for 3 columns",
+        "not valid UTF-8",
+        "not valid UTF-8",
+    ]
+    assert results.scores["id"].tolist() == ["1", "4"]

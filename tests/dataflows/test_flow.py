@@ -122,7 +122,8 @@ def alerts_across_restarts(settings, source):
             run_live(replace(job, source=partial(Stretch, events, job.control)), recovery)
         with sqlite3.connect(settings.state.directory / "snapshots" / "part-0.sqlite3") as database:
             stored = database.execute("select ser_change from snaps").fetchall()
-        assert len([PlainData(io.BytesIO(state)).load() for (state,) in stored if state]) > 30
+        sealed = filter(None, (pickle.loads(state) for (state,) in stored if state))
+        assert len([PlainData(io.BytesIO(state[4:])).load() for state in sealed]) > 30
     return collected.alerts
 
 

@@ -76,5 +76,12 @@ def test_a_missing_page_is_named(tmp_path):
     ledger.append(entries(0, 100))
     state = ledger.snapshot()
     next(tmp_path.iterdir()).unlink()
-    with pytest.raises(OddwatchError, match="missing or cut short"):
+    with pytest.raises(OddwatchError, match="is missing"):
         Ledger(Folder(tmp_path), ENTRY, 100_000).restore(state)
+
+
+def test_an_id_that_was_used_again_finds_its_newest_event(tmp_path):
+    ledger = Ledger(Folder(tmp_path), ENTRY, 10**7)
+    for _ in range(5):
+        ledger.append(entries(0, 100))
+    assert ledger.find(entries(0, 100)["example"]["key"]).tolist() == list(range(400, 500))

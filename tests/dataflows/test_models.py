@@ -17,8 +17,10 @@ from dataflows.settings import Settings
 from detectors.learning.examples import example_type
 from detectors.learning.recipe import Aims, ModelName, Recipe
 from detectors.learning.student import Student
+from oddwatch.commands.replay import replay as replay_command
+from oddwatch.replaying.request import Request
 from tests.labelled import COLUMN, FIELDS, labelled
-from tests.replays import Replayer, as_messages, gaussian
+from tests.replays import Replayer, Results, as_messages, gaussian
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +53,16 @@ def test_a_loaded_model_keeps_the_rate_until_the_runs_own_replaces_it(replay):
     assert versions[0] == versions[3] < versions[-1]
     in_pieces = replay(gaussian(30_000, seed=1), flow={"batch_size": 77}, **sections)
     assert in_pieces.alerts == second.alerts
+
+
+def test_a_replay_can_start_from_the_model_in_its_own_folder(replay):
+    folder = replay(gaussian(3000)).folder
+    (config := folder / "config.toml").write_text('[detector]\nstart_from = "model.json"')
+    for _ in range(2):
+        replay_command(Request(str(folder / "events.parquet"), folder, config, scores=True))
+        assert Results(folder).summary["warming_up"] == 0
+    with pytest.raises(OddwatchError, match="is the input and would be an output"):
+        replay_command(Request(str(folder / "scores.parquet"), folder))
 
 
 def test_a_replay_warms_up_a_live_run_which_exports_in_turn(live, exported):

@@ -3,11 +3,14 @@ import json
 import random
 import re
 
+import numpy as np
 import pytest
 
 from dataflows.card_numbers import masked
 from dataflows.errors import OddwatchError
 from tests.broker import wait_for
+from tests.dataflows.test_stored_state import SECTIONS, read_next_thousand
+from tests.labelled import labelled
 from tests.replays import PAYMENT_FIELDS, as_messages, payments
 
 KEY = "a key of enough length"
@@ -117,23 +120,87 @@ def test_settings_that_would_not_protect_are_refused(replay, privacy, complaint)
         replay(payments(10), privacy=privacy)
 
 
-@pytest.mark.parametrize("sensitive", [[], ["holder"]])
-def test_dead_letters(live, sensitive):
-    record = {"card": 4111111111111111, "holder": {"names": ["A. Payer"]}, "amount": "lots"}
-    whole = json.dumps(record)
-    live.configure(more={"privacy": {"sensitive": sensitive, "key": KEY}})
-    payloads = [
-        whole.encode(),
-        whole.encode()[:-5],
-        whole.encode("utf-16"),
-        *as_messages(payments(5)),
-    ]
-    live.produce([(0, payload) for payload in payloads])
+@pytest.mark.parametrize(
+    "track",
+    [
+        "4111111111111111D2512101987654",
+        ";4111111111111111=2512101987654?",
+        "%B4111111111111111^PAYER/A^2512101987654?",
+    ],
+)
+def test_track_data_keeps_only_the_masked_number(track):
+    assert "411111******1111" in masked(track)
+    assert not re.search("2512|987654|PAYER", masked(track))
+
+
+def test_card_numbers_as_ids_are_masked_in_the_scores(replay):
+    chance = random.Random(0)
+    numbers = [card_number("4", 16, chance) for _ in range(300)]
+    results = replay(payments(300).assign(id=numbers), events=PAYMENT_FIELDS)
+    assert results.scores["id"].tolist() == list(map(masked, numbers))
+
+
+def test_a_number_inside_a_sensitive_field_is_not_shown(replay):
+    table = payments(3000)
+    incomes = np.random.default_rng(0).normal(41_000, 500, 3000).round()
+    incomes[2000] = 765_432
+    table["holder"] = [{"income": income} for income in incomes]
+    results = replay(
+        as_messages(table),
+        {"alerts_as": "csv"},
+        events=PAYMENT_FIELDS | {"numbers": ["holder.income"]},
+        privacy={"sensitive": ["holder"], "key": KEY},
+        rules={"rich": "holder.income > 500000"},
+    )
+    assert {alert["kind"] for alert in results.alerts if alert["event_id"] == "2000"} == {
+        "event",
+        "rule",
+    }
+    assert "holder.income is unusual" in json.dumps(results.alerts)
+    assert not re.search("765,?432", everything(results.folder))
+
+
+def test_the_state_holds_no_sensitive_value_or_card_number(tmp_path):
+    chance, table = random.Random(0), labelled(3000)
+    cards = [card_number("4", 16, chance) for _ in range(300)]
+    table["card"] = table["card"].map(cards.__getitem__)
+    for name in ("id", "merchant", "country"):
+        table[name] = "secret-" + table[name].astype(str)
+    sections = SECTIONS | {
+        "alerts": {"rate": 0.05, "budget": 20},
+        "privacy": {"sensitive": ["id", "merchant", "country"], "key": KEY},
+        "rules": {"dutch": 'country == "secret-" or amount > 120'},
+    }
+    for _ in range(2):
+        assert read_next_thousand(tmp_path, table, sections).alerts
+        stored = b"".join(path.read_bytes() for path in (tmp_path / "state").rglob("*.*"))
+        assert b"secret-" not in stored
+        assert not [card for card in cards if card.encode() in stored]
+
+
+def test_control_characters_are_spelled_out_in_tables_and_pages(replay):
+    table = payments(3000).astype({"card": str})
+    table.loc[2000, ["card", "amount"]] = ["a\x1b[2J\x00\x9b\u202eb", 90_000]
+    folder = replay(table, {"alerts_as": "csv"}, events=PAYMENT_FIELDS).folder
+    for name in ("alerts.csv", "report.html"):
+        text = (folder / name).read_text()
+        assert r"a\x1b[2J\x00\x9b\u202eb" in text
+        assert not re.search("[\x1b\x00\x9b\u202e]", text)
+
+
+def test_dead_letters_hold_only_what_is_known_to_be_safe(live):
+    card = {"card": 4111111111111111, "cvv": "737", "expiry": "12/29", "holder": "A. Payer"}
+    whole = json.dumps({"id": "4111111111111111", "time": 0, "amount": "A. Payer"} | card)
+    payloads = [whole.encode(), whole.encode()[:-5], whole.encode("utf-16")]
+    live.produce([(0, payload) for payload in [*payloads, *as_messages(payments(5))]])
     live.start()
     wait_for(lambda: len(live.broker.read(live.dead_topic)) == 3)
-    letters = [json.loads(value)["payload"] for value in live.broker.read(live.dead_topic)]
-    assert "411111******1111" in letters[0]
-    if sensitive:
-        assert (hashed("A. Payer") in letters[0], letters[1:]) == (True, [None, None])
-    else:
-        assert all("411111******1111" in letter.replace("\0", "") for letter in letters)
+    first, *others = map(json.loads, live.broker.read(live.dead_topic))
+    assert first | {"payload": json.loads(first["payload"])} == {
+        "topic": live.topic,
+        "position": {"partition": 0, "offset": 0},
+        "field": "amount",
+        "reason": "not a number",
+        "payload": {"id": "411111******1111", "time": "1970-01-01T00:00:00Z"},
+    }
+    assert [letter["payload"] for letter in others] == [None, None]

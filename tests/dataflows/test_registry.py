@@ -1,12 +1,19 @@
-"""Messages written by confluent-kafka's own serialisers, with a stand-in for the registry."""
+"""Messages written by confluent-kafka's own serialisers, read through Apicurio Registry.
 
+A stand-in answers as only Confluent's registry does, and fails on demand.
+"""
+
+import io
 import json
+import struct
+import uuid
 from datetime import UTC, datetime
 from decimal import Decimal
 from urllib.parse import unquote, urlsplit
 
+import fastavro
 import pytest
-from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
@@ -15,6 +22,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 from google.protobuf.timestamp_pb2 import DESCRIPTOR as TIMESTAMP
 
 from dataflows.errors import OddwatchError
+from tests.registry import running_registry
 from tests.replays import PAYMENT_FIELDS, as_messages, payments
 
 TABLE = payments(600).assign(amount=lambda table: table["amount"].mask(table.index == 7, 0))
@@ -22,8 +30,19 @@ RECORDS = TABLE.to_dict("records")
 BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
 
 
+@pytest.fixture(scope="module")
+def apicurio(broker):
+    with running_registry() as url:
+        yield url
+
+
 @pytest.fixture
-def registry(web):
+def registry(apicurio):
+    return SchemaRegistryClient({"url": apicurio})
+
+
+@pytest.fixture
+def stand_in(web):
     """The calls of Confluent's REST interface that its Python client makes."""
     schemas = []
 
@@ -46,7 +65,13 @@ def registry(web):
 
 
 def written(serialiser, records):
-    return [serialiser(r, SerializationContext("payments", MessageField.VALUE)) for r in records]
+    context = SerializationContext(uuid.uuid4().hex, MessageField.VALUE)
+    return [serialiser(record, context) for record in records]
+
+
+def framed(registry, schema, bodies):
+    number = registry.register_schema(uuid.uuid4().hex, schema)
+    return [b"\0" + number.to_bytes(4) + body for body in bodies]
 
 
 def moment(record):
@@ -114,24 +139,89 @@ def protobuf(registry):
 
 def json_schema(registry):
     """The topic was plain JSON at first."""
-    serialiser = JSONSerializer('{"title": "Payment", "type": "object"}', registry, conf=BY_TOPIC)
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Payment"}
+    serialiser = JSONSerializer(json.dumps(schema), registry, conf=BY_TOPIC)
     return as_messages(TABLE[:300]) + written(serialiser, RECORDS[300:])
 
 
+def protobuf_source(registry):
+    """As Java's serialiser registers it. One type is imported, and one value has no JSON form."""
+    shop = 'syntax = "proto3"; package p; message Shop { int32 id = 1; }'
+    registry.register_schema("shop", Schema(shop, "PROTOBUF"))
+    source = """syntax = "proto3"; package p;
+        import "google/protobuf/timestamp.proto"; import "shop.proto";
+        message Payment {
+          int64 id = 1; int64 time = 2; int32 card = 3; int32 merchant = 4; double amount = 5;
+          google.protobuf.Timestamp expires = 6; Shop shop = 7;
+        }"""
+
+    def varint(number):
+        return (
+            bytes([number]) if number < 128 else bytes([number % 128 + 128]) + varint(number >> 7)
+        )
+
+    def body(record):
+        whole = (varint(8 * n) + varint(record[key]) for n, key in enumerate([*record][:4], 1))
+        expires = b"\x08" + varint(2**62)
+        tail = b"\x29" + struct.pack("<d", record["amount"]) + b"\x32" + varint(len(expires))
+        return b"\0" + b"".join(whole) + tail + expires
+
+    schema = Schema(source, "PROTOBUF", [SchemaReference("shop.proto", "shop", 1)])
+    return framed(registry, schema, map(body, RECORDS))
+
+
+def careless_avro(registry, **more):
+    """Unused fields whose values are outside their logical types."""
+    kinds = dict.fromkeys(["id", "time", "card", "merchant"], "long") | {"amount": "double"}
+    plain = [{"name": name, "type": kind} for name, kind in kinds.items()]
+    unused = {"expires": ("long", "timestamp-millis"), "trace": ("string", "uuid")}
+
+    def schema(fields):
+        return {"type": "record", "name": "Payment", "fields": plain + fields}
+
+    def body(record):
+        fields = [{"name": name, "type": kind} for name, (kind, _) in unused.items()]
+        record = record | {"expires": 2**63 - 1, "trace": ""}
+        fastavro.schemaless_writer(file := io.BytesIO(), schema(fields), record)
+        return file.getvalue()
+
+    declared = [
+        {"name": name, "type": {"type": kind, "logicalType": logical}, **more}
+        for name, (kind, logical) in unused.items()
+    ]
+    return framed(registry, Schema(json.dumps(schema(declared)), "AVRO"), map(body, RECORDS))
+
+
 @pytest.fixture
-def replay_framed(broker, replay, web):
-    def replay_framed(messages, **sections):
+def replay_framed(broker, replay, apicurio):
+    def replay_framed(messages, url=apicurio, **sections):
         broker.send(topic := broker.topic(), [(0, message) for message in messages])
-        sections = {"registry": {"url": web.url, "options": {"max.retries": 0}}} | sections
+        sections = {"registry": {"url": url, "options": {"max.retries": 0}}} | sections
         return replay(f"kafka://{broker.address}/{topic}", **sections)
 
     return replay_framed
 
 
-@pytest.mark.parametrize("form", [avro, protobuf, json_schema])
+@pytest.mark.parametrize("form", [avro, careless_avro, protobuf, protobuf_source, json_schema])
 def test_an_evolving_topic_scores_as_plain_json_does(form, registry, replay, replay_framed):
-    framed = replay_framed(form(registry), events=PAYMENT_FIELDS)
-    assert framed.scores.equals(replay(as_messages(TABLE), events=PAYMENT_FIELDS).scores)
+    results = replay_framed(form(registry), events=PAYMENT_FIELDS)
+    assert results.scores.equals(replay(as_messages(TABLE), events=PAYMENT_FIELDS).scores)
+
+
+def test_an_invalid_default_which_confluents_registry_accepts(stand_in, web, replay_framed):
+    messages = careless_avro(stand_in, default=None)
+    assert replay_framed(messages, web.url, events=PAYMENT_FIELDS).summary["scored"] == 400
+
+
+def test_protobuf_schemas_that_come_compiled(stand_in, web, replay_framed):
+    assert replay_framed(protobuf(stand_in), web.url).summary["scored"] == 400
+
+
+def test_a_schema_that_cannot_be_parsed_rejects_its_own_messages(stand_in, web, replay_framed):
+    broken = framed(stand_in, Schema('{"type": "no"}', "AVRO"), [b"x"])
+    broken += framed(stand_in, Schema("message {", "PROTOBUF"), [b"x"])
+    results = replay_framed([*avro(stand_in), *broken], web.url, events=PAYMENT_FIELDS)
+    assert [r["reason"] for r in results.rejected] == ["its schema cannot be parsed"] * 2
 
 
 def test_fields_are_inferred_through_the_registry(registry, replay_framed):
@@ -151,12 +241,12 @@ def test_broken_frames_are_rejected_one_by_one(registry, replay_framed):
 
 @pytest.mark.parametrize("status", [401, 404, 500])
 def test_a_failing_registry_stops_the_reading_and_rejects_nothing(
-    registry, replay_framed, web, status
+    stand_in, replay_framed, web, status
 ):
-    messages = avro(registry)
+    messages = avro(stand_in)
     web.answer = lambda _: (status, {"error_code": status, "message": "No"})
     with pytest.raises(OddwatchError, match=f"could not fetch schema 1 .*HTTP {status}"):
-        replay_framed(messages, events=PAYMENT_FIELDS)
+        replay_framed(messages, web.url, events=PAYMENT_FIELDS)
 
 
 def test_without_a_registry_the_setting_is_named(registry, replay_framed):

@@ -134,6 +134,46 @@ def test_a_rule_on_the_flows_own_features_is_folded_like_any_alert(replay):
     assert (repeats["entities"], repeats["folded"] >= 10) == ({"card": "7"}, True)
 
 
+def matches(results, rule):
+    return [int(alert["event_id"]) for alert in results.of_kind("rule") if alert["rule"] == rule]
+
+
+def test_the_distance_and_the_hour_have_their_true_values(replay):
+    table, rules = payments(3000), {"far": "distance > 25", "five": "hour == 5"}
+    results = replay(table, events=PAYMENT_FIELDS, rules=rules, alerts={"cooldown": "0"})
+    assert matches(results, "far") == results.scores.query("distance > 25").index.tolist()
+    assert 10 < len(matches(results, "far")) < 300
+    assert matches(results, "five") == table.query("time // 3600 % 24 == 5").index.tolist()
+
+
+@pytest.mark.parametrize("categories", [[], ["tip"]])
+def test_a_field_read_as_text_too_keeps_its_decimal_commas(replay, tmp_path, categories):
+    (path := tmp_path / "tips.csv").write_text("amount;tip\n1;1.500\n1;\n1;2,5\n1;1.000,5\n")
+    results = replay(
+        path,
+        events={"amount": "amount", "categories": categories},
+        rules={"none": "missing(tip)", "large": "tip > 1000"},
+    )
+    assert (matches(results, "none"), matches(results, "large")) == ([1], [0, 3])
+
+
+@pytest.mark.parametrize(
+    ("field", "meant"),
+    [
+        ("card.brust", "card.burst"),
+        ("distanse", "distance"),
+        ("card.count", ""),
+        ("amuont", "amount"),
+    ],
+)
+def test_a_misspelt_feature_is_refused_unless_it_is_said_to_be_a_field(replay, field, meant):
+    lines = as_messages(payments(50))
+    with pytest.raises(OddwatchError, match=f"rules.odd uses '{field}'.*{meant}"):
+        replay(lines, events=PAYMENT_FIELDS, rules={"odd": f"{field} > 5"})
+    rules = {"odd": f"field('{field}') > 5", "rare": "tip > 5"}
+    assert replay(lines, events=PAYMENT_FIELDS, rules=rules).summary["read"] == 50
+
+
 def test_a_derived_field_scores_as_a_real_column_would(replay):
     table = labelled(3000).assign(items=np.arange(3000) % 5 + 1)
     events = FIELDS | {"numbers": ["each"], "categories": ["home"]}

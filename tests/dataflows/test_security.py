@@ -5,6 +5,13 @@ import json
 import time
 
 import pytest
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
 
 from dataflows.errors import OddwatchError
 from tests.broker import PASSWORD, USER, free_port, wait_for
@@ -58,6 +65,15 @@ def test_sasl_plain_with_the_password_in_the_environment(server, read, monkeypat
     assert read("SASL_SSL", sasl(server, "PLAIN", {"env": "KAFKA_PASSWORD"})) == 10
 
 
+def test_a_replay_needs_no_right_to_a_group(server, broker, topic, replay):
+    user, denied = f"User:{USER}", (AclOperation.ALL, AclPermissionType.DENY)
+    rule = AclBinding(ResourceType.GROUP, "barred", ResourcePatternType.LITERAL, user, "*", *denied)
+    broker.admin.create_acls([rule])[rule].result()
+    kafka = {"group": "barred", "options": sasl(server, "PLAIN")}
+    results = replay(f"kafka://{server.addresses['SASL_SSL']}/{topic}", kafka=kafka)
+    assert results.summary["read"] == 10
+
+
 def test_oauth_with_a_token_endpoint(server, read, web):
     web.answer = lambda _: (200, {"access_token": unsigned_token()})
     oauth = {
@@ -94,6 +110,8 @@ def test_a_whole_run_over_scram_with_the_password_in_a_file(server, live):
         ("SSL", tls, "certificate"),
         ("SSL", lambda _: {}, "SSL|security.protocol"),
         ("SSL", lambda _: {"sasl.pasword": "hunter2"}, "No such configuration property"),
+        ("SSL", lambda _: {"security.protocol": "hunter2"}, "'security.protocol' has a value"),
+        ("SSL", lambda _: {"debug": "all,hunter2"}, "'debug' has a value"),
         (None, lambda _: {}, "Connection refused"),
     ],
 )

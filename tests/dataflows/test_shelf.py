@@ -16,7 +16,9 @@ def size(folder):
 def visits(entities, start):
     time = (start + np.arange(len(entities))) * MINUTE
     keys = hash_numbers(entities)
-    return Visits(keys, keys[::-1].copy(), time, time, entities % 97 + 1.0)
+    return Visits(
+        keys, keys[::-1].copy(), time, time, entities % 97 + 1.0, np.zeros(len(time), bool)
+    )
 
 
 def test_an_array_is_written_once_and_deleted_when_no_snapshot_needs_it(tmp_path):

@@ -2,7 +2,10 @@
 
 import json
 import threading
+import time
 from contextlib import closing
+from email.utils import formatdate
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -56,6 +59,7 @@ def test_a_webhook_gets_each_alert_in_order_in_spite_of_failures(web, outbox, co
     }
     assert vars(control.vitals.sinks["webhook"]) == {
         "waiting": 0,
+        "parked": 0,
         "delivered": 5,
         "failures": 3,
         "problem": None,
@@ -73,6 +77,48 @@ def test_a_refused_alert_is_kept_but_holds_up_no_other(web, outbox):
     web.answer = lambda _: (200, {})
     with outbox(Webhook(WebhookSettings(url=web.url))):
         wait_for(lambda: web.alert_ids() == ids(odd, others))
+
+
+@pytest.mark.parametrize("status", [400, 401])
+def test_a_webhook_that_refuses_everything_gets_pauses_and_stops_nothing(
+    web, outbox, control, status
+):
+    web.answer = lambda _: (status, {})
+    outcomes = [raised(range(n, n + 10), message="x" * 10_000) for n in range(0, 300, 10)]
+    with outbox(Webhook(WebhookSettings(url=web.url))) as box:
+        for outcome in outcomes:  # three times what the outbox has room for
+            box.write(outcome)
+        time.sleep(1)
+        assert len(web.requests) < 12
+        assert control.vitals.sinks["webhook"].parked > 150
+    web.answer = lambda _: (200, {})
+    with outbox(Webhook(WebhookSettings(url=web.url))):
+        wait_for(lambda: web.alert_ids() == ids(*outcomes))
+
+
+def test_retry_after_may_be_a_date(web, outbox):
+    allowed, times = int(time.time()) + 3, []
+
+    def answer(_):
+        times.append(time.time())
+        asked = {"Retry-After": formatdate(allowed, usegmt=True)}
+        return (429, {}, asked) if len(times) == 1 else (200, {})
+
+    web.answer = answer
+    with outbox(Webhook(WebhookSettings(url=web.url))) as box:
+        box.write(raised([1]))
+        wait_for(web.alert_ids)
+    assert times[1] > allowed - 0.1
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"x" * 5000)])
+def test_a_lost_outbox_is_not_taken_for_an_empty_one(web, tmp_path, control, damage):
+    hook, state = Webhook(WebhookSettings(url=web.url)), StateSettings(directory=tmp_path)
+    (tmp_path / "outbox").mkdir()
+    (path := tmp_path / "outbox" / "webhook.sqlite3").touch()
+    damage(path)
+    with pytest.raises(OddwatchError, match=r"webhook\.sqlite3 is .*--accept-gap"):
+        Outbox(hook, state, control, must_exist=True)
 
 
 def test_a_full_outbox_makes_the_flow_wait_and_loses_nothing(web, outbox, control):
@@ -102,6 +148,33 @@ def test_postgres_holds_each_alert_once_across_an_outage_and_a_restart(postgres,
         wait_for(lambda: postgres.alert_ids() == ids(first, second))
     stored = postgres.query("select message, count(*) from oddwatch_alerts group by 1 order by 2")
     assert stored == [("", 100), (hostile.replace("\0", "\ufffd"), 600)]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "stored"), [("LATIN1", r"café 5 \u20ac"), ("SQL_ASCII", "café 5 €")]
+)
+def test_a_database_that_is_not_utf_8(postgres, outbox, control, encoding, stored):
+    postgres.query(f"create database other encoding '{encoding}' template template0")
+    url = postgres.url.rpartition("/")[0] + "/other"
+    with outbox(Postgres(PostgresSettings(url=url, password=PASSWORD))) as box:
+        box.write(raised([1], message="café 5 €"))
+        wait_for(lambda: control.vitals.sinks["postgres"].delivered)
+    login = {"dbname": "other", "client_encoding": "UTF8"}
+    assert postgres.query("select message from oddwatch_alerts", **login) == [(stored,)]
+
+
+def test_a_row_that_postgres_refuses_is_parked_and_the_others_arrive(
+    postgres, outbox, control, caplog
+):
+    with outbox(Postgres(PostgresSettings(url=postgres.url, password=PASSWORD))) as box:
+        box.write(first := raised([0]))
+        wait_for(postgres.alert_ids)
+        postgres.query("alter table oddwatch_alerts add check (message <> 'hunter2')")
+        others, odd = raised(range(2, 400)), raised([1], message="hunter2")
+        box.write(SimpleNamespace(alerts=[*others.alerts[:77], *odd.alerts, *others.alerts[77:]]))
+        wait_for(lambda: postgres.alert_ids() == ids(first, others))
+    assert control.vitals.sinks["postgres"].parked == 1
+    assert "hunter2" not in caplog.text
 
 
 def test_a_wrong_password_is_reported_without_it(postgres, outbox, control):
@@ -136,3 +209,13 @@ def test_the_file_is_whole_wherever_a_crash_cut_it(tmp_path):
         with closing(AlertLog(path, None)) as log:
             log.write(outcome)
         assert path.read_bytes() == whole
+
+
+def test_the_file_is_private_and_is_opened_again_after_a_rotation(tmp_path):
+    path, first, second = tmp_path / "alerts.jsonl", raised([1]), raised([2])
+    with closing(AlertLog(path, None)) as log:
+        log.write(first)
+        rotated = path.rename(tmp_path / "alerts.jsonl.1")
+        log.write(second)
+    assert [json.loads(own.read_text()) for own in (rotated, path)] == first.alerts + second.alerts
+    assert {own.stat().st_mode & 0o077 for own in (rotated, path)} == {0}

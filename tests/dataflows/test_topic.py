@@ -8,6 +8,7 @@ from dataflows.settings import Settings
 from dataflows.settings.operation import KafkaSettings
 from dataflows.sinks.topics import CheckedProducer
 from dataflows.sources import topic as topic_source
+from dataflows.sources.epochs import truncations
 from dataflows.sources.watch import Watch
 from dataflows.vitals import Vitals
 from tests.broker import wait_for
@@ -85,6 +86,13 @@ def test_aborted_transactions_are_skipped_and_markers_end_the_replay(replay, bro
     wait_for(lambda: len(broker.read(topic)) == 20)
     ids = replay(f"kafka://{broker.address}/{topic}").scores["id"]
     assert ids.astype(int).tolist() == [*range(10), *range(20, 30)]
+
+    # Markers and aborted messages are no sign of a log that was cut short; a nearer end is.
+    def cuts(offset):
+        settings = KafkaSettings(brokers=broker.address, topic=topic)
+        return truncations(settings, {0: offset}, {0: 0}, {0: 0}, {0: 33})
+
+    assert [cuts(offset) for offset in (5, 11, 22, 33, 40)] == [{}, {}, {}, {}, {0: 32}]
 
 
 def test_partitions_far_ahead_are_paused_and_resumed_without_loss(replay, broker, monkeypatch):

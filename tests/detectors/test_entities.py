@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from detectors.arrays import DAY, MINUTE
-from detectors.entities.duplicates import RecentIds
+from detectors.entities.duplicates import DUPLICATE, NEW, REUSED_ID, RecentEvents
 from detectors.entities.habits import DEPARTURE, USUAL, VALUE, Signal, Visits
 from detectors.entities.hashing import hash_numbers, hash_texts
 from detectors.entities.profiles import Profiles
@@ -12,7 +12,11 @@ def visits(entities, times, sizes=10.0, counterparts=0):
     entities, times, sizes, counterparts = (
         np.array(column) for column in np.broadcast_arrays(entities, times, sizes, counterparts)
     )
-    return Visits(hash_numbers(entities), hash_numbers(counterparts), times, times, sizes * 1.0)
+    keys, misdated = (
+        (hash_numbers(entities), hash_numbers(counterparts)),
+        np.zeros(len(times), bool),
+    )
+    return Visits(*keys, times, times, sizes * 1.0, misdated)
 
 
 def test_keys_never_change_because_stored_state_holds_them():
@@ -77,18 +81,22 @@ def test_batches_and_restarts_change_no_reading_even_while_evicting(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_an_id_within_the_horizon_is_always_a_repeat_and_a_new_one_never(seed):
+def test_an_event_within_the_horizon_is_always_a_duplicate_and_a_new_one_never(seed):
     random = np.random.default_rng(seed)
-    keys = hash_numbers(random.integers(1500, size=5000))
-    recent, pieces = RecentIds(200), []
-    for piece in np.split(keys, np.sort(random.integers(5000, size=9))):
-        pieces.append(recent.repeats(piece))
-        state, recent = recent.snapshot(), RecentIds(200)
+    ids, contents = hash_numbers(random.integers(500, size=5000)), random.integers(1, 4, 5000, "u8")
+    times, recent, pieces = np.zeros(5000, np.int64), RecentEvents(200), []
+    for rows in np.split(np.arange(5000), np.sort(random.integers(5000, size=9))):
+        pieces.append(recent.check(ids[rows], contents[rows], times[rows]))
+        state, recent = recent.snapshot(), RecentEvents(200)
         recent.restore(state)
-    repeated = np.concatenate(pieces)
-    assert np.array_equal(repeated, RecentIds(200).repeats(keys))
+    outcomes = np.concatenate(pieces)
+    assert np.array_equal(outcomes, RecentEvents(200).check(ids, contents, times))
     admitted = []
-    for key, is_repeat in zip(keys.tolist(), repeated, strict=True):
-        assert is_repeat or key not in admitted[-200:]
-        assert not is_repeat or key in admitted[-400:]
-        admitted += [] if is_repeat else [key]
+    for event, outcome in zip(
+        zip(ids.tolist(), contents.tolist(), strict=True), outcomes, strict=True
+    ):
+        assert outcome == DUPLICATE or event not in admitted[-200:]
+        assert outcome != DUPLICATE or event in admitted[-400:]
+        assert outcome != NEW or event[0] not in dict(admitted[-200:])
+        assert outcome != REUSED_ID or event[0] in dict(admitted[-400:])
+        admitted += [] if outcome == DUPLICATE else [event]

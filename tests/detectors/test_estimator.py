@@ -37,6 +37,20 @@ def test_it_composes_with_rivers_transformers_and_filters():
     assert np.mean(hits) > 0.9
 
 
+@pytest.mark.parametrize("q", [0.95, 0.99])
+def test_it_warms_up_inside_a_filter_that_protects_it(q):
+    model, flagged = anomaly.QuantileFilter(RobustMahalanobis(), q=q), []
+    for index, x in enumerate(gaussian(3000).to_dict("records")):
+        x = x if index > 20 else {"x0": x["x0"]}
+        flagged.append(model.classify(model.score_one(x)))
+        model.learn_one(x)
+    assert model.anomaly_detector.is_warm
+    assert not any(flagged[:200])
+    # The filter keeps the tail from the detector, whose scores then grow faster than its quantile.
+    assert 1 - q < np.mean(flagged[1000:]) < 3 * (1 - q)
+    assert model.classify(model.score_one(dict.fromkeys(x, 6)))
+
+
 def test_many_at_once_equals_one_at_a_time():
     table = gaussian(3000)
     table.iloc[::7, 1] = np.nan
@@ -65,7 +79,7 @@ def test_warm_up_is_visible_and_a_new_feature_comes_to_count():
     detector = RobustMahalanobis()
     detector.learn_many(gaussian(199, 2))
     assert not detector.is_warm
-    assert detector.score_one({"x0": 1e6, "x1": 0}) == detector.cutoff(0.5)
+    assert detector.score_one({"x0": 1e6, "x1": 0}) == pytest.approx(detector.cutoff(0.5))
     detector.learn_one({"x0": 0, "x1": 0})
     assert detector.is_warm
     detector.learn_many(gaussian(300, 3, seed=1))

@@ -29,7 +29,7 @@ def test_alerts_dead_letters_and_metrics_with_one_partition_idle(live, tool):
     (alert,) = wait_for(lambda: [alert for alert in live.alerts() if alert["event_id"] == "1000"])
     assert (alert["severity"], alert["position"]) == ("critical", {"partition": 0, "offset": 500})
     (letter,) = map(json.loads, wait_for(lambda: live.broker.read(live.dead_topic)))
-    assert (letter["reason"], letter["payload"]) == ("not valid UTF-8", r'{"secret": \xff')
+    assert (letter["reason"], letter["payload"]) == ("not valid UTF-8", None)
 
     exposition = live.exposition()
     subprocess.run([tool("promtool"), "check", "metrics"], input=exposition, text=True, check=True)
@@ -81,16 +81,63 @@ def test_a_partition_added_while_running_is_read(live):
     live.await_read(5)
 
 
-def test_an_undelivered_alert_stops_the_run_and_is_sent_after_the_repair(live):
+def test_a_refused_alert_is_parked_and_is_sent_after_the_repair(live):
     live.configure(alerts_topic=live.broker.topic(**{"max.message.bytes": 100}))
     table = payments(400)
     table.loc[300, "amount"] = 80_000
     live.send(as_messages(table))
-    done = oddwatch("run", "--config", live.config)
-    assert (done.returncode, "was not delivered" in done.stderr) == (1, True)
+    live.start()
+    live.await_read(400)
+    wait_for(lambda: live.metric("sink_parked_alerts", sink="kafka") > 0)
+    assert "refuses a message" in live.stop()
     live.configure()
     live.start()
     wait_for(lambda: "300" in {alert["event_id"] for alert in live.alerts()})
+
+
+def test_long_alerts_and_bursts_of_dead_letters_fit_small_topics(live):
+    limit = {"max.message.bytes": 8000}
+    live.alerts_topic, live.dead_topic = live.broker.topic(**limit), live.broker.topic(**limit)
+    live.configure()
+    table = payments(1000).astype({"id": str})
+    table["id"] += "x" * 900
+    table.loc[900:, ["card", "time", "amount"]] = [7, table["time"][900], 80_000]
+    table.loc[999, "time"] += 7200
+    live.send([*as_messages(table), *[b"broken"] * 3000, *as_messages(payments(1300)[1100:])])
+    live.start()
+    wait_for(lambda: len(set(live.broker.read(live.dead_topic))) == 3000)
+    (alert,) = wait_for(lambda: [a for a in live.alerts() if a.get("folded", 0) > 50])
+    assert alert["shortened"]
+    assert 0 < len(alert["event_ids"]) < 9
+
+
+def test_input_that_cannot_be_scored_as_it_should_is_reported(live):
+    table = payments(9000).assign(time=lambda table: table["time"] // 60)
+    messages = as_messages(table)
+    phases = {
+        "rejected": [b"broken"] * 1500,
+        "duplicates": messages[:1500],
+        "very_late": as_messages(table[1500:3000].assign(time=table["time"] - 7200)),
+    }
+    live.start()
+    live.send(messages[:1500])
+    for problem, more in phases.items():
+        live.await_read(live.sent)
+        assert live.metric("input_problem", problem=problem) == 0
+        live.send(more)
+        wait_for(lambda problem=problem: live.metric("input_problem", problem=problem) == 1)
+        assert problem == "very_late" or live.health("readyz")[0] == 503
+    live.send(as_messages(table[3000:6000].drop(columns="merchant")))
+    live.await_read(live.sent)
+    missing = ["the field 'merchant' is missing from recent events"]
+    wait_for(lambda: live.health("readyz") == (200, missing))
+    assert [live.metric("field_missing", field=name) for name in ("card", "merchant")] == [0, 1]
+    live.processes[-1].send_signal(signal.SIGHUP)
+    live.send(messages[6000:])
+    wait_for(lambda: live.health("readyz") == (200, []))
+    log = live.stop()
+    for line in ("being rejected", "are duplicates", "minutes late", "no field 'merchant'"):
+        assert line in log
 
 
 def test_it_learns_from_a_topic_of_labels_and_an_analyst_across_a_crash(live, tool):

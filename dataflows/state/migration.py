@@ -1,0 +1,91 @@
+"""Converts the steps' states from format 2 to format 3."""
+
+import time
+from typing import Any
+
+from dataflows.privacy import Veil
+from dataflows.settings import Settings
+from dataflows.state.snapshots import States
+from detectors.arrays import HOUR, NEVER, State
+
+_SUPPORT = 1000  # in format 2, this many events far behind the clock put it back
+
+
+def from_format_2(settings: Settings, states: States) -> None:
+    """Change `states` in place."""
+    veil, now = Veil(settings), NEVER
+    if clock := states.get(("oddwatch.clock", "all")):
+        now, usual_step, in_a_row, earliest, _ = clock.pop("state").tolist()
+        clock |= {"now": now, "usual_step": usual_step, "in_a_row": in_a_row, "earliest": earliest}
+        clock["support"] = _SUPPORT
+    if not settings.events.time:  # an event that is sent again gets a later time from the broker
+        now = time.time_ns() // 1000 + HOUR
+    for (step, _), state in states.items():
+        match step.removeprefix("oddwatch."):
+            case "deduplicate":
+                state["unknown_until"] = now
+            case "score":
+                state["accepted"] = 0.0, False
+                state.setdefault("model_age", 0)
+                # Earlier windows were not tested for blatant outliers; take the far tail's excess.
+                state["judge"]["earlier"] = state["judge"]["earlier"][:, [0, 1, 1]]
+            case "classify":
+                ledger = state["inbox"]["ledger"]
+                ledger["checksums"] = [None] * len(ledger["verdicts"])
+            case "survey":
+                _survey(state["watchers"], settings, veil)
+            case "decide":
+                _decide(state, settings, veil)
+
+
+def _survey(watchers: State, settings: Settings, veil: Veil) -> None:
+    by = settings.collective.by or next(iter(settings.events.categories), None)
+    for kind, part in (("totals", "groups"), ("extremes", "names")):
+        if kind in watchers:
+            watchers[kind][part] = [(key, veil.token(by, own)) for key, own in watchers[kind][part]]
+
+
+def _decide(state: State, settings: Settings, veil: Veil) -> None:
+    """Tokens take the place of sensitive values and card numbers."""
+
+    def tie(pair: tuple[str, str] | None) -> Any:
+        if pair is None:
+            return None
+        # A cooldown's subject may have words before the field, as in "rule big card".
+        fields = (name for name in settings.events.textual if f" {pair[0]}".endswith(f" {name}"))
+        return pair[0], veil.token(max(fields, key=len, default=None), pair[1])
+
+    def event_id(text: str) -> Any:
+        return veil.token(settings.events.id, text)
+
+    def suspect(alert: State, subjects: Any, clock: int, value: float, *rest: Any) -> Any:
+        categories = [veil.tokens(own or {}) for own in rest[:1]]
+        return veil.storable(alert), [*map(tie, subjects)], clock, value, *categories, *rest[1:]
+
+    def case_name(name: str) -> str:
+        moment, _, first_event = name.partition(" ")
+        return f"{moment} {event_id(first_event)}"
+
+    state["progress"] = 0, NEVER, NEVER
+    state["suspects"] = [suspect(*own) for own in state["suspects"]]
+    policy = state["policy"]
+    policy["storms"] = {"buckets": [], "incident": None}
+    for quiet in policy["cooldown"]["periods"]:
+        quiet["subjects"] = [*map(tie, quiet["subjects"])]
+        quiet["entities"] = dict(map(tie, quiet["entities"].items()))
+        quiet["event_ids"] = [*map(event_id, quiet["event_ids"])]
+        quiet["latest"] = quiet["latest"] and veil.storable(quiet["latest"])
+    if budget := policy["budget"]:
+        waiting, *others = budget["heaps"]
+        budget["heaps"] = [(*rank, veil.storable(alert)) for *rank, alert in waiting], *others
+        budget["repeats"] = {}
+    linker = policy.setdefault("linker", {"flags": [], "cases": {}, "names": {}})
+    linker["flags"] = [
+        (event_id(event), moment, [*map(tie, ties)], *map(tie, roles))
+        for event, moment, ties, *roles in linker["flags"]
+    ]
+    for case in linker["cases"].values():
+        case["name"], case["events"] = case_name(case["name"]), [*map(event_id, case["events"])]
+        case["links"] = {tie(pair): link for pair, link in case["links"].items()}
+    linker["cases"] = {case["name"]: case for case in linker["cases"].values()}
+    linker["names"] = {tie(pair): case_name(name) for pair, name in linker["names"].items()}
