@@ -12,8 +12,8 @@ import pandas as pd
 from sklearn.metrics import average_precision_score
 
 from benchmarks.replays import replayed
+from oddwatch.console.terminal import console
 from oddwatch.simulator.traffic import Scenario, traffic
-from oddwatch.terminal import console
 
 SEEDS = range(5)
 FIRST_RANKED = 500

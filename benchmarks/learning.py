@@ -13,8 +13,8 @@ from sklearn.metrics import average_precision_score
 
 from benchmarks.replays import replayed
 from benchmarks.workload import LEARNING
-from detectors.learning.recipe import ModelName
-from oddwatch.terminal import console
+from detectors.classifiers.config import ModelName
+from oddwatch.console.terminal import console
 
 ULB = '[labels]\ncolumn = "Class"\ndelay = "1h"\n'
 CLAIMS_EXAMPLE = Path(__file__).parents[1] / "examples" / "claims.toml"

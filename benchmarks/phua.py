@@ -11,22 +11,22 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 
-from dataflows.privacy import Veil
-from detectors.learning.offline import Trainer, partitions
-from detectors.learning.recipe import ModelName, Recipe
+from dataflows.privacy.redactor import Redactor
+from detectors.classifiers.config import ModelConfig, ModelName
+from detectors.training.offline import Trainer, partitions
 from oddwatch.backtest.kinds import kinds_of_fraud, map_of_fraud
 from oddwatch.backtest.variables import Variables
 from oddwatch.commands.backtest import recorded
-from oddwatch.commands.replay import Request
-from oddwatch.places import Place
-from oddwatch.terminal import console
+from oddwatch.commands.replay import ReplayRequest
+from oddwatch.console.terminal import console
+from oddwatch.inputs.location import Location
 
 CONFIGURATION = Path(__file__).parents[1] / "examples" / "phua.toml"
 _SEEDS = 5
 
 
-def _single(member: ModelName, fraud_share: float) -> Recipe:
-    return Recipe(name="phua", members=(member,), fraud_shares=(fraud_share,), partitions=1)
+def _single(member: ModelName, fraud_share: float) -> ModelConfig:
+    return ModelConfig(name="phua", members=(member,), fraud_shares=(fraud_share,), partitions=1)
 
 
 EXPERIMENTS = {  # with the savings that he reports
@@ -35,9 +35,9 @@ EXPERIMENTS = {  # with the savings that he reports
     "naive Bayes, 30/70": (_single("naive_bayes", 0.3), None),
     "network, 40/60": (_single("network", 0.4), -6_488),
     "tree, 40/60": (_single("hoeffding_tree", 0.4), 165_242),
-    "bagging": (Recipe(name="phua", combine="vote"), 127_454),
-    "stacking": (Recipe(name="phua", combine="stacking"), 104_887),
-    "stacking and bagging": (Recipe(name="phua", combine="select"), 167_069),
+    "bagging": (ModelConfig(name="phua", combine="vote"), 127_454),
+    "stacking": (ModelConfig(name="phua", combine="stacking"), 104_887),
+    "stacking and bagging": (ModelConfig(name="phua", combine="select"), 167_069),
     "network, 5/95": (_single("network", 0.05), 89_232),
 }
 
@@ -45,8 +45,8 @@ EXPERIMENTS = {  # with the savings that he reports
 def main() -> None:
     console.quiet, source = True, Path(sys.argv[1], "carclaims.parquet")
     with tempfile.TemporaryDirectory() as out:
-        request = Request(str(source), Path(out), CONFIGURATION)
-        settings, layout, record = recorded(Place.named(str(source), CONFIGURATION), request)
+        request = ReplayRequest(str(source), Path(out), CONFIGURATION)
+        settings, schema, record = recorded(Location.named(str(source), CONFIGURATION), request)
     years = pyarrow.parquet.read_table(source)["Year"].to_numpy()[record.sampled]
     past, tests = record.sample[years < 1996], record.sample[years == 1996]
     costs, fifths = settings.aims.costs, partitions(past["fraud"], _SEEDS)
@@ -60,7 +60,7 @@ def main() -> None:
         savings, uncorrected = [], []
         for seed in range(_SEEDS):  # each calibrates on another fifth
             trainer = Trainer(
-                past[fifths != seed], past[fifths == seed], 1, settings.aims, layout.categorical
+                past[fifths != seed], past[fifths == seed], 1, settings.aims, schema.categorical
             )
             classifier, features = trainer(replace(recipe, seed=seed)), tests["features"].T
             log_odds = classifier.log_odds(features)
@@ -78,7 +78,7 @@ def main() -> None:
 
     print("\nA map of the frauds of 1996 with five clusters")
     nodes, best = map_of_fraud(tests, classifier.panel.encoder, 5), "stacking and bagging"
-    variables = Variables(record, layout, Veil(settings))
+    variables = Variables(record, schema, Redactor(settings))
     for kind in kinds_of_fraud(tests, nodes, variables, {best: decisions[best]}):
         counts = (
             f"{kind['frauds']:>4} frauds, {kind['expected']:.0f} expected, z {kind['z_score']:+.1f}"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from oddwatch.commands.replay import replay
-from oddwatch.replaying.request import Request
+from oddwatch.replay.request import ReplayRequest
 
 
 def replayed(table: pd.DataFrame, configuration: str = "") -> pd.DataFrame:
@@ -16,7 +16,7 @@ def replayed(table: pd.DataFrame, configuration: str = "") -> pd.DataFrame:
         folder = Path(name)
         table.to_parquet(source := folder / "events.parquet", index=False)
         (config := folder / "config.toml").write_text(configuration)
-        replay(Request(str(source), folder, config, scores=True))
+        replay(ReplayRequest(str(source), folder, config, scores=True))
         scores = pd.read_parquet(folder / "scores.parquet").set_index("id")
         alerts = map(json.loads, (folder / "alerts.jsonl").read_bytes().splitlines())
         id_field = json.loads((folder / "summary.json").read_text())["fields"]["id"]

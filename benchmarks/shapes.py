@@ -10,7 +10,7 @@ import pyarrow.parquet
 
 from benchmarks import workload
 from benchmarks.throughput import report, time_replay
-from detectors.learning.recipe import ModelName
+from detectors.classifiers.config import ModelName
 from tests.broker import Broker
 
 _ROWS = 1_000_000

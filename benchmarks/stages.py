@@ -15,27 +15,27 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from benchmarks import workload
-from dataflows.sources.fetcher import Fetcher
+from dataflows.sources.kafka.reader import TopicReader
 from dataflows.sources.merge import Merger
 from dataflows.steps import deduplicate, profile
 from dataflows.steps.classify import Classify
 from dataflows.steps.decide import Decide
+from dataflows.steps.patterns import DetectPatterns
 from dataflows.steps.score import Score
-from dataflows.steps.survey import Survey
 from detectors.stream.model import Model
 from oddwatch.commands.replay import replay
-from oddwatch.replaying.request import Request
+from oddwatch.replay.request import ReplayRequest
 from tests.broker import Broker
 
 _STAGES = {
-    "consume and decode": (Fetcher, "__call__"),
+    "consume and decode": (TopicReader, "read"),
     "shards of ids": (deduplicate.Shard, "__call__"),
     "shards of profiles": (profile.Shard, "__call__"),
     "merge": (Merger, "release"),
     "score": (Score, "__call__"),
     "of which distances": (Model, "measures"),
     "classify": (Classify, "__call__"),
-    "survey": (Survey, "__call__"),
+    "survey": (DetectPatterns, "__call__"),
     "decide": (Decide, "__call__"),
 }
 
@@ -59,7 +59,7 @@ def _costs(source: str, folder: Path, configuration: str, workers: int) -> Count
                 patch.object(owner, name, _timed(spent, stage, getattr(owner, name)))
             )
         started = time.process_time_ns()
-        replay(Request(source, folder / "out", config, workers=workers))
+        replay(ReplayRequest(source, folder / "out", config, workers=workers))
         spent["in all"] = time.process_time_ns() - started
     read = json.loads((folder / "out" / "summary.json").read_text())["read"]
     return Counter({stage: round(own / read) for stage, own in spent.items()})

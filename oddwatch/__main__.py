@@ -2,10 +2,10 @@
 
 import sys
 
-from dataflows.errors import OddwatchError
-from dataflows.process import prepare_process
+from dataflows.core.errors import OddwatchError
+from dataflows.runtime.process import prepare_process
 from oddwatch.cli import app
-from oddwatch.terminal import say
+from oddwatch.console.terminal import say
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from dataflows.errors import needs_extra
-from dataflows.process import finish_loading, on_stop
+from dataflows.core.errors import needs_extra
+from dataflows.runtime.process import finish_loading, on_stop
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -44,14 +44,14 @@ class Period(StrEnum):
     year = "year"
 
 
-class Verdict(StrEnum):
+class Label(StrEnum):
     fraud = "fraud"
     genuine = "genuine"
 
 
 def _load(with_workers: bool) -> None:
     if with_workers:
-        from dataflows.cluster.crew import start_loading
+        from dataflows.runtime.processes import start_loading
 
         start_loading()
     finish_loading()
@@ -127,9 +127,9 @@ def replay(
     """Score a file, or a range of a topic, at full speed."""
     _load(workers > 1)
     from oddwatch.commands.replay import replay
-    from oddwatch.replaying.request import Request
+    from oddwatch.replay.request import ReplayRequest
 
-    replay(Request(source, out, config, scores, alerts_as, since, until, workers))
+    replay(ReplayRequest(source, out, config, scores, alerts_as, since, until, workers))
 
 
 @app.command()
@@ -150,11 +150,13 @@ def backtest(
 ) -> None:
     """Replay labelled history, then compare and explain models."""
     with needs_extra("analysis", "backtest"):
-        from oddwatch.commands.backtest import Request, backtest
-    from oddwatch.replaying.request import Request as Replay
+        from oddwatch.commands.backtest import BacktestRequest, backtest
+    from oddwatch.replay.request import ReplayRequest
 
     backtest(
-        Request(Replay(source, out, config, True, None, since, until), folds, top, clusters, tune)
+        BacktestRequest(
+            ReplayRequest(source, out, config, True, None, since, until), folds, top, clusters, tune
+        )
     )
 
 
@@ -175,16 +177,18 @@ def audit(
     config: Config = None,
 ) -> None:
     """Examine one whole table: its rows, totals, digits and links."""
-    from oddwatch.commands.audit import Request, audit
+    from oddwatch.commands.audit import AuditRequest, audit
 
     unit = period and period.value
-    audit(Request(file, out, columns, amount, time, by, links, classic, unit, threshold, config))
+    audit(
+        AuditRequest(file, out, columns, amount, time, by, links, classic, unit, threshold, config)
+    )
 
 
 @app.command()
 def label(
     identifier: Annotated[str, Argument(metavar="ID", help="An event's id.")],
-    verdict: Verdict,
+    verdict: Label,
     config: Config = None,
     alert: Annotated[bool, Option("--alert", help="ID is an alert's, not an event's.")] = False,
     loss: Annotated[float | None, Option(min=0, help="What the fraud cost.")] = None,
@@ -192,7 +196,7 @@ def label(
     """Send a verdict on an event or alert to the topic of labels."""
     from oddwatch.commands.label import label
 
-    label(identifier, config, fraud=verdict == Verdict.fraud, of_alert=alert, loss=loss)
+    label(identifier, config, fraud=verdict == Label.fraud, of_alert=alert, loss=loss)
 
 
 @app.command()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
-from dataflows.state.snapshots import Snapshots
+from dataflows.runtime.snapshots import Snapshots
 from oddwatch.simulator.traffic import FIELDS
 from tests.broker import PASSWORD, running_broker, wait_for
 from tests.live import Live

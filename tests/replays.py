@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from oddwatch.commands.replay import replay
-from oddwatch.replaying.request import Request
+from oddwatch.replay.request import ReplayRequest
 from oddwatch.simulator.traffic import Scenario, traffic
 
 START = 1_700_000_000
@@ -112,5 +112,5 @@ class Replayer:
             (folder / "events.jsonl").write_bytes(b"\n".join(source) + b"\n")
             source = folder / "events.jsonl"
         (config := folder / "config.toml").write_text(toml(**sections))
-        replay(Request(str(source), folder, config, scores=True, **(options or {})))
+        replay(ReplayRequest(str(source), folder, config, scores=True, **(options or {})))
         return Results(folder)

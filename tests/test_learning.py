@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from benchmarks import learning
-from detectors.learning.recipe import ModelName
+from detectors.classifiers.config import ModelName
 from tests.labelled import COLUMN, DAY, FIELDS, label_file, labelled
 from tests.replays import PAYMENT_FIELDS, Replayer, Results, as_messages, oddwatch, payments
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dataflows.batches import Batch, Progress
-from dataflows.events import Events
-from dataflows.settings.fields import Fields
+from dataflows.core.batches import Batch, Progress
+from dataflows.core.events import Events
+from dataflows.core.fields import Fields
 from dataflows.steps.clock import Clock
 from detectors.arrays import DAY, SECOND
 from oddwatch.simulator.traffic import FIELDS

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from dataflows.alerts.records import new_alert
-from dataflows.batches import Alert
-from dataflows.decoding.values import iso_time
+from dataflows.core.batches import Alert
+from dataflows.core.values import iso_time
 from detectors.arrays import DAY, State
 
 _REMEMBERED_DAYS = 7

@@ -1,8 +1,8 @@
 """Cases, as they are written out."""
 
-from dataflows.alerts.records import Suspect, new_alert
+from dataflows.alerts.records import CandidateAlert, new_alert
 from dataflows.alerts.wording import noun
-from dataflows.batches import Alert
+from dataflows.core.batches import Alert
 from detectors.collective.links import Case, Flag
 
 _MOST_LINKS = 20
@@ -10,13 +10,13 @@ _RUNNING = ("burst", "daily_count", "daily_spend")
 _BEYOND_DOUBT = 10  # one chance in 10 to this power
 
 
-def flag_of(suspect: Suspect, payer: str | None, now: int) -> Flag:
-    values = suspect.values
-    ties = [(name, values[name]) for name in suspect.shares or () if values.get(name)]
-    leading = {reason["feature"] for reason in suspect.alert["reasons"][:1]}
+def flag_of(candidate: CandidateAlert, payer: str | None, now: int) -> Flag:
+    values = candidate.values
+    ties = [(name, values[name]) for name in candidate.shares or () if values.get(name)]
+    leading = {reason["feature"] for reason in candidate.alert["reasons"][:1]}
     echo = next((t for t in ties if leading & {f"{t[0]}.{name}" for name in _RUNNING}), None)
     paying = next((tie for tie in ties if tie[0] == payer), None)
-    return Flag(suspect.alert["event_id"], now, ties, paying, echo)
+    return Flag(candidate.alert["event_id"], now, ties, paying, echo)
 
 
 def describe(case: Case, members: str = "events") -> str:

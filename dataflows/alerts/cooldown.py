@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from dataflows.alerts.records import SEVERITIES, Subject, new_alert
-from dataflows.batches import Alert
+from dataflows.core.batches import Alert
 from detectors.arrays import State
 
 _MOST_QUIET_PERIODS = 100_000
@@ -13,7 +13,7 @@ _MOST_LISTED = 1000
 
 
 @dataclass
-class _Quiet:
+class _QuietPeriod:
     """The period after an alert."""
 
     until: int
@@ -35,8 +35,8 @@ class Cooldown:
 
     def __init__(self, length: int) -> None:
         self._length = length
-        self._periods: deque[_Quiet] = deque()
-        self._by_subject: dict[Subject, _Quiet] = {}
+        self._periods: deque[_QuietPeriod] = deque()
+        self._by_subject: dict[Subject, _QuietPeriod] = {}
         self.folded = 0  # since this process started
 
     def folds(self, alert: Alert, subjects: list[Subject]) -> bool:
@@ -63,7 +63,7 @@ class Cooldown:
         """Start the quiet period of an alert that was sent, or `deferred` by the budget."""
         if subjects and self._length:
             about = alert["alert_id"], alert["severity"], entities or dict(subjects)
-            self._add(_Quiet(now + self._length, subjects, *about, deferred=deferred))
+            self._add(_QuietPeriod(now + self._length, subjects, *about, deferred=deferred))
 
     def expire(self, now: float) -> Iterator[tuple[Alert, bool]]:
         """End the periods that are over. Yield each report, and if its alert is deferred."""
@@ -85,12 +85,12 @@ class Cooldown:
                 quiet.subjects = []
             quiet.deferred = False
 
-    def _release(self, quiet: _Quiet) -> None:
+    def _release(self, quiet: _QuietPeriod) -> None:
         for subject in quiet.subjects:
             if self._by_subject.get(subject) is quiet:
                 del self._by_subject[subject]
 
-    def _add(self, quiet: _Quiet) -> None:
+    def _add(self, quiet: _QuietPeriod) -> None:
         self._periods.append(quiet)
         self._by_subject |= dict.fromkeys(quiet.subjects, quiet)
 
@@ -99,10 +99,10 @@ class Cooldown:
 
     def restore(self, state: State) -> None:
         for quiet in state["periods"]:
-            self._add(_Quiet(**quiet))
+            self._add(_QuietPeriod(**quiet))
 
 
-def _repeats(quiet: _Quiet, latest: Alert) -> Alert:
+def _repeats(quiet: _QuietPeriod, latest: Alert) -> Alert:
     more = "1 more flagged event" if quiet.folded == 1 else f"{quiet.folded:,} more flagged events"
     return new_alert(
         "repeats",

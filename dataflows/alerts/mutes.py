@@ -11,11 +11,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dataflows.decoding.values import InvalidValueError, text_of, time_of
-from dataflows.errors import OddwatchError, suggestion
-from dataflows.privacy import Veil
-from dataflows.settings import Settings
-from dataflows.vitals import Vitals
+from dataflows.core.errors import OddwatchError, suggestion
+from dataflows.core.health import Health
+from dataflows.core.values import InvalidValueError, text_of, time_of
+from dataflows.privacy.redactor import Redactor
 from detectors.arrays import FOREVER
 
 _KEYS = ("match", "until", "note")
@@ -30,9 +29,10 @@ _Index = dict[tuple[str, ...], dict[tuple[str, ...], int]]
 class Mutes:
     """The entries of the file as it last was when it made sense."""
 
-    def __init__(self, settings: Settings, vitals: Vitals) -> None:
-        self._path, self._fields = settings.alerts.mutes, settings.events.textual
-        self._veil, self._vitals = Veil(settings), vitals
+    def __init__(
+        self, path: Path | None, fields: tuple[str, ...], redactor: Redactor, health: Health
+    ) -> None:
+        self._path, self._fields, self._redactor, self._health = path, fields, redactor, health
         self._version, self._checked = self._stamp(), time.monotonic()
         self._index = _read(self._path, self._fields, self._tokens) if self._path else {}
 
@@ -45,10 +45,10 @@ class Mutes:
 
     def _tokens(self, field: str, value: str) -> list[str]:
         """An analyst knows a sensitive value only by its hash."""
-        is_hash = self._veil.hides(field) and re.fullmatch("[0-9a-f]{32}", value)
+        is_hash = self._redactor.hides(field) and re.fullmatch("[0-9a-f]{32}", value)
         return [
-            self._veil.token(field, value),
-            *([self._veil.token_of_hash(value)] if is_hash else []),
+            self._redactor.token(field, value),
+            *([self._redactor.token_of_hash(value)] if is_hash else []),
         ]
 
     def refresh(self) -> None:
@@ -61,10 +61,10 @@ class Mutes:
         try:
             self._index = _read(self._path, self._fields, self._tokens)
         except (OddwatchError, OSError) as error:
-            self._vitals.mutes_problem = str(error)
+            self._health.mutes_problem = str(error)
             _log.error("Keeping the earlier mutes: %s", error)
         else:
-            self._vitals.mutes_problem = None
+            self._health.mutes_problem = None
             _log.info("Read %s again", self._path)
 
     def _stamp(self) -> object:

@@ -7,12 +7,12 @@ from dataflows.alerts.budget import Budget
 from dataflows.alerts.cases import case_alert, flag_of
 from dataflows.alerts.cooldown import Cooldown
 from dataflows.alerts.mutes import Mutes
-from dataflows.alerts.records import SEVERITIES, Suspect
+from dataflows.alerts.records import SEVERITIES, CandidateAlert
 from dataflows.alerts.storm import Position, Storms
-from dataflows.batches import Alert
+from dataflows.core.batches import Alert
 from dataflows.settings import Settings
 from detectors.arrays import DAY, State
-from detectors.collective.links import Linker
+from detectors.collective.links import CaseLinker
 
 _OF_A_CASE = "case of "  # marks the subjects whose quiet periods end in an update of their case
 _MISDATED = "misdated "  # such events have quiet periods of their own, and so change no others
@@ -26,8 +26,8 @@ class Policy:
 
     def __init__(self, settings: Settings, mutes: Mutes, *, timed: bool) -> None:
         self._mutes, self._muted = mutes, 0
-        self._linker = Linker(settings.collective.horizon)
-        self._payer = next(iter(settings.events.entities), None)
+        self._linker = CaseLinker(settings.collective.horizon)
+        self._payer = settings.events.payer
         self._cooldown = Cooldown(settings.alerts.cooldown)
         self._storms, self._rate = Storms(settings.alerts.rate), settings.alerts.rate
         # The textbook cutoffs flag far more than the rate on ordinary traffic.
@@ -58,43 +58,45 @@ class Policy:
             self._cooldown.begin(alert, subjects, now, dict(payer))
         yield alert
 
-    def offer(self, suspect: Suspect, position: Position) -> Iterator[Alert]:
+    def offer(self, candidate: CandidateAlert, position: Position) -> Iterator[Alert]:
         """Yield what is due by `position`, and then the suspect's alert if it may go."""
         yield from self.advance(now := position.clock)
-        if self._is_muted(suspect.values, suspect.clock):
+        if self._is_muted(candidate.values, candidate.clock):
             return
-        if suspect.misdated:
-            yield from self._send(suspect, position)
+        if candidate.misdated:
+            yield from self._send(candidate, position)
             return
-        flag = flag_of(suspect, self._payer, now)
+        flag = flag_of(candidate, self._payer, now)
         known = {case.name for case in filter(None, map(self._linker.cases.get, flag.ties))}
-        case = self._linker.add(flag, suspect.shares or {})
+        case = self._linker.add(flag, candidate.shares or {})
         if (
             case
             and case.name in known
-            and self._fold_into(case.strongest[0][0], suspect.alert, now)
+            and self._fold_into(case.strongest[0][0], candidate.alert, now)
         ):
             return
-        yield from self._send(suspect, position)
+        yield from self._send(candidate, position)
         if case and case.name not in known:
-            yield case_alert(case, suspect.alert)
+            yield case_alert(case, candidate.alert)
 
-    def _send(self, suspect: Suspect, position: Position) -> Iterator[Alert]:
-        alert, prefix = suspect.alert, _MISDATED * suspect.misdated
-        subjects = [(prefix + field, value) for field, value in suspect.subjects]
+    def _send(self, candidate: CandidateAlert, position: Position) -> Iterator[Alert]:
+        alert, prefix = candidate.alert, _MISDATED * candidate.misdated
+        subjects = [(prefix + field, value) for field, value in candidate.subjects]
         # With costs, a classifier may flag any share of ordinary traffic.
         is_outlier = alert["raised_by"] == "distance" or alert["p_value"] < self._rate
         if self._calibrated and is_outlier:
             # A storm counts all its events, but one payer's repeats cannot start it.
-            if not self._storms.covers(suspect.topic) and self._cooldown.folds(alert, subjects[:1]):
+            if not self._storms.covers(candidate.topic) and self._cooldown.folds(
+                alert, subjects[:1]
+            ):
                 return
-            if self._storms.folds(alert, suspect.topic, position):
+            if self._storms.folds(alert, candidate.topic, position):
                 yield from self._storms.report(position)
                 return
         if self._cooldown.folds(alert, subjects):
             return
-        admitted = self._budget is None or self._budget.admits(alert, suspect.value)
-        entities = dict(suspect.subjects)
+        admitted = self._budget is None or self._budget.admits(alert, candidate.value)
+        entities = dict(candidate.subjects)
         self._cooldown.begin(alert, subjects, position.clock, entities, deferred=not admitted)
         if admitted:
             yield alert

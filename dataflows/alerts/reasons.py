@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataflows.alerts.wording import phrase
-from dataflows.batches import Explanation, Judged
-from dataflows.events import Events
-from dataflows.layout import Layout, Origin
+from dataflows.core.batches import Explanation, ScoredBatch
+from dataflows.core.events import Events
+from dataflows.core.schema import FeatureSchema, FeatureSource
 from detectors.arrays import Ints
 from detectors.entities.habits import Signal
-from detectors.entities.history import LONG_AGO, Clue
+from detectors.entities.history import LONG_AGO, LabelFeature
 from detectors.stream.model import Model
 
 _MOST_REASONS = 5
@@ -22,7 +22,7 @@ _LEAST_SPOKEN_SHARE = 0.1
 
 
 class Reason(NamedTuple):
-    origin: Origin
+    origin: FeatureSource
     value: Any
     typical: float | None
     share: float
@@ -37,19 +37,19 @@ class Reason(NamedTuple):
 
 
 def reasons(
-    layout: Layout, judged: Judged, model: Model, rows: Ints, events: Events
+    schema: FeatureSchema, scored_batch: ScoredBatch, model: Model, rows: Ints, events: Events
 ) -> Iterator[list[Reason]]:
     """For each of `rows`, whose `events` are given, the main reasons, largest first."""
-    facts = _Facts(layout, judged, model, rows, events)
-    explained = [judged.explanations.get(row) for row in rows.tolist()]
+    facts = _Facts(schema, scored_batch, model, rows, events)
+    explained = [scored_batch.explanations.get(row) for row in rows.tolist()]
     # The distance is no reason in itself, so its share goes to the features behind it.
-    p, shares = len(layout.origins), np.zeros((len(rows), len(layout.classifier_origins)))
+    p, shares = len(schema.origins), np.zeros((len(rows), len(schema.classifier_origins)))
     shares[:, p] = 1
     for event, explanation in enumerate(explained):
         if explanation:
             shares[event] = explanation.shares
     shares[:, :p] += (
-        shares[:, p, None] * model.shares(judged.profiled.features.take(rows, axis=1)).T
+        shares[:, p, None] * model.shares(scored_batch.profiled.features.take(rows, axis=1)).T
     )
     shares[:, p] = 0
     rankings = np.argsort(-shares, axis=1, kind="stable")[:, :_MOST_REASONS]
@@ -60,7 +60,7 @@ def reasons(
             if share <= 0 or (found and share < _LEAST_SHARE):
                 break
             if compared := facts.compare(event, index, explained[event]):
-                found.append(Reason(layout.classifier_origins[index], *compared, share))
+                found.append(Reason(schema.classifier_origins[index], *compared, share))
         yield found
 
 
@@ -68,9 +68,14 @@ class _Facts:
     """The values behind the features of some events."""
 
     def __init__(
-        self, layout: Layout, judged: Judged, model: Model, rows: Ints, events: Events
+        self,
+        schema: FeatureSchema,
+        scored_batch: ScoredBatch,
+        model: Model,
+        rows: Ints,
+        events: Events,
     ) -> None:
-        self._layout, self._fields, profiled = layout, layout.fields, judged.profiled
+        self._schema, self._fields, profiled = schema, schema.fields, scored_batch.profiled
         self._typical = model.typical(profiled.features.take(rows, axis=1))
         names = self._fields.numeric + self._fields.categories
         self._values = {name: events.column(name).to_pylist() for name in names}
@@ -81,7 +86,7 @@ class _Facts:
         self, event: int, index: int, explanation: Explanation | None
     ) -> tuple[Any, float | None] | None:
         """A feature's value and its typical one, unless there is nothing to point at."""
-        origin = self._layout.classifier_origins[index]
+        origin = self._schema.classifier_origins[index]
         if origin.kind == "entity":
             departure, value, usual = self._readings[origin.field][event, origin.signal].tolist()
             # At 0 it counts only for not having moved with the others.
@@ -102,7 +107,7 @@ class _Facts:
         value, usual = float(explanation.features[index]), float(explanation.typical[index])
         if origin.kind == "history" and not (value > 0 and value != LONG_AGO):
             return None
-        if origin.kind == "history" and origin.signal is Clue.OVER_GENUINE:
+        if origin.kind == "history" and origin.signal is LabelFeature.OVER_GENUINE:
             return self._amount(event), _short(abs(self._amount(event)) / value)
         return None if math.isnan(value + usual) else (_short(value), _short(usual))
 
@@ -115,12 +120,12 @@ def _short(number: float) -> float:
     return float(f"{number:.6g}")
 
 
-def message(layout: Layout, found: list[Reason]) -> str:
+def message(schema: FeatureSchema, found: list[Reason]) -> str:
     """The leading reasons in one line. Of several about one thing, the most personal speaks."""
     by_topic: dict[object, Reason] = {}
     for reason in [r for r in found if r.share >= _LEAST_SPOKEN_SHARE] or found[:1]:
         topic = reason.origin.topic
-        payers = reason.origin.field in layout.fields.entities[:1]
+        payers = reason.origin.field in schema.fields.entities[:1]
         other = by_topic.get(topic)
         if (
             not other
@@ -129,5 +134,5 @@ def message(layout: Layout, found: list[Reason]) -> str:
         ):
             by_topic[topic] = reason
     leading = list(by_topic.values())[:_MOST_PHRASES]
-    phrases = [phrase(r.origin, layout.fields, r.value, r.typical) for r in leading]
+    phrases = [phrase(r.origin, schema.fields, r.value, r.typical) for r in leading]
     return "; ".join(phrases) or "an unusual combination of ordinary values"

@@ -9,19 +9,19 @@ import numpy as np
 from scipy.special import chdtrc
 
 from dataflows.alerts.reasons import message, reasons
-from dataflows.batches import Alert, Judged, Scores, Window
-from dataflows.decoding.values import iso_time
-from dataflows.events import Events, position
-from dataflows.layout import Layout
-from dataflows.privacy import Veil
+from dataflows.core.batches import Alert, ScoredBatch, Scores, Window
+from dataflows.core.events import Events, position
+from dataflows.core.schema import FeatureSchema
+from dataflows.core.values import iso_time
+from dataflows.privacy.redactor import Redactor
 from dataflows.settings import Settings
 from dataflows.settings.operation import Severity
 from detectors.arrays import SECOND, Floats, Ints
+from detectors.classifiers.costs import guessed_log_odds
 from detectors.collective.registry import WATCHERS
 from detectors.collective.watcher import Pattern
-from detectors.learning.costs import guessed_log_odds
 from detectors.stream.model import Model
-from detectors.stream.monitor import Closed
+from detectors.stream.monitor import ClosedWindow
 
 SEVERITIES: tuple[str, ...] = get_args(Severity)
 KINDS = ("event", "repeats", "window", "storm", "drift", "budget", "case", "rule", *WATCHERS)
@@ -29,7 +29,7 @@ KINDS = ("event", "repeats", "window", "storm", "drift", "budget", "case", "rule
 Subject = tuple[str, str]  # an entity field and its value
 
 
-class Suspect(NamedTuple):
+class CandidateAlert(NamedTuple):
     """An event's alert, before the policy has had its say."""
 
     alert: Alert
@@ -77,31 +77,33 @@ def _by_probability(probability: float) -> str:
 class AlertWriter:
     """Describes findings in the terms of the configured fields."""
 
-    def __init__(self, layout: Layout, settings: Settings) -> None:
-        self._layout, self._rate, self._costs = layout, settings.alerts.rate, settings.aims.costs
-        self._veil = Veil(settings)
+    def __init__(self, schema: FeatureSchema, settings: Settings) -> None:
+        self._schema, self._rate, self._costs = schema, settings.alerts.rate, settings.aims.costs
+        self._redactor = Redactor(settings)
 
     def _time(self, time: int) -> str | None:
-        return iso_time(time) if self._layout.timed else None
+        return iso_time(time) if self._schema.timed else None
 
-    def suspects(self, judged: Judged, model: Model, rows: Ints) -> Iterator[Suspect]:
+    def candidates(
+        self, scored_batch: ScoredBatch, model: Model, rows: Ints
+    ) -> Iterator[CandidateAlert]:
         """Explain the events at `rows`, whose distances came from `model`."""
-        layout, events = self._layout, judged.profiled.batch.events[rows]
-        entities = {name: events.column(name).to_pylist() for name in layout.fields.entities}
-        categories = {name: events.column(name).to_pylist() for name in layout.fields.categories}
+        schema, events = self._schema, scored_batch.profiled.batch.events[rows]
+        entities = {name: events.column(name).to_pylist() for name in schema.fields.entities}
+        categories = {name: events.column(name).to_pylist() for name in schema.fields.categories}
         ids, times = events.ids().to_pylist(), events.time.tolist()
-        identities = events.identities(timed=layout.timed)
+        identities = events.identities(timed=schema.timed)
         positions = list(map(position, events.partition.tolist(), events.offset.tolist()))
-        figures = self._figures(judged.scores, rows)
-        values = self._values(judged.scores, rows, events).tolist()
-        for i, found in enumerate(reasons(layout, judged, model, rows, events)):
+        figures = self._figures(scored_batch.scores, rows)
+        values = self._values(scored_batch.scores, rows, events).tolist()
+        for i, found in enumerate(reasons(schema, scored_batch, model, rows, events)):
             own = {name: texts[i] for name, texts in entities.items() if texts[i]}
             measured = {
                 name: column[i] for name, column in figures.items() if column[i] == column[i]
             }
             level, explanation = (
                 severity(measured["p_value"], self._rate),
-                judged.explanations.get(rows[i]),
+                scored_batch.explanations.get(rows[i]),
             )
             if explanation:
                 level = max(
@@ -114,27 +116,29 @@ class AlertWriter:
                 time=self._time(times[i]),
                 entities=own,
                 severity=level,
-                message=message(layout, found),
+                message=message(schema, found),
                 reasons=[reason.as_json() for reason in found],
                 model_version=explanation.version if explanation else model.version,
                 position=positions[i],
                 raised_by="classifier" if explanation else "distance",
                 **measured,
             )
-            alert = self._veil.storable(alert)
+            alert = self._redactor.storable(alert)
             # An alert is about the first entity, and about the one its leading reason concerns.
-            concerned = {*layout.fields.entities[:1], *(r.origin.field for r in found[:1])}
-            yield Suspect(
+            concerned = {schema.fields.payer, *(r.origin.field for r in found[:1])}
+            yield CandidateAlert(
                 alert,
                 subjects=[pair for pair in alert["entities"].items() if pair[0] in concerned],
-                clock=int(judged.profiled.clock[rows[i]]),
+                clock=int(scored_batch.profiled.clock[rows[i]]),
                 value=values[i],
-                categories=self._veil.tokens(
+                categories=self._redactor.tokens(
                     {name: texts[i] for name, texts in categories.items()}
                 ),
-                shares={name: float(column[rows[i]]) for name, column in judged.shares.items()},
+                shares={
+                    name: float(column[rows[i]]) for name, column in scored_batch.shares.items()
+                },
                 topic=found[0].origin.topic if found else "",
-                misdated=bool(judged.profiled.misdated[rows[i]]),
+                misdated=bool(scored_batch.profiled.misdated[rows[i]]),
             )
 
     def _figures(self, scores: Scores, rows: Ints) -> dict[str, list[float]]:
@@ -148,12 +152,12 @@ class AlertWriter:
             name: column[rows].tolist() for name, column in columns.items() if column is not None
         }
         return figures | {
-            "p_value": chdtrc(len(self._layout.features), figures["distance"]).tolist()
+            "p_value": chdtrc(len(self._schema.features), figures["distance"]).tolist()
         }
 
     def _values(self, scores: Scores, rows: Ints, events: Events) -> Floats:
         """What each alert is worth to a budget. A novel event is worth what its distance says."""
-        log_odds = guessed_log_odds(scores.distances[rows], len(self._layout.features))
+        log_odds = guessed_log_odds(scores.distances[rows], len(self._schema.features))
         if scores.probabilities is not None:
             log_odds = np.fmax(log_odds, scores.ranking[rows])
         if self._costs is None:
@@ -171,9 +175,9 @@ class AlertWriter:
             "message": pattern.message,
         }
         alert = new_alert(kind, pattern.identity, time=self._time(now), **about, **pattern.details)
-        return self._veil.storable(alert), self._veil.tokens(pattern.context)
+        return self._redactor.storable(alert), self._redactor.tokens(pattern.context)
 
-    def window(self, closed: Closed, flagged: int) -> Window:
+    def window(self, closed: ClosedWindow, flagged: int) -> Window:
         """A window's summary. Without a time field, it starts and ends at a row."""
         verdict = closed.verdict
         return {
@@ -181,7 +185,7 @@ class AlertWriter:
             "start": self._time(closed.start) or closed.start // SECOND,
             "end": self._time(closed.end) or closed.end // SECOND,
             "count": closed.count,
-            "fixed_cutoff": self._layout.cutoff,
+            "fixed_cutoff": self._schema.cutoff,
             "adaptive_cutoff": verdict.cutoff if math.isfinite(verdict.cutoff) else None,
             "excess": verdict.excess,
             "flagged": flagged,
@@ -189,7 +193,7 @@ class AlertWriter:
             "model_version": closed.model_version,
         }
 
-    def window_alert(self, closed: Closed, flagged: int) -> Alert:
+    def window_alert(self, closed: ClosedWindow, flagged: int) -> Alert:
         text = (
             f"{closed.verdict.excess:.1%} of this window's {closed.count:,} events are more "
             f"unusual than chance explains; {flagged:,} flagged"
@@ -201,7 +205,7 @@ class AlertWriter:
             )
         return self._about_window("window", closed, severity="high", message=text)
 
-    def drift_notice(self, closed: Closed) -> Alert:
+    def drift_notice(self, closed: ClosedWindow) -> Alert:
         if closed.on_request:
             text = "an operator has accepted the change; the model now takes it as normal"
         elif closed.verdict.condition == "shifted":
@@ -213,7 +217,7 @@ class AlertWriter:
             )
         return self._about_window("drift", closed, severity="high", message=text)
 
-    def _about_window(self, kind: str, closed: Closed, **content: Any) -> Alert:
+    def _about_window(self, kind: str, closed: ClosedWindow, **content: Any) -> Alert:
         return new_alert(
             kind,
             f"{closed.number} {closed.start}",

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 from dataflows.alerts.records import new_alert
-from dataflows.batches import Alert
+from dataflows.core.batches import Alert
 from detectors.arrays import HOUR, State
 
 _ONSET, _JOINING = 200, 20  # surplus alerts of one topic that start a storm, and that join one

@@ -1,18 +1,17 @@
 """Says in plain words why a feature stands out."""
 
-import json
 import re
 from functools import cache
 from typing import Any
 
-from dataflows.layout import Origin
-from dataflows.settings.fields import Fields
+from dataflows.core.fields import Fields
+from dataflows.core.schema import FeatureSource
+from dataflows.privacy.control_characters import quoted
 from detectors.entities.habits import DAY_PARTS, Signal
-from detectors.entities.history import Clue
+from detectors.entities.history import LabelFeature
 
 ID_WORDS = {"id", "uuid", "key", "no", "num", "number", "hash", "token", "ref"}
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
-_LONGEST_QUOTE = 40
 _RARE = 0.02
 
 
@@ -53,10 +52,6 @@ def duration(seconds: float) -> str:
     return f"{seconds / length:.0f} {unit}s" if seconds >= 2 else f"{seconds:.2g} seconds"
 
 
-def quoted(text: str) -> str:
-    return json.dumps(text[:_LONGEST_QUOTE], ensure_ascii=not text.isprintable())
-
-
 def _against(value: float, typical: float) -> str:
     if typical > 0 and value >= 1.5 * typical:
         ratio = value / typical
@@ -64,7 +59,7 @@ def _against(value: float, typical: float) -> str:
     return "above" if value > typical else "below"
 
 
-def phrase(origin: Origin, fields: Fields, value: Any, typical: float | None) -> str:
+def phrase(origin: FeatureSource, fields: Fields, value: Any, typical: float | None) -> str:
     """One reason, as part of an alert's message."""
     if origin.sensitive:
         return f"{origin.field} is unusual"
@@ -88,27 +83,27 @@ def phrase(origin: Origin, fields: Fields, value: Any, typical: float | None) ->
     return _habit(origin, fields, value, typical)
 
 
-def _history(origin: Origin, value: float, typical: float) -> str:
+def _history(origin: FeatureSource, value: float, typical: float) -> str:
     this = f"this {noun(origin.field)}"
     match origin.signal:
-        case Clue.OVER_GENUINE:
+        case LabelFeature.OVER_GENUINE:
             comparison = _against(abs(value), typical)
             return (
                 f"amount {money(value)} is {comparison} {this}'s genuine mean of {money(typical)}"
             )
-        case Clue.LARGE_AMOUNTS:
+        case LabelFeature.LARGE_AMOUNTS:
             return f"other large amounts for {this} lately"
-        case Clue.FRAUD_RUN:
+        case LabelFeature.FRAUD_RUN:
             last = f"{value:.0f} labelled events were" if value > 1 else "labelled event was"
             return f"{this}'s last {last} fraud"
-        case Clue.FRAUD_RUN_DAYS:
+        case LabelFeature.FRAUD_RUN_DAYS:
             return f"{this}'s run of frauds began {duration(value * 86400)} ago"
-        case Clue.DAYS_SINCE_FRAUD:
+        case LabelFeature.DAYS_SINCE_FRAUD:
             return f"{this} had a fraud {duration(value * 86400)} ago"
     return f"{this} has had known frauds"
 
 
-def _habit(origin: Origin, fields: Fields, value: float, typical: float) -> str:
+def _habit(origin: FeatureSource, fields: Fields, value: float, typical: float) -> str:
     this, first = f"this {noun(origin.field)}", origin.field == fields.entities[0]
     events, whose = "payments" if fields.amount else "events", "" if first else f" for {this}"
     match origin.signal:

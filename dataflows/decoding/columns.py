@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dataflows.decoding import values
-from dataflows.decoding.notation import Notation
-from dataflows.decoding.values import EARLIEST, LATEST, LONGEST_TEXT, InvalidValueError
-from dataflows.expressions import Kind
+from dataflows.core import values
+from dataflows.core.expressions import Kind
+from dataflows.core.notation import Notation
+from dataflows.core.values import EARLIEST, LATEST, LONGEST_TEXT, InvalidValueError
 from detectors.arrays import SECOND, Floats, Ints
 from detectors.stream.features import LARGEST_NUMBER
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from dataflows.core.errors import needs_extra
 from dataflows.decoding.columns import Problems
-from dataflows.errors import needs_extra
 from dataflows.settings.operation import RegistrySettings
 
 Unwrap = Callable[[list[bytes]], tuple[list[bytes], Problems]]

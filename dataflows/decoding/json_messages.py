@@ -9,6 +9,8 @@ import orjson
 import pyarrow as pa
 import pyarrow.json
 
+from dataflows.core.fields import Fields
+from dataflows.core.values import InvalidValueError
 from dataflows.decoding.json_records import (
     DEEPEST,
     LARGEST_MESSAGE,
@@ -18,8 +20,6 @@ from dataflows.decoding.json_records import (
     parse_one,
 )
 from dataflows.decoding.records import RawTable, flat_columns
-from dataflows.decoding.values import InvalidValueError
-from dataflows.settings.fields import Fields
 from detectors.arrays import Ints
 
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}

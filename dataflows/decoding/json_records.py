@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from dataflows.decoding.values import InvalidValueError
+from dataflows.core.values import InvalidValueError
 
 Record = dict[str, Any]
 FRAME_MARK = b"\0\0"  # the magic byte, and the first of a schema id below 2²⁴

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dataflows.core.events import Events, Records, Rejection
+from dataflows.core.fields import Fields
+from dataflows.core.notation import Notation
 from dataflows.decoding import columns
 from dataflows.decoding.columns import AS_IT_SHOWS, Column, Problems
-from dataflows.decoding.notation import Notation
-from dataflows.events import Events, Records, Rejection
-from dataflows.settings.fields import Fields
 from detectors.arrays import SECOND, Ints
 
 
@@ -88,3 +88,9 @@ def validate(
     rows = sorted(faults)
     rejections = [Rejection(int(partition[row]), int(offset[row]), *faults[row]) for row in rows]
     return Records(events[np.delete(np.arange(len(events)), rows)], rejections, None, rows)
+
+
+def no_events(fields: Fields) -> Events:
+    """An empty table of events with the right columns."""
+    nothing, table = np.empty(0, np.int64), RawTable({name: [] for name in fields.sources})
+    return validate(table, fields, nothing, nothing).events

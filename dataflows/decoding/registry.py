@@ -8,12 +8,12 @@ import httpx2
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import OAuthTokenError, SchemaRegistryError
 
+from dataflows.core.errors import OddwatchError
 from dataflows.decoding.avro import avro_reader
 from dataflows.decoding.columns import Problems
 from dataflows.decoding.protobuf import protobuf_reader
-from dataflows.errors import OddwatchError
-from dataflows.settings.kinds import revealed, without_secrets
 from dataflows.settings.operation import RegistrySettings
+from dataflows.settings.value_types import revealed, without_secrets
 
 _HEADER = 5  # bytes: a zero, and the schema's id
 _NOT_FOUND = 40401, 40402, 40403  # a subject, a version, a schema

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dataflows.events import Events, Labels, Rejection
+from dataflows.core.events import Events, Labels, Rejection
 from dataflows.settings.detection import LabelSettings
 from detectors.arrays import NEVER
 from detectors.entities.history import FRAUD, GENUINE

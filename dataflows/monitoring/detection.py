@@ -8,12 +8,12 @@ import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from dataflows.alerts.records import KINDS, SEVERITIES
-from dataflows.batches import OUTCOMES, Outcome, Status
-from dataflows.layout import Layout
+from dataflows.core.batches import OUTCOMES, Outcome, Status
+from dataflows.core.protocols import Writer
+from dataflows.core.schema import FeatureSchema
 from dataflows.monitoring.histogram import BulkHistogram
 from dataflows.monitoring.learning import LearningMetrics
 from dataflows.settings import Settings
-from dataflows.sinks.writer import Writer
 from detectors.arrays import SECOND
 from detectors.robust.cutoff import fixed_cutoff
 
@@ -25,7 +25,9 @@ _REMEMBERED_FLAGS = 100  # the observed ratio rests on as many events as should 
 class DetectionMetrics(Writer):
     """Counts since this process started, and the detector's current state."""
 
-    def __init__(self, settings: Settings, layout: Layout, registry: CollectorRegistry) -> None:
+    def __init__(
+        self, settings: Settings, schema: FeatureSchema, registry: CollectorRegistry
+    ) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, namespace="oddwatch", registry=registry)
 
@@ -55,12 +57,12 @@ class DetectionMetrics(Writer):
         # A series that appears only with its first increase hides that increase from rate().
         for labels in itertools.product(KINDS, SEVERITIES):
             self._alerts.labels(*labels)
-        for origin in layout.classifier_origins if settings.labels.has_source else layout.origins:
+        for origin in schema.classifier_origins if settings.labels.has_source else schema.origins:
             self._reasons.labels(origin.name)
         for condition in ("clean", "contaminated", "shifted"):
             self._windows.labels(condition)
 
-        bounds = (round(fixed_cutoff(share, len(layout.features)), 2) for share in _TAIL_SHARES)
+        bounds = (round(fixed_cutoff(share, len(schema.features)), 2) for share in _TAIL_SHARES)
         self._distances = BulkHistogram("distance", "Squared distances.", bounds, registry)
         meaning = "From producing an event to deciding on it, for a sample of them."
         self._latency = BulkHistogram("latency_seconds", meaning, _LATENCIES, registry)
@@ -68,7 +70,7 @@ class DetectionMetrics(Writer):
         gauge("nominal_alert_ratio", "The share of normal events to flag.", settings.alerts.rate)
         self._observed = gauge("observed_alert_ratio", "The share of recent events flagged.")
         self._recent, self._memory = np.zeros(2), _REMEMBERED_FLAGS / settings.alerts.rate
-        gauge("fixed_cutoff", "The squared distance that alerts on arrival.", layout.cutoff)
+        gauge("fixed_cutoff", "The squared distance that alerts on arrival.", schema.cutoff)
         self._adaptive = gauge("adaptive_cutoff", "The last window's cutoff; +Inf if it was clean.")
         self._excess = gauge("window_excess_ratio", "The last window's share of excess outliers.")
         self._warm_up = gauge("warm_up_remaining_events", "Events until scoring starts.")

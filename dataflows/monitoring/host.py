@@ -7,28 +7,28 @@ from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from dataflows.cluster.seats import Seat
-from dataflows.vitals import Vitals
+from dataflows.core.health import Health
+from dataflows.runtime.workers import WorkerInfo
 
 _SUMMED = ("process_cpu_seconds", "process_resident_memory_bytes")
 
 
 @dataclass(frozen=True, eq=False)
 class HostMetrics(Collector):
-    seat: Seat
-    vitals: Vitals
+    worker: WorkerInfo
+    health: Health
 
     def collect(self) -> Iterator[Metric]:
-        seat, ready = self.seat, not self.vitals.obstacles
+        worker, ready = self.worker, not self.health.obstacles
         yield GaugeMetricFamily(
             "oddwatch_ready", "1 while events are being read and scored.", ready
         )
-        yield GaugeMetricFamily("oddwatch_workers", "The workers on this host.", len(seat.local))
+        yield GaugeMetricFamily("oddwatch_workers", "The workers on this host.", len(worker.local))
         yield CounterMetricFamily(
-            "oddwatch_restarts", "Times that all workers went back to a snapshot.", seat.restarts
+            "oddwatch_restarts", "Times that all workers went back to a snapshot.", worker.restarts
         )
         own = {family.name: family for family in _of_process("self")}
-        for process in filter(None, (seat.processes[number] for number in seat.local[1:])):
+        for process in filter(None, (worker.process_ids[number] for number in worker.local[1:])):
             for family in _of_process(process):
                 if family.name in _SUMMED:
                     (total,), (more,) = own[family.name].samples, family.samples

@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from dataflows.batches import OUTCOMES, Outcome
-from dataflows.events import Events
-from dataflows.sinks.writer import Writer
-from dataflows.vitals import INPUT_PROBLEMS, Vitals
+from dataflows.core.batches import OUTCOMES, Outcome
+from dataflows.core.events import Events
+from dataflows.core.health import INPUT_PROBLEMS, Health
+from dataflows.core.protocols import Writer
 from detectors.arrays import Mask, State
 from detectors.entities.hashing import ABSENT
 
@@ -46,8 +46,8 @@ class _Presence:
 class InputHealth(Writer):
     """Reports vanished fields, and input that is mostly rejected, repeated or misdated."""
 
-    def __init__(self, vitals: Vitals, state: State | None) -> None:
-        self._vitals = vitals
+    def __init__(self, health: Health, state: State | None) -> None:
+        self._health = health
         self._recent = dict.fromkeys(["read", *INPUT_PROBLEMS], 0.0)
         self._fields = {name: _Presence(**saved) for name, saved in (state or {}).items()}
 
@@ -58,7 +58,7 @@ class InputHealth(Writer):
             self._check_fields(events)
 
     def _check_shares(self, counts: dict[str, int]) -> None:
-        recent, found = self._recent, self._vitals.input_problems
+        recent, found = self._recent, self._health.input_problems
         for name in recent:
             recent[name] = recent[name] * math.exp(-counts["read"] / _MEMORY) + counts[name]
         for name, description in INPUT_PROBLEMS.items():
@@ -72,7 +72,7 @@ class InputHealth(Writer):
                 _log.info("No longer a problem: %s", description)
 
     def _check_fields(self, events: Events) -> None:
-        missing = self._vitals.missing_fields
+        missing = self._health.missing_fields
         for name, present in dict(_presence(events)).items():
             presence = self._fields.setdefault(name, _Presence())
             presence.add(present)

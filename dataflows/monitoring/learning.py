@@ -7,11 +7,11 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from dataflows.batches import Learning
+from dataflows.core.batches import Learning
 from dataflows.labels.verdicts import LABEL_OUTCOMES
 from dataflows.monitoring.histogram import BulkHistogram
 from detectors.arrays import SECOND
-from detectors.learning.quality import REBUILD_CAUSES, Standing
+from detectors.training.quality import REBUILD_CAUSES, ModelStatus
 
 _DELAY_BOUNDS = [60, 3600, *(86400 * days for days in (1, 3, 7, 14, 30, 60, 120))]
 _MODEL_GAUGES = {
@@ -34,7 +34,7 @@ class LearningMetrics(Collector):
         meaning = "Event time from an event to the use of its label."
         self._delays = BulkHistogram("label_delay_seconds", meaning, _DELAY_BOUNDS, registry)
         self._store_bytes = 0
-        self._standings: list[Standing] = []
+        self._standings: list[ModelStatus] = []
         registry.register(self)
 
     def update(self, learning: Learning) -> None:

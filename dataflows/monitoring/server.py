@@ -12,33 +12,36 @@ from prometheus_client import (
     start_http_server,
 )
 
-from dataflows.control import Control
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
+from dataflows.core.health import Health
 from dataflows.monitoring.host import HostMetrics
 from dataflows.monitoring.pipeline import PipelineMetrics
+from dataflows.runtime.workers import WorkerInfo
 from dataflows.settings.operation import MetricsSettings
 
 _log = logging.getLogger("oddwatch")
 
 
 @contextmanager
-def serving(settings: MetricsSettings, control: Control) -> Iterator[CollectorRegistry]:
+def serving(
+    settings: MetricsSettings, worker: WorkerInfo, health: Health
+) -> Iterator[CollectorRegistry]:
     """Yields the registry, for more metrics to join."""
-    registry, vitals = CollectorRegistry(), control.vitals
-    registry.register(HostMetrics(control.seat, vitals))
-    if control.seat.leads:
-        registry.register(PipelineMetrics(vitals))
+    registry = CollectorRegistry()
+    registry.register(HostMetrics(worker, health))
+    if worker.leads:
+        registry.register(PipelineMetrics(health))
     metrics = make_wsgi_app(registry)
 
     def answer(request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         if request["PATH_INFO"] not in ("/healthz", "/readyz"):
             exposition: Iterable[bytes] = metrics(request, respond)
             return exposition
-        obstacles = vitals.obstacles
-        failing = vitals.stuck if request["PATH_INFO"] == "/healthz" else obstacles
+        obstacles = health.obstacles
+        failing = health.stuck if request["PATH_INFO"] == "/healthz" else obstacles
         status = "503 Service Unavailable" if failing else "200 OK"
         respond(status, [("Content-Type", "application/json")])
-        report = {"ready": not obstacles, "problems": obstacles + vitals.warnings}
+        report = {"ready": not obstacles, "problems": obstacles + health.warnings}
         return [json.dumps(report).encode()]
 
     try:

@@ -1,6 +1,6 @@
 """The configuration: one TOML file, any key of which the environment can override."""
 
 from dataflows.settings.loading import load_settings
-from dataflows.settings.whole import Settings
+from dataflows.settings.root import Settings
 
 __all__ = ["Settings", "load_settings"]

@@ -7,14 +7,13 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from pydantic_settings import NoDecode
 
-from dataflows.settings.kinds import Duration, Name, Section, TopicName, microseconds
+from dataflows.core.fields import Fields, Name, Section
+from dataflows.settings.value_types import Duration, TopicName, microseconds
 from detectors.arrays import DAY, HOUR
+from detectors.classifiers.config import ModelConfig
 from detectors.collective.registry import WATCHERS
-from detectors.learning.recipe import Recipe
 from detectors.stream.quarantine import Hold
 from detectors.stream.segments import MOST_SEGMENTS
-
-NOVELTY_SHARE = 0.1  # of the alert rate, which the distance keeps once a classifier decides
 
 
 def _unless_never(text: object) -> object:
@@ -34,7 +33,7 @@ def _hold(written: object) -> Hold:
     return Hold(time=microseconds(written))
 
 
-NamedRecipe = Annotated[Recipe, BeforeValidator(_by_name)]
+NamedModelConfig = Annotated[ModelConfig, BeforeValidator(_by_name)]
 
 
 class AlertSettings(Section):
@@ -66,6 +65,16 @@ class CollectiveSettings(Section):
         for name in set(self.detectors) - {*WATCHERS, "cases"}:
             raise ValueError(f"has no detector {name!r}; there are {', '.join(WATCHERS)} and cases")
         return self
+
+    def grouping_field(self, fields: Fields) -> str | None:
+        """The field whose values are the groups of totals."""
+        return self.by or next(iter(fields.categories), None)
+
+    def linking_fields(self, fields: Fields) -> tuple[str, ...]:
+        """The fields by which alerts form cases, if any do."""
+        if "cases" not in self.detectors:
+            return ()
+        return fields.entities if self.links is None else self.links
 
 
 class ProfileSettings(Section):
@@ -112,13 +121,13 @@ class CostSettings(Section):
 
 
 class ClassifierSettings(Section):
-    model: NamedRecipe = Recipe()
-    shadows: tuple[NamedRecipe, ...] = Field(default=(), max_length=16)
+    model: NamedModelConfig = ModelConfig()
+    shadows: tuple[NamedModelConfig, ...] = Field(default=(), max_length=16)
     threshold: float | None = Field(default=None, gt=0, lt=1)
     rebuild_below: float = Field(default=0.2, ge=0, le=1)
 
     @property
-    def recipes(self) -> tuple[Recipe, ...]:
+    def recipes(self) -> tuple[ModelConfig, ...]:
         return self.model, *self.shadows
 
     @model_validator(mode="after")

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import SettingsError
 
-from dataflows.errors import OddwatchError, suggestion
-from dataflows.settings.whole import Settings
-from detectors.learning.recipe import Recipe
+from dataflows.core.errors import OddwatchError, suggestion
+from dataflows.settings.root import Settings
+from detectors.classifiers.config import ModelConfig
 
 
 def load_settings(path: Path | None) -> Settings:
@@ -46,7 +46,7 @@ def _describe(problem: ErrorDetails) -> str:
         return f'{key}: must be a list, such as ["a", "b"]'
     if problem["type"] == "unexpected_keyword_argument":
         option = str(problem["loc"][-1])
-        return f"{key}: unknown option {option!r}{suggestion(option, Recipe.__annotations__)}"
+        return f"{key}: unknown option {option!r}{suggestion(option, ModelConfig.__annotations__)}"
     if problem["type"] == "extra_forbidden" and len(problem["loc"]) > 2:
         return f'{key}: takes text, {{ env = "A" }} or {{ file = "a" }}; quote names with dots'
     if problem["type"] != "extra_forbidden":

@@ -6,8 +6,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from dataflows.decoding.notation import Mark, Notation, Order
-from dataflows.settings.kinds import Duration, Name, Secret, Section, TopicName
+from dataflows.core.fields import Name, Section
+from dataflows.core.notation import Mark, Notation, Order
+from dataflows.settings.value_types import Duration, Secret, TopicName
 from detectors.arrays import DAY, SECOND
 
 Severity = Literal["low", "medium", "high", "critical"]

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 
 import orjson
 
-from dataflows.batches import Outcome
-from dataflows.errors import OddwatchError
-from dataflows.sinks.writer import Writer
+from dataflows.core.batches import Outcome
+from dataflows.core.errors import OddwatchError
+from dataflows.core.protocols import Writer
 from detectors.arrays import State
 
 _START = b'{"alert_id":'

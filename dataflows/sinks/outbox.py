@@ -11,13 +11,13 @@ from typing import Literal, NamedTuple, Protocol
 
 import orjson
 
-from dataflows.batches import Alert, Outcome
-from dataflows.control import Control
-from dataflows.errors import OddwatchError
+from dataflows.core.batches import Alert, Outcome
+from dataflows.core.errors import OddwatchError
+from dataflows.core.health import Health, SinkHealth
+from dataflows.core.protocols import Writer
+from dataflows.core.stop import StopRequest
 from dataflows.settings.operation import StateSettings
-from dataflows.sinks.writer import Writer
 from dataflows.state.directory import OUTBOX
-from dataflows.vitals import SinkVitals
 from detectors.arrays import State
 
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED = 0.25, 30, 3600  # seconds
@@ -80,11 +80,12 @@ class Outbox(Writer):
         self,
         destination: Destination,
         settings: StateSettings,
-        control: Control,
+        health: Health,
+        stop: StopRequest,
         *,
         must_exist: bool = False,
     ) -> None:
-        self._destination, self._control = destination, control
+        self._destination, self._health, self._stop = destination, health, stop
         self._room = settings.outbox_megabytes * 10**6
         self._path = settings.directory / OUTBOX / f"{destination.name}.sqlite3"
         if must_exist and not (self._path.exists() and self._path.stat().st_size):
@@ -94,7 +95,7 @@ class Outbox(Writer):
         self._database = sqlite3.connect(self._path, check_same_thread=False)
         self._lock = threading.Lock()
         self._news, self._closed = threading.Event(), threading.Event()
-        self._vitals = control.vitals.sinks[destination.name] = SinkVitals()
+        self._status = health.sinks[destination.name] = SinkHealth()
         self._bytes = self._refusals = 0  # those that wait; those in a row
         self._open()
         self._crash: Exception | None = None
@@ -134,8 +135,8 @@ class Outbox(Writer):
             raise self._damaged("is damaged") from None
 
     def write(self, outcome: Outcome) -> None:
-        while self._is_full and not (self._refusals or self._control.stopping or self._crash):
-            self._control.vitals.moved(waiting_for=self._destination.name)
+        while self._is_full and not (self._refusals or self._stop.is_set or self._crash):
+            self._health.moved(waiting_for=self._destination.name)
             time.sleep(0.05)
         if self._crash:
             raise self._crash
@@ -160,19 +161,19 @@ class Outbox(Writer):
         return {}
 
     def close(self) -> None:
-        deadline, vitals = time.monotonic() + _LAST_CHANCE, self._vitals
-        while vitals.waiting and not vitals.problem and time.monotonic() < deadline:
+        deadline, status = time.monotonic() + _LAST_CHANCE, self._status
+        while status.waiting and not status.problem and time.monotonic() < deadline:
             time.sleep(0.01)
         self._closed.set()
         self._news.set()
-        if left := vitals.waiting + vitals.parked:
+        if left := status.waiting + status.parked:
             _log.warning("%d alerts for %s stay in the state", left, self._destination.name)
 
     def _count(self, alerts: list[bytes], sign: int, *, parked: bool) -> None:
         if parked:
-            self._vitals.parked += sign * len(alerts)
+            self._status.parked += sign * len(alerts)
         else:
-            self._vitals.waiting += sign * len(alerts)
+            self._status.waiting += sign * len(alerts)
             self._bytes += sign * sum(map(len, alerts))
 
     def _serve(self) -> None:
@@ -204,7 +205,7 @@ class Outbox(Writer):
             return list(map(_Row._make, rows))
 
     def _deliver(self, rows: list[_Row]) -> None:
-        name, vitals = self._destination.name, self._vitals
+        name, status = self._destination.name, self._status
         try:
             self._destination.deliver([row.alert for row in rows])
         except DeliveryError as error:
@@ -212,9 +213,9 @@ class Outbox(Writer):
                 self._deliver(rows[: len(rows) // 2])
                 self._deliver(rows[len(rows) // 2 :])
                 return
-            if vitals.problem != str(error):
+            if status.problem != str(error):
                 _log.error("Alerts for %s wait on disk: %s", name, error)
-            vitals.failures, vitals.problem = vitals.failures + 1, str(error)
+            status.failures, status.problem = status.failures + 1, str(error)
             self._refusals = 0 if error.fault == "outage" else self._refusals + 1
             if error.fault == "alerts":
                 self._park(*rows)
@@ -223,9 +224,9 @@ class Outbox(Writer):
             database.executemany("delete from waiting where rowid = ?", ([r.number] for r in rows))
             for row in rows:
                 self._count([row.alert], -1, parked=row.parked)
-        if vitals.problem:
+        if status.problem:
             _log.info("Alerts reach %s again", name)
-        vitals.delivered, vitals.problem, self._refusals = vitals.delivered + len(rows), None, 0
+        status.delivered, status.problem, self._refusals = status.delivered + len(rows), None, 0
 
     def _park(self, row: _Row) -> None:
         due = time.time() + min(_FIRST_PARKING * 2**row.refusals, _LONGEST_PARKING)

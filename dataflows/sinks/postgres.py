@@ -6,8 +6,8 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.sql import SQL, Identifier
 
-from dataflows.batches import Alert
-from dataflows.errors import OddwatchError
+from dataflows.core.batches import Alert
+from dataflows.core.errors import OddwatchError
 from dataflows.settings.operation import PostgresSettings
 from dataflows.sinks.outbox import DeliveryError, Fault
 

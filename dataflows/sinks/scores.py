@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet
 from scipy.special import chdtrc
 
-from dataflows.batches import Outcome
-from dataflows.layout import Layout
-from dataflows.privacy import Veil
-from dataflows.sinks.writer import Writer
+from dataflows.core.batches import Outcome
+from dataflows.core.protocols import Writer
+from dataflows.core.schema import FeatureSchema
+from dataflows.privacy.redactor import Redactor
 from detectors.arrays import Floats, Mask
 
 _ROW_GROUP = 131_072
@@ -21,8 +21,10 @@ _ROW_GROUP = 131_072
 class ScoresWriter(Writer):
     """Holds rows back until their window has closed, since its cutoff may flag them too."""
 
-    def __init__(self, path: Path, layout: Layout, shadows: Sequence[str], veil: Veil) -> None:
-        self._shown = partial(veil.texts, layout.fields.id)
+    def __init__(
+        self, path: Path, schema: FeatureSchema, shadows: Sequence[str], redactor: Redactor
+    ) -> None:
+        self._shown = partial(redactor.texts, schema.fields.id)
         figures = ("score", "distance", "p_value", "fraud_probability")
         self._schema = pa.schema(
             {"id": pa.string()}
@@ -30,7 +32,7 @@ class ScoresWriter(Writer):
             | {"flagged": pa.bool_()}
             | {f"shadows.{name}": pa.float64() for name in shadows}
         )
-        self._p = len(layout.features)
+        self._p = len(schema.features)
         self._file = pyarrow.parquet.ParquetWriter(path, self._schema, use_dictionary=False)
         self._waiting: list[pa.RecordBatch] = []
         self._in_windows: list[Mask] = []  # for each waiting row, whether a window counts it

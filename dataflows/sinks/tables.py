@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from dataflows.batches import Alert, Outcome
-from dataflows.control_characters import CONTROL_CHARACTER, spelled_out
-from dataflows.errors import OddwatchError
+from dataflows.core.batches import Alert, Outcome
+from dataflows.core.errors import OddwatchError
+from dataflows.core.protocols import Writer
+from dataflows.privacy.control_characters import CONTROL_CHARACTER, spelled_out
 from dataflows.sinks.json_lines import json_lines
-from dataflows.sinks.writer import Writer
 
 _ALERT_TEXTS = (
     "alert_id",

@@ -11,14 +11,13 @@ from functools import partial
 import orjson
 from confluent_kafka import KafkaError, KafkaException
 
-from dataflows import kafka
-from dataflows.batches import Outcome
-from dataflows.control import Control
-from dataflows.errors import OddwatchError
-from dataflows.settings import Settings
+from dataflows.core.batches import Outcome
+from dataflows.core.errors import OddwatchError
+from dataflows.core.health import Health, SinkHealth
+from dataflows.core.protocols import Writer
+from dataflows.core.stop import StopRequest
 from dataflows.settings.operation import KafkaSettings
-from dataflows.sinks.writer import Writer
-from dataflows.vitals import SinkVitals
+from dataflows.sources.kafka import clients
 from detectors.arrays import State
 
 _PATIENCE = 1  # seconds that a snapshot waits for acknowledgements
@@ -36,10 +35,10 @@ class CheckedProducer:
     def __init__(
         self, settings: KafkaSettings, topics: list[str], tuning: dict[str, int] | None = None
     ) -> None:
-        self._producer = kafka.producer(settings, tuning)
+        self._producer = clients.producer(settings, tuning)
         self._failure: str | None = None
         for topic in topics:
-            kafka.require_topic(self._producer, settings, topic)
+            clients.require_topic(self._producer, settings, topic)
 
     def send(self, topic: str, key: str | None, value: bytes, report: Report | None = None) -> None:
         """`report` gets the error, or None once the broker has acknowledged the message."""
@@ -56,7 +55,7 @@ class CheckedProducer:
 
     def check(self, wait: float = 0) -> None:
         """Raise if a delivery has failed so far."""
-        with kafka.kafka_errors("write to Kafka"):
+        with clients.kafka_errors("write to Kafka"):
             self._producer.poll(wait)
         if self._failure:
             raise OddwatchError(self._failure)
@@ -80,13 +79,20 @@ class TopicWriter(Writer):
     refusal holds up that or a stop.
     """
 
-    def __init__(self, settings: Settings, control: Control, state: State | None) -> None:
-        self._settings, self._control = settings, control
-        own = settings.kafka
-        self._topics = {"alert": own.alerts_topic, "letter": own.dead_letter_topic}
+    def __init__(
+        self,
+        settings: KafkaSettings,
+        label_topic: str | None,
+        health: Health,
+        stop: StopRequest,
+        state: State | None,
+    ) -> None:
+        self._settings, self._health, self._stop = settings, health, stop
+        self._topics = {"alert": settings.alerts_topic, "letter": settings.dead_letter_topic}
+        self._sources = {False: settings.topic, True: label_topic}  # by whether it was a label
         self._producers: dict[bool, CheckedProducer] = {}  # by whether it sends messages singly
         self._producer(singly=False)
-        self._vitals = control.vitals.sinks["kafka"] = SinkVitals()
+        self._status = health.sinks["kafka"] = SinkHealth()
         self._unacknowledged: dict[int, tuple[str, str, bytes]] = {}
         self._resend: deque[int] = deque()
         self._parked: deque[tuple[float, int]] = deque()  # when to try each again
@@ -99,23 +105,23 @@ class TopicWriter(Writer):
             # Without a timeout, a message outlasts any outage.
             tuning = {"message.timeout.ms": 0} | ({"batch.num.messages": 1} if singly else {})
             topics = [] if singly else list(self._topics.values())
-            self._producers[singly] = CheckedProducer(self._settings.kafka, topics, tuning)
+            self._producers[singly] = CheckedProducer(self._settings, topics, tuning)
         return self._producers[singly]
 
     def write(self, outcome: Outcome) -> None:
         for alert in outcome.alerts:
             self._send("alert", alert["alert_id"], orjson.dumps(alert))
         for rejection in outcome.batch.rejections:
-            topic = self._settings.labels.topic if rejection.label else self._settings.kafka.topic
+            topic = self._sources[rejection.label]
             payload = None if rejection.payload is None else rejection.payload.decode()
             letter = rejection.as_json() | {"topic": topic, "payload": payload}
             self._send("letter", f"{rejection.partition}:{rejection.offset}", orjson.dumps(letter))
         self._poll()
 
     def _send(self, kind: str, key: str, value: bytes) -> None:
-        unacknowledged, control = self._unacknowledged, self._control
-        while len(unacknowledged) >= _MOST_UNACKNOWLEDGED and not control.stopping:
-            control.vitals.moved(waiting_for="kafka")
+        unacknowledged = self._unacknowledged
+        while len(unacknowledged) >= _MOST_UNACKNOWLEDGED and not self._stop.is_set:
+            self._health.moved(waiting_for="kafka")
             self._poll(wait=0.02)
         unacknowledged[number := next(self._numbers)] = kind, key, value
         if len(unacknowledged) <= _MOST_UNACKNOWLEDGED:
@@ -134,14 +140,14 @@ class TopicWriter(Writer):
             self._resend.append(self._parked.popleft()[1])
         while self._resend:
             self._produce(self._resend.popleft(), singly=True)
-        self._vitals.parked = len(self._parked)
-        self._vitals.waiting = len(self._unacknowledged) - len(self._parked)
+        self._status.parked = len(self._parked)
+        self._status.waiting = len(self._unacknowledged) - len(self._parked)
         if not self._unacknowledged:
-            self._vitals.problem = None
+            self._status.problem = None
 
     def _reported(self, number: int, singly: bool, error: KafkaError | None) -> None:
         if error is None:
-            self._vitals.delivered += self._unacknowledged.pop(number)[0] == "alert"
+            self._status.delivered += self._unacknowledged.pop(number)[0] == "alert"
             return
         kind, key, value = self._unacknowledged[number]
         # A topic's limit applies to a whole batch, which librdkafka does not split.
@@ -152,9 +158,9 @@ class TopicWriter(Writer):
             self._resend.append(number)
             return
         problem = f"{self._topics[kind]!r} refuses a message: {error.str()}"
-        if self._vitals.problem != problem:
+        if self._status.problem != problem:
             _log.error("%s. It stays in the state, and is tried again", problem)
-        self._vitals.failures, self._vitals.problem = self._vitals.failures + 1, problem
+        self._status.failures, self._status.problem = self._status.failures + 1, problem
         self._parked.append((time.monotonic() + _RETRY_AFTER, number))
 
     def snapshot(self) -> State:

@@ -10,10 +10,10 @@ import httpx2
 import orjson
 
 from dataflows.alerts.records import SEVERITIES
-from dataflows.batches import Alert
-from dataflows.errors import OddwatchError
-from dataflows.settings.kinds import revealed
+from dataflows.core.batches import Alert
+from dataflows.core.errors import OddwatchError
 from dataflows.settings.operation import WebhookSettings
+from dataflows.settings.value_types import revealed
 from dataflows.sinks.outbox import DeliveryError, Fault
 from detectors.arrays import SECOND
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dataflows.events import Events, Records, Rejection
+from dataflows.core.events import Events, Records, Rejection
 from dataflows.sources.leaps import LEAP, MAJORITY, REFUTED, Verdicts, check_leaps
 from detectors.arrays import FOREVER, NEVER, Ints
 

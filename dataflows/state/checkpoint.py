@@ -1,33 +1,31 @@
 """The last part of every snapshot."""
 
 import time
+from pathlib import Path
 
-from dataflows.control import Control
-from dataflows.settings import Settings
+from dataflows.core.health import Health
+from dataflows.core.protocols import Sink
 from dataflows.state.directory import require_room, state_bytes
 from dataflows.state.folder import Folder
 from detectors.arrays import State
 
 
-class Checkpoint:
-    """It follows every step, so it waits for all the files of its worker at once."""
+class Checkpoint(Sink[int | None]):
+    """Follows all steps on a worker, and holds each snapshot until their files are on disk."""
 
-    def __init__(self, settings: Settings, arrays: Folder, control: Control) -> None:
-        self._directory, self._arrays = settings.state.directory, arrays
-        self._vitals, self._leads = control.vitals, control.seat.leads
+    def __init__(self, arrays: Folder, health: Health, directory: Path | None) -> None:
+        """The lead also watches the size of the state's `directory`."""
+        self._arrays, self._health, self._directory = arrays, health, directory
 
-    def __call__(self, lag: int | None) -> None:
-        self._vitals.moved()
-        if lag is not None and not self._vitals.kafka_problem:
-            self._vitals.lag = lag
+    def write(self, lag: int | None) -> None:
+        self._health.moved()
+        if lag is not None and not self._health.kafka_problem:
+            self._health.lag = lag
 
     def snapshot(self) -> State:
         self._arrays.settle()
-        if self._leads:
+        if self._directory:
             require_room(self._directory)
-            self._vitals.state_bytes = state_bytes(self._directory)
-            self._vitals.saved_at = time.time()
+            self._health.state_bytes = state_bytes(self._directory)
+            self._health.saved_at = time.time()
         return {}
-
-    def restore(self, state: State) -> None:
-        pass

@@ -9,18 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bytewax.recovery import RecoveryConfig
-
-from dataflows.errors import DamagedStateError, OddwatchError
+from dataflows.core.errors import DamagedStateError, OddwatchError
+from dataflows.runtime.snapshots import Snapshots
 from dataflows.settings import Settings
+from dataflows.state.array_store import files_of
 from dataflows.state.folder import write_whole
 from dataflows.state.migration import from_format_2
-from dataflows.state.shelf import files_of
-from dataflows.state.snapshots import Snapshots
 
 FORMAT = 3
 SNAPSHOTS, ARRAYS, PENDING, OUTBOX = FOLDERS = "snapshots", "arrays", "pending", "outbox"
-_MANIFEST, _START, _LOCK, TERMS = "manifest.json", "start.json", "lock", "cluster.sha256"
+_MANIFEST, _START, _LOCK, CLUSTER_DIGEST = "manifest.json", "start.json", "lock", "cluster.sha256"
 _OLDEST_FORMAT = 2
 _RESERVE = 32 << 20  # bytes
 
@@ -40,7 +38,7 @@ def _binding(settings: Settings, state_format: int = FORMAT) -> dict[str, Any]:
 
 
 @contextmanager
-def open_state(settings: Settings) -> Iterator[RecoveryConfig]:
+def open_state(settings: Settings) -> Iterator[None]:
     """Create, check or upgrade the state directory, and keep other processes out of it."""
     directory = settings.state.directory
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -54,7 +52,7 @@ def open_state(settings: Settings) -> Iterator[RecoveryConfig]:
             ) from None
         require_room(directory)
         _prepare(directory, settings)
-        yield RecoveryConfig(directory / SNAPSHOTS)
+        yield
 
 
 def _prepare(directory: Path, settings: Settings) -> None:
@@ -65,7 +63,7 @@ def _prepare(directory: Path, settings: Settings) -> None:
         if not snapshots.is_blank() or any((directory / ARRAYS).glob("*")):
             raise DamagedStateError(manifest, "is missing")
         snapshots.create()
-    snapshots.drop_unfinished()
+    snapshots.prepare_to_resume()
     if found == 2:
         snapshots.convert(partial(from_format_2, settings))
     if found != FORMAT:
@@ -109,9 +107,9 @@ def state_bytes(directory: Path) -> int:
     return total
 
 
-def first_start(settings: Settings, offsets: dict[int, int]) -> dict[int, int]:
+def first_start(directory: Path, offsets: dict[int, int]) -> dict[int, int]:
     """Remember where "latest" first was, or a crash before any snapshot would skip events."""
-    path = settings.state.directory / _START
+    path = directory / _START
     if not path.exists():
         write_whole(path, _json(offsets))
     try:

@@ -5,7 +5,7 @@ import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from dataflows.errors import DamagedStateError
+from dataflows.core.errors import DamagedStateError
 
 _SNAPSHOTS_TO_OUTLIVE = 2  # a file goes only when no snapshot that could be resumed needs it
 _SYNCERS = ThreadPoolExecutor(8)

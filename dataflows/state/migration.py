@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-from dataflows.privacy import Veil
+from dataflows.privacy.redactor import Redactor
+from dataflows.runtime.snapshots import States
 from dataflows.settings import Settings
-from dataflows.state.snapshots import States
 from detectors.arrays import HOUR, NEVER, State
 
 _SUPPORT = 1000  # in format 2, this many events far behind the clock put it back
@@ -13,7 +13,7 @@ _SUPPORT = 1000  # in format 2, this many events far behind the clock put it bac
 
 def from_format_2(settings: Settings, states: States) -> None:
     """Change `states` in place."""
-    veil, now = Veil(settings), NEVER
+    redactor, now = Redactor(settings), NEVER
     if clock := states.get(("oddwatch.clock", "all")):
         now, usual_step, in_a_row, earliest, _ = clock.pop("state").tolist()
         clock |= {"now": now, "usual_step": usual_step, "in_a_row": in_a_row, "earliest": earliest}
@@ -33,19 +33,21 @@ def from_format_2(settings: Settings, states: States) -> None:
                 ledger = state["inbox"]["ledger"]
                 ledger["checksums"] = [None] * len(ledger["verdicts"])
             case "survey":
-                _survey(state["watchers"], settings, veil)
+                _survey(state["watchers"], settings, redactor)
             case "decide":
-                _decide(state, settings, veil)
+                _decide(state, settings, redactor)
 
 
-def _survey(watchers: State, settings: Settings, veil: Veil) -> None:
-    by = settings.collective.by or next(iter(settings.events.categories), None)
+def _survey(watchers: State, settings: Settings, redactor: Redactor) -> None:
+    by = settings.collective.grouping_field(settings.events)
     for kind, part in (("totals", "groups"), ("extremes", "names")):
         if kind in watchers:
-            watchers[kind][part] = [(key, veil.token(by, own)) for key, own in watchers[kind][part]]
+            watchers[kind][part] = [
+                (key, redactor.token(by, own)) for key, own in watchers[kind][part]
+            ]
 
 
-def _decide(state: State, settings: Settings, veil: Veil) -> None:
+def _decide(state: State, settings: Settings, redactor: Redactor) -> None:
     """Tokens take the place of sensitive values and card numbers."""
 
     def tie(pair: tuple[str, str] | None) -> Any:
@@ -53,31 +55,31 @@ def _decide(state: State, settings: Settings, veil: Veil) -> None:
             return None
         # A cooldown's subject may have words before the field, as in "rule big card".
         fields = (name for name in settings.events.textual if f" {pair[0]}".endswith(f" {name}"))
-        return pair[0], veil.token(max(fields, key=len, default=None), pair[1])
+        return pair[0], redactor.token(max(fields, key=len, default=None), pair[1])
 
     def event_id(text: str) -> Any:
-        return veil.token(settings.events.id, text)
+        return redactor.token(settings.events.id, text)
 
-    def suspect(alert: State, subjects: Any, clock: int, value: float, *rest: Any) -> Any:
-        categories = [veil.tokens(own or {}) for own in rest[:1]]
-        return veil.storable(alert), [*map(tie, subjects)], clock, value, *categories, *rest[1:]
+    def candidate(alert: State, subjects: Any, clock: int, value: float, *rest: Any) -> Any:
+        categories = [redactor.tokens(own or {}) for own in rest[:1]]
+        return redactor.storable(alert), [*map(tie, subjects)], clock, value, *categories, *rest[1:]
 
     def case_name(name: str) -> str:
         moment, _, first_event = name.partition(" ")
         return f"{moment} {event_id(first_event)}"
 
     state["progress"] = 0, NEVER, NEVER
-    state["suspects"] = [suspect(*own) for own in state["suspects"]]
+    state["suspects"] = [candidate(*own) for own in state["suspects"]]
     policy = state["policy"]
     policy["storms"] = {"buckets": [], "incident": None}
     for quiet in policy["cooldown"]["periods"]:
         quiet["subjects"] = [*map(tie, quiet["subjects"])]
         quiet["entities"] = dict(map(tie, quiet["entities"].items()))
         quiet["event_ids"] = [*map(event_id, quiet["event_ids"])]
-        quiet["latest"] = quiet["latest"] and veil.storable(quiet["latest"])
+        quiet["latest"] = quiet["latest"] and redactor.storable(quiet["latest"])
     if budget := policy["budget"]:
         waiting, *others = budget["heaps"]
-        budget["heaps"] = [(*rank, veil.storable(alert)) for *rank, alert in waiting], *others
+        budget["heaps"] = [(*rank, redactor.storable(alert)) for *rank, alert in waiting], *others
         budget["repeats"] = {}
     linker = policy.setdefault("linker", {"flags": [], "cases": {}, "names": {}})
     linker["flags"] = [

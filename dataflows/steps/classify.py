@@ -10,18 +10,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from dataflows.assessment import Assessor
-from dataflows.batches import Judged, Learning
-from dataflows.labels.inbox import Inbox, Moment
-from dataflows.labels.ledger import Entries, Ledger, entry_type
-from dataflows.layout import Layout
+from dataflows.core.batches import Learning, ScoredBatch
+from dataflows.core.schema import FeatureSchema
+from dataflows.labels.assessment import BatchScorer
+from dataflows.labels.joiner import LabelJoiner, StreamTime
+from dataflows.labels.pending import Entries, PendingEvents, entry_type
 from dataflows.settings import Settings
 from dataflows.state.directory import PENDING
 from dataflows.state.folder import Folder
 from detectors.arrays import DAY, HOUR, Floats, Ints, State
+from detectors.classifiers.classifier import Classifier
 from detectors.entities.history import FRAUD, GENUINE, RETRACTED, Histories
-from detectors.learning.classifier import Classifier
-from detectors.learning.school import School
+from detectors.training.model_set import ModelSet
 
 _SHORTEST_ROUND, _LONGEST_ROUND = 64, 4096  # events between two deliveries of labels
 _ROUNDS_PER_DELAY = 20
@@ -36,57 +36,62 @@ class Classify:
     """
 
     def __init__(
-        self, settings: Settings, layout: Layout, borrowed: Classifier | None, *, durable: bool
+        self,
+        settings: Settings,
+        schema: FeatureSchema,
+        borrowed: Classifier | None,
+        *,
+        durable: bool,
     ) -> None:
-        self._layout = layout
-        entities, profiles = layout.fields.entities, settings.profiles
-        entry = entry_type(len(layout.classifier_origins), len(entities))
+        self._schema = schema
+        entities, profiles = schema.fields.entities, settings.profiles
+        entry = entry_type(len(schema.classifier_origins), len(entities))
         pending = Folder(settings.state.directory / PENDING, durable=durable)
-        ledger = Ledger(pending, entry, settings.labels.megabytes * 10**6)
-        self._inbox = Inbox(settings.labels, ledger)
+        ledger = PendingEvents(pending, entry, settings.labels.megabytes * 10**6)
+        self._joiner = LabelJoiner(settings.labels, ledger)
         self._histories = [Histories(profiles.capacity, profiles.expiry) for _ in entities]
         recipes = settings.classifier.recipes[: None if settings.labels.has_source else 1]
-        self._school = School(recipes, settings.aims, layout.categorical, borrowed)
+        self._school = ModelSet(recipes, settings.aims, schema.categorical, borrowed)
         self._round_time = max(settings.labels.delay // _ROUNDS_PER_DELAY, HOUR)
         self._clock: int | None = None
         self._age = self._seen = 0
         self._round_ends = (_SHORTEST_ROUND, self._round_time)  # at this count, or this age
         self._delays: list[Ints] = []
 
-    def __call__(self, judged: Judged) -> Judged:
-        batch, inbox = judged.profiled.batch, self._inbox
-        live, clock = batch.progress.live, judged.profiled.clock
-        assessor = Assessor(self._layout, judged, inbox.ledger.entry, self._school.names)
-        inbox.counts["rejected"] += assessor.unreadable_labels
-        inbox.counts["rejected"] += sum(rejection.label for rejection in batch.rejections)
+    def __call__(self, scored_batch: ScoredBatch) -> ScoredBatch:
+        batch, joiner = scored_batch.profiled.batch, self._joiner
+        live, clock = batch.progress.live, scored_batch.profiled.clock
+        scorer = BatchScorer(self._schema, scored_batch, joiner.ledger.entry, self._school.names)
+        joiner.counts["rejected"] += scorer.unreadable_labels
+        joiner.counts["rejected"] += sum(rejection.label for rejection in batch.rejections)
         if batch.labels is not None:
-            inbox.receive(batch.labels)
+            joiner.receive(batch.labels)
             if live and len(batch.labels) and self._clock is not None:
-                self._deliver(Moment(self._clock, self._age, live))
+                self._deliver(StreamTime(self._clock, self._age, live))
         # Rounds count the well-dated events. A misdated one joins the round of the one before it.
-        dated = np.flatnonzero(~judged.profiled.misdated)
+        dated = np.flatnonzero(~scored_batch.profiled.misdated)
         edges, ages = np.append(dated, len(clock)), self._ages(clock[dated])
         if edges[0]:
-            assessor.assess(slice(0, int(edges[0])), self._histories, self._school)
+            scorer.assess(slice(0, int(edges[0])), self._histories, self._school)
         for own in self._rounds(clock[dated], ages, live=live):
             rows = slice(int(edges[own.start]), int(edges[own.stop]))
-            entries = assessor.assess(rows, self._histories, self._school)
+            entries = scorer.assess(rows, self._histories, self._school)
             entries["age"] = ages[own]
-            inbox.store(entries)
+            joiner.store(entries)
         if batch.last and self._clock is not None:
-            self._deliver(Moment(self._clock, self._age, live))
-            inbox.give_up()
+            self._deliver(StreamTime(self._clock, self._age, live))
+            joiner.give_up()
         until = time.monotonic() + (_LIVE_STUDY if len(clock) else _IDLE_STUDY)
         while self._school.study() and time.monotonic() < until:
             pass
-        status = replace(judged.status, learning=self._report())
-        explanations = dict(assessor.explanations())
+        status = replace(scored_batch.status, learning=self._report())
+        explanations = dict(scorer.explanations())
         return replace(
-            judged,
-            scores=assessor.scores(),
+            scored_batch,
+            scores=scorer.scores(),
             status=status,
             explanations=explanations,
-            features=assessor.features,
+            features=scorer.features,
         )
 
     def _ages(self, clock: Ints) -> Ints:
@@ -107,12 +112,12 @@ class Classify:
                 yield slice(start, stop)
                 start, self._seen = stop, self._seen + stop - start
             else:
-                self._deliver(Moment(int(clock[start]), int(ages[start]), live))
+                self._deliver(StreamTime(int(clock[start]), int(ages[start]), live))
                 length = min(max(self._seen // 16, _SHORTEST_ROUND), _LONGEST_ROUND)
                 self._round_ends = self._seen + length, int(ages[start]) + self._round_time
 
-    def _deliver(self, now: Moment) -> None:
-        entries, delays = self._inbox.deliver(now)
+    def _deliver(self, now: StreamTime) -> None:
+        entries, delays = self._joiner.deliver(now)
         self._delays.append(delays)
         if len(entries):
             self._tell_histories(entries, now.clock)
@@ -130,29 +135,29 @@ class Classify:
 
     def _report(self) -> Learning:
         counts, delays = (
-            dict(self._inbox.counts),
+            dict(self._joiner.counts),
             np.concatenate([np.empty(0, np.int64), *self._delays]),
         )
-        self._inbox.counts.clear()
+        self._joiner.counts.clear()
         self._delays = []
         return Learning(
             counts,
             delays,
-            self._inbox.ledger.size,
+            self._joiner.ledger.size,
             self._school.standings(),
             self._school.classifiers,
         )
 
     def snapshot(self) -> State:
         return {
-            "inbox": self._inbox.snapshot(),
+            "inbox": self._joiner.snapshot(),
             "histories": [histories.snapshot() for histories in self._histories],
             "school": self._school.snapshot(),
             "progress": (self._clock, self._age, self._seen, self._round_ends),
         }
 
     def restore(self, state: State) -> None:
-        self._inbox.restore(state["inbox"])
+        self._joiner.restore(state["inbox"])
         for histories, saved in zip(self._histories, state["histories"], strict=True):
             histories.restore(saved)
         self._school.restore(state["school"])

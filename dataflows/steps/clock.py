@@ -7,8 +7,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from dataflows.batches import Batch, Timed
-from dataflows.events import FILE
+from dataflows.core.batches import Batch, TimedBatch
+from dataflows.core.events import FILE
 from dataflows.sources.leaps import CONFIRMED, LEAP, MAJORITY, REFUTED, SKEW, VOTERS, Verdicts
 from detectors.arrays import DAY, HOUR, Ints, Mask, State
 
@@ -47,7 +47,7 @@ class Clock:
         self._state = np.zeros(1, _STATE)
         self._state["now"], self._state["support"] = _UNSET, MAJORITY
 
-    def __call__(self, batch: Batch) -> Timed:
+    def __call__(self, batch: Batch) -> TimedBatch:
         events = batch.events
         from_file = not len(events) or events.partition[0] == FILE
         host = _UNSET if from_file else time.time_ns() // 1000
@@ -60,7 +60,7 @@ class Clock:
             host,
             self._allowed_lateness,
         )
-        return Timed(batch, clock, times, misdated, future)
+        return TimedBatch(batch, clock, times, misdated, future)
 
     def snapshot(self) -> State:
         return {name: int(self._state[name][0]) for name in _STATE.names or ()}

@@ -8,16 +8,15 @@ import numpy as np
 
 from dataflows.alerts.mutes import Mutes
 from dataflows.alerts.policy import Policy
-from dataflows.alerts.records import AlertWriter, Suspect
+from dataflows.alerts.records import AlertWriter, CandidateAlert
 from dataflows.alerts.storm import Position
-from dataflows.batches import Alert, Judged, Outcome, Window
-from dataflows.layout import Layout
+from dataflows.core.batches import Alert, Outcome, ScoredBatch, Window
+from dataflows.core.schema import FeatureSchema
 from dataflows.settings import Settings
-from dataflows.vitals import Vitals
 from detectors.arrays import HOUR, MINUTE, NEVER, Ints, State
 from detectors.collective.watcher import Pattern
 from detectors.stream.model import Model
-from detectors.stream.monitor import Closed, Scored
+from detectors.stream.monitor import ClosedWindow, ScoredRows
 
 _SAME_INCIDENT, _REMINDER = HOUR, 12 * HOUR  # between suspicious windows; between their alerts
 _FAR_BEHIND = 10 * MINUTE  # too late to count in a burst
@@ -26,37 +25,37 @@ _FAR_BEHIND = 10 * MINUTE  # too late to count in a burst
 class Decide:
     """Alerts on arrival for flagged events, and at a window's end for those beyond its cutoff."""
 
-    def __init__(self, settings: Settings, layout: Layout, vitals: Vitals) -> None:
-        self._layout = layout
-        self._writer = AlertWriter(layout, settings)
-        self._mutes = Mutes(settings, vitals)
-        self._policy = Policy(settings, self._mutes, timed=layout.timed)
+    def __init__(self, settings: Settings, schema: FeatureSchema, mutes: Mutes) -> None:
+        self._schema = schema
+        self._writer = AlertWriter(schema, settings)
+        self._mutes = mutes
+        self._policy = Policy(settings, self._mutes, timed=schema.timed)
         self._flagged = 0  # in the open window
         self._closed_at = self._windowed = 0  # the latter counts the events of all windows
         self._suspicious_at = self._alerted_at = NEVER  # the ends of the latest such windows
         # Events that the open window's cutoff may yet catch. Most never need an explanation,
         # so they stay in their batch until they do, or until a snapshot wants plain data.
-        self._unexplained: list[tuple[Judged, Model, Ints]] = []
-        self._suspects: list[Suspect] = []
+        self._unexplained: list[tuple[ScoredBatch, Model, Ints]] = []
+        self._candidates: list[CandidateAlert] = []
 
-    def __call__(self, judged: Judged) -> Outcome:
-        batch, clock = judged.profiled.batch, judged.profiled.clock
+    def __call__(self, scored_batch: ScoredBatch) -> Outcome:
+        batch, clock = scored_batch.profiled.batch, scored_batch.profiled.clock
         self._mutes.refresh()
         alerts: list[Alert] = []
         windows: list[Window] = []
         scored, before = 0, self._policy.counts
-        flagged = np.count_nonzero(judged.scores.flagged)
-        patterns, suspects = deque(judged.patterns), self._flagged_suspects(judged)
-        for finding in judged.findings:
-            if isinstance(finding, Scored):
+        flagged = np.count_nonzero(scored_batch.scores.flagged)
+        patterns, candidates = deque(scored_batch.patterns), self._flagged_candidates(scored_batch)
+        for finding in scored_batch.findings:
+            if isinstance(finding, ScoredRows):
                 scored += len(finding.distances)
-                alerts += self._on_arrival(judged, finding, patterns, suspects)
+                alerts += self._on_arrival(scored_batch, finding, patterns, candidates)
             else:
                 on_arrival = self._flagged
                 alerts += self._at_close(finding)
                 windows.append(self._writer.window(finding, self._flagged))
                 flagged, self._flagged = flagged + self._flagged - on_arrival, 0
-        alerts += self._announce(judged, patterns, len(clock))
+        alerts += self._announce(scored_batch, patterns, len(clock))
         if batch.last:
             alerts += [*self._policy.review_storm(None), *self._policy.advance(None)]
         elif len(clock):
@@ -70,76 +69,82 @@ class Decide:
             "reused_ids": int(np.count_nonzero(batch.events.reused)),
             "late": int(np.count_nonzero(lateness > 0)),
             "very_late": int(np.count_nonzero(lateness > _FAR_BEHIND)),
-            "future": judged.profiled.future,
+            "future": scored_batch.profiled.future,
             "flagged": int(flagged),
             **{name: count - before[name] for name, count in self._policy.counts.items()},
         }
-        misdated, scores, status = judged.profiled.misdated, judged.scores, judged.status
+        misdated, scores, status = (
+            scored_batch.profiled.misdated,
+            scored_batch.scores,
+            scored_batch.status,
+        )
         return Outcome(
-            batch, clock, misdated, scores, status, alerts, windows, counts, judged.features
+            batch, clock, misdated, scores, status, alerts, windows, counts, scored_batch.features
         )
 
-    def _flagged_suspects(self, judged: Judged) -> Iterator[Suspect]:
+    def _flagged_candidates(self, scored_batch: ScoredBatch) -> Iterator[CandidateAlert]:
         """Many windows share a model, and explaining costs more for each call than each event."""
-        flagged = np.flatnonzero(judged.scores.flagged)
-        stretches = (finding for finding in judged.findings if isinstance(finding, Scored))
+        flagged = np.flatnonzero(scored_batch.scores.flagged)
+        stretches = (
+            finding for finding in scored_batch.findings if isinstance(finding, ScoredRows)
+        )
         for _, group in groupby(stretches, lambda scored: id(scored.model)):
             own = list(group)
             rows = flagged[slice(*flagged.searchsorted([own[0].rows.start, own[-1].rows.stop]))]
             if len(rows):
-                yield from self._writer.suspects(judged, own[0].model, rows)
+                yield from self._writer.candidates(scored_batch, own[0].model, rows)
 
     def _on_arrival(
         self,
-        judged: Judged,
-        scored: Scored,
+        scored_batch: ScoredBatch,
+        scored: ScoredRows,
         patterns: deque[tuple[str, Pattern]],
-        suspects: Iterator[Suspect],
+        candidates: Iterator[CandidateAlert],
     ) -> Iterator[Alert]:
-        flagged, first = judged.scores.flagged[scored.rows], scored.rows.start
-        dated, before = ~judged.profiled.misdated[scored.rows], self._windowed
-        in_tail = (scored.distances > self._layout.tail_start) & dated & ~flagged
+        flagged, first = scored_batch.scores.flagged[scored.rows], scored.rows.start
+        dated, before = ~scored_batch.profiled.misdated[scored.rows], self._windowed
+        in_tail = (scored.distances > self._schema.tail_start) & dated & ~flagged
         if len(tail := np.flatnonzero(in_tail)):
-            self._unexplained.append((judged, scored.model, first + tail))
+            self._unexplained.append((scored_batch, scored.model, first + tail))
         self._windowed += int(np.count_nonzero(dated))
         rows = np.flatnonzero(flagged)
         counts = rows + 1 if dated.all() else dated.cumsum()[rows]
-        for row, count, suspect in zip(rows.tolist(), counts.tolist(), suspects, strict=False):
-            self._flagged += not suspect.misdated
-            yield from self._announce(judged, patterns, first + row)
-            yield from self._policy.offer(suspect, Position(suspect.clock, before + count))
-        yield from self._announce(judged, patterns, scored.rows.stop - 1)
+        for row, count, candidate in zip(rows.tolist(), counts.tolist(), candidates, strict=False):
+            self._flagged += not candidate.misdated
+            yield from self._announce(scored_batch, patterns, first + row)
+            yield from self._policy.offer(candidate, Position(candidate.clock, before + count))
+        yield from self._announce(scored_batch, patterns, scored.rows.stop - 1)
 
     def _announce(
-        self, judged: Judged, patterns: deque[tuple[str, Pattern]], last_row: int
+        self, scored_batch: ScoredBatch, patterns: deque[tuple[str, Pattern]], last_row: int
     ) -> Iterator[Alert]:
         """Each pattern takes its turn at its row, so that batches cannot change the order."""
-        clock = judged.profiled.clock
+        clock = scored_batch.profiled.clock
         while patterns and patterns[0][1].row <= last_row:
             kind, pattern = patterns.popleft()
             in_batch = pattern.row < len(clock)
             now = int(clock[pattern.row]) if in_batch else self._closed_at
-            misdated = in_batch and bool(judged.profiled.misdated[pattern.row])
+            misdated = in_batch and bool(scored_batch.profiled.misdated[pattern.row])
             alert, context = self._writer.pattern(kind, pattern, now)
             yield from self._policy.announce(alert, context, now, misdated=misdated)
 
-    def _at_close(self, closed: Closed) -> Iterator[Alert]:
+    def _at_close(self, closed: ClosedWindow) -> Iterator[Alert]:
         self._closed_at, position = closed.end, Position(closed.end, self._windowed)
         yield from self._policy.advance(closed.end)
         if closed.verdict.condition == "contaminated":
-            for suspect in self._explained():
-                if suspect.alert["distance"] > closed.verdict.cutoff:
+            for candidate in self._explained():
+                if candidate.alert["distance"] > closed.verdict.cutoff:
                     self._flagged += 1
-                    yield from self._policy.offer(suspect, position)
+                    yield from self._policy.offer(candidate, position)
         if closed.verdict.condition != "clean" and self._opens_incident(closed):
             yield self._writer.window_alert(closed, self._flagged)
         yield from self._policy.review_storm(position)
         if closed.new_normal:
             self._suspicious_at = NEVER
             yield self._writer.drift_notice(closed)
-        self._unexplained, self._suspects = [], []
+        self._unexplained, self._candidates = [], []
 
-    def _opens_incident(self, closed: Closed) -> bool:
+    def _opens_incident(self, closed: ClosedWindow) -> bool:
         """Suspicious windows that follow each other closely raise one alert, and reminders."""
         goes_on = abs(closed.start - self._suspicious_at) <= _SAME_INCIDENT
         self._suspicious_at = closed.end
@@ -148,22 +153,22 @@ class Decide:
         self._alerted_at = closed.end
         return True
 
-    def _explained(self) -> list[Suspect]:
+    def _explained(self) -> list[CandidateAlert]:
         for waiting in self._unexplained:
-            self._suspects += self._writer.suspects(*waiting)
+            self._candidates += self._writer.candidates(*waiting)
         self._unexplained = []
-        return self._suspects
+        return self._candidates
 
     def snapshot(self) -> State:
         return {
             "flagged": self._flagged,
             "progress": (self._windowed, self._suspicious_at, self._alerted_at),
-            "suspects": [tuple(suspect) for suspect in self._explained()],
+            "suspects": [tuple(candidate) for candidate in self._explained()],
             "policy": self._policy.snapshot(),
         }
 
     def restore(self, state: State) -> None:
         self._flagged = state["flagged"]
         self._windowed, self._suspicious_at, self._alerted_at = state["progress"]
-        self._suspects = [Suspect(*suspect) for suspect in state["suspects"]]
+        self._candidates = [CandidateAlert(*candidate) for candidate in state["suspects"]]
         self._policy.restore(state["policy"])

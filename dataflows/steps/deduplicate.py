@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dataflows.batches import Batch
-from dataflows.steps.sharding import Answers, Columns, Query
+from dataflows.core.batches import Batch
+from dataflows.runtime.sharding import Answers, Columns, Query
 from detectors.entities.duplicates import DUPLICATE, REUSED_ID, Outcomes, RecentEvents
 from detectors.entities.hashing import SHARDS
 

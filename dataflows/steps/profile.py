@@ -1,15 +1,15 @@
 """Compares each event with the habits of its entities."""
 
-from dataflows.batches import Profiled, Timed
-from dataflows.layout import Layout
+from dataflows.core.batches import ProfiledBatch, TimedBatch
+from dataflows.core.schema import FeatureSchema
+from dataflows.runtime.sharding import Answers, Columns, Query
 from dataflows.settings.detection import ProfileSettings
-from dataflows.steps.sharding import Answers, Columns, Query
 from detectors.entities.habits import Readings, Visits
 from detectors.entities.hashing import SHARDS
 from detectors.entities.profiles import Profiles
 
 
-def ask(timed: Timed) -> list[Query]:
+def ask(timed: TimedBatch) -> list[Query]:
     """One query per entity field. The first two are each other's counterpart, and the first is
     the counterpart of the rest."""
     events = timed.batch.events
@@ -35,7 +35,7 @@ class Shard(Profiles):
         return self.read(Visits(*columns))
 
 
-def assemble(layout: Layout, answered: tuple[Timed, Answers]) -> Profiled:
+def assemble(schema: FeatureSchema, answered: tuple[TimedBatch, Answers]) -> ProfiledBatch:
     timed, readings = answered
-    features = layout.matrix(timed.batch.events, readings)
-    return Profiled(**vars(timed), readings=readings, features=features)
+    features = schema.matrix(timed.batch.events, readings)
+    return ProfiledBatch(**vars(timed), readings=readings, features=features)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dataflows.batches import Judged
+from dataflows.core.batches import ScoredBatch
+from dataflows.core.errors import OddwatchError
+from dataflows.core.events import Events, position
+from dataflows.core.expressions import Kind
+from dataflows.core.schema import FeatureSchema
 from dataflows.decoding.columns import leniently
-from dataflows.errors import OddwatchError
-from dataflows.events import Events, position
-from dataflows.expressions import Kind
-from dataflows.layout import Layout
 from dataflows.settings import Settings
 from detectors.arrays import DAY, HOUR
 from detectors.collective.watcher import Pattern
@@ -24,13 +24,13 @@ RULE = "rule"
 class Rules:
     """Keeps no state, and needs no model, so it works during the warm-up too."""
 
-    def __init__(self, settings: Settings, layout: Layout) -> None:
-        self._layout, self._rules, self._hides = (
-            layout,
+    def __init__(self, settings: Settings, schema: FeatureSchema) -> None:
+        self._schema, self._rules, self._hides = (
+            schema,
             settings.compiled_rules,
             settings.privacy.hides,
         )
-        origins = enumerate(layout.classifier_origins)
+        origins = enumerate(schema.classifier_origins)
         known = settings.feature_names
         self._features = {
             origin.name: row
@@ -43,21 +43,23 @@ class Rules:
                     f"rules.{name} uses {feature}, which needs labels or fields that this run lacks"
                 )
 
-    def __call__(self, judged: Judged) -> Judged:
-        events = judged.profiled.batch.events
+    def __call__(self, scored_batch: ScoredBatch) -> ScoredBatch:
+        events = scored_batch.profiled.batch.events
         if not len(events):
-            return judged
+            return scored_batch
 
         @cache
         def features() -> Any:
-            if judged.features is not None:
-                return judged.features
-            return self._layout.classifier_matrix(judged.profiled, judged.scores.distances)
+            if scored_batch.features is not None:
+                return scored_batch.features
+            return self._schema.classifier_matrix(
+                scored_batch.profiled, scored_batch.scores.distances
+            )
 
         def feature(name: str) -> Any:
             """The classifier sees coarser forms of the distance and the hour than a rule does."""
             if name == "distance":
-                return np.minimum(judged.scores.distances, LARGEST_NUMBER)
+                return np.minimum(scored_batch.scores.distances, LARGEST_NUMBER)
             if name == "hour":
                 return events.time % DAY // HOUR
             return features()[self._features[name]]
@@ -75,7 +77,7 @@ class Rules:
                 )
             return leniently(events.column(name), kind)
 
-        patterns, decisions = list(judged.patterns), dict(judged.scores.decisions)
+        patterns, decisions = list(scored_batch.patterns), dict(scored_batch.scores.decisions)
         for name, rule in self._rules.items():
             decisions[f"{RULE} {name}"] = matches = rule(fetch, len(events))
             if len(rows := np.flatnonzero(matches)):
@@ -87,7 +89,9 @@ class Rules:
                 patterns += ((RULE, p) for p in _patterns(name, rows.tolist(), events[rows], shown))
         patterns.sort(key=lambda pair: pair[1].row)
         return replace(
-            judged, patterns=patterns, scores=replace(judged.scores, decisions=decisions)
+            scored_batch,
+            patterns=patterns,
+            scores=replace(scored_batch.scores, decisions=decisions),
         )
 
 

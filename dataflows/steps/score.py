@@ -1,45 +1,48 @@
 """Scores events by distance, closes windows and keeps the robust model current."""
 
 import logging
+from pathlib import Path
 
 import numpy as np
 
-from dataflows.batches import Judged, Profiled, Scores, Status
-from dataflows.layout import Layout, Origin
-from dataflows.settings import Settings
+from dataflows.core.batches import ProfiledBatch, ScoredBatch, Scores, Status
+from dataflows.core.schema import FeatureSchema, FeatureSource
+from dataflows.settings.detection import DetectorSettings
 from dataflows.state.acceptance import AcceptanceRequests
 from detectors.arrays import State
 from detectors.stream.model import Model
-from detectors.stream.monitor import Monitor, Observations, Options, Scored
+from detectors.stream.monitor import Monitor, Observations, Options, ScoredRows
 from detectors.stream.segments import Segmentation
 
 _log = logging.getLogger("oddwatch")
 
 
-def _segmentation(segments: str | int | None, layout: Layout) -> Segmentation | None:
+def _segmentation(segments: str | int | None, schema: FeatureSchema) -> Segmentation | None:
     if isinstance(segments, str):
-        return Segmentation(row=layout.origins.index(Origin("category", segments)))
+        return Segmentation(row=schema.origins.index(FeatureSource("category", segments)))
     return Segmentation(clusters=segments) if segments else None
 
 
 class Score(Monitor):
     """The one population model."""
 
-    def __init__(self, settings: Settings, layout: Layout, borrowed: Model | None) -> None:
+    def __init__(
+        self, settings: DetectorSettings, schema: FeatureSchema, borrowed: Model | None, state: Path
+    ) -> None:
         options = Options(
-            method=settings.detector.cutoff,
-            support_fraction=settings.detector.support_fraction,
-            timed=layout.timed,
-            window=settings.detector.window,
-            hold=settings.detector.hold,
-            segmentation=_segmentation(settings.detector.segments, layout),
+            method=settings.cutoff,
+            support_fraction=settings.support_fraction,
+            timed=schema.timed,
+            window=settings.window,
+            hold=settings.hold,
+            segmentation=_segmentation(settings.segments, schema),
         )
-        super().__init__(layout.features, options, borrowed)
-        self._cutoff, self._start_from = layout.cutoff, settings.detector.start_from
-        self._requests = AcceptanceRequests(settings.state.directory)
+        super().__init__(schema.features, options, borrowed)
+        self._cutoff, self._start_from = schema.cutoff, settings.start_from
+        self._requests = AcceptanceRequests(state)
         self._accepting = False
 
-    def __call__(self, profiled: Profiled) -> Judged:
+    def __call__(self, profiled: ProfiledBatch) -> ScoredBatch:
         keys, clock = profiled.batch.events.keys, profiled.clock
         events = Observations(profiled.features, keys, profiled.payers, clock)
         findings = list(self.observe(events, profiled.misdated))
@@ -52,13 +55,13 @@ class Score(Monitor):
             self._accepting &= not closed and self.held_for is not None
         distances, ranking = np.full((2, len(keys)), np.nan)
         for finding in findings:
-            if isinstance(finding, Scored):
+            if isinstance(finding, ScoredRows):
                 distances[finding.rows], ranking[finding.rows] = finding.distances, finding.ranking
         scores = Scores(distances, ranking, distances > self._cutoff)
         status = Status(
             self.warm_up_left, self.model, self.model_age, self.refit_after, self.held_for
         )
-        return Judged(profiled, findings, scores, status)
+        return ScoredBatch(profiled, findings, scores, status)
 
     def snapshot(self) -> State:
         return super().snapshot() | {"accepted": (self._requests.handled, self._accepting)}

@@ -59,7 +59,7 @@ class Case:
                 self.events[event] = None
 
 
-class Linker:
+class CaseLinker:
     """Remembers flags for `horizon`. A busy merchant needs more of them to stand out."""
 
     def __init__(self, horizon: int) -> None:

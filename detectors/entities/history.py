@@ -12,7 +12,7 @@ from detectors.arrays import DAY, Floats, Hashes, Ints, Mask, Singles
 from detectors.entities.table import NOBODY, EntityTable
 
 
-class Clue(IntEnum):
+class LabelFeature(IntEnum):
     """The features that an entity's labels give."""
 
     OVER_GENUINE = 0  # the amount over the mean of its confirmed genuine amounts

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from detectors.arrays import Floats, Ints
-from detectors.learning.classifier import Classifier
-from detectors.learning.examples import Examples
-from detectors.learning.offline import Trainer, precision_on
-from detectors.learning.quality import average_precision
-from detectors.learning.recipe import Recipe
+from detectors.classifiers.classifier import Classifier
+from detectors.classifiers.config import ModelConfig
+from detectors.training.examples import Examples
+from detectors.training.offline import Trainer, precision_on
+from detectors.training.quality import average_precision
 
 _DROPPED_AT_ONCE = 0.3
 _TOLERANCE = 0.98  # of the best average precision
@@ -37,7 +37,7 @@ def permutation_importance(classifier: Classifier, examples: Examples, repeats: 
     return falls / repeats
 
 
-def eliminate(trainer: Trainer, recipe: Recipe) -> Elimination:
+def eliminate(trainer: Trainer, recipe: ModelConfig) -> Elimination:
     """Drop the least important features and train again. The fewest that do as well are kept."""
     everything = kept = np.arange(len(trainer.categorical))
     rounds = []

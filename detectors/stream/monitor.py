@@ -14,8 +14,8 @@ from detectors.stream.learner import Learner, Sample, warm_up_events
 from detectors.stream.model import Model
 from detectors.stream.quarantine import Hold, Quarantine
 from detectors.stream.segments import Segmentation
-from detectors.stream.verdict import Judge, Method, Verdict
-from detectors.stream.windows import Schedule, Tally
+from detectors.stream.verdict import Method, WindowTest, WindowVerdict
+from detectors.stream.windows import Schedule, WindowCounts
 
 _HORIZON_WINDOWS = 30
 
@@ -45,7 +45,7 @@ class Observations(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredRows:
     """Consecutive events of one window, scored by one model."""
 
     rows: slice
@@ -55,14 +55,14 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Closed:
+class ClosedWindow:
     """A finished window."""
 
     number: int
     start: int
     end: int
     count: int
-    verdict: Verdict
+    verdict: WindowVerdict
     model_version: int
     new_normal: bool  # a lasting change was accepted
     on_request: bool  # it was closed early, to accept one
@@ -92,9 +92,9 @@ class Monitor:
         self._learner.model = borrowed
         self.model_age = 0  # the events that it has scored
         self._quarantine = Quarantine()
-        self._tally, self._drawn = Tally(0), Sample()  # of the open window
+        self._tally, self._drawn = WindowCounts(0), Sample()  # of the open window
         self._first_clocks = np.empty(0, dtype=np.int64)
-        self._judge = Judge(self._p, options.method)
+        self._judge = WindowTest(self._p, options.method)
         self._schedule: Schedule | None = None
         self._clock = self._windowed = 0
 
@@ -114,7 +114,7 @@ class Monitor:
         usual_window = self._windowed // max(self._tally.number, 1)
         return self._learner.next_fit - self._learner.fitted_on + usual_window
 
-    def observe(self, events: Observations, misdated: Mask) -> Iterator[Scored | Closed]:
+    def observe(self, events: Observations, misdated: Mask) -> Iterator[ScoredRows | ClosedWindow]:
         """Take the next events. Those that warm the model up yield nothing.
 
         The `misdated` are scored as the event before them left the model, and are in no window.
@@ -123,10 +123,10 @@ class Monitor:
             yield from self._observe(events)
             return
 
-        def scored(start: int, stop: int, model: Model | None) -> Iterator[Scored]:
+        def scored(start: int, stop: int, model: Model | None) -> Iterator[ScoredRows]:
             if model and start < stop:
                 distances, ranking = model.measures(events.features[:, start:stop])
-                yield Scored(slice(start, stop), distances, ranking, model)
+                yield ScoredRows(slice(start, stop), distances, ranking, model)
 
         dated = np.flatnonzero(~misdated)
         edges, warming_up = [*dated.tolist(), len(misdated)], self.warm_up_left
@@ -136,14 +136,14 @@ class Monitor:
             yield from scored(edges[warming_up - 1] + 1, edges[warming_up], self.model)
             edges, dated = edges[warming_up:], dated[warming_up:]
         for finding in self._observe(events.part(dated)):
-            if isinstance(finding, Closed):
+            if isinstance(finding, ClosedWindow):
                 yield finding
                 continue
             first, last = edges[finding.rows.start], edges[finding.rows.stop - 1]
             yield from scored(first, last + 1, finding.model)
             yield from scored(last + 1, edges[finding.rows.stop], self.model)
 
-    def _observe(self, events: Observations) -> Iterator[Scored | Closed]:
+    def _observe(self, events: Observations) -> Iterator[ScoredRows | ClosedWindow]:
         start, size, learner = 0, len(events.keys), self._learner
         if size and (opening := warm_up_events(self._p) - len(self._first_clocks)) > 0:
             start = min(size, opening)
@@ -178,7 +178,7 @@ class Monitor:
         """For how long windows have been kept from the model, if the last one was."""
         return self._quarantine.duration if self._quarantine.active else None
 
-    def close(self, *, accept: bool = False) -> Iterator[Closed]:
+    def close(self, *, accept: bool = False) -> Iterator[ClosedWindow]:
         """End the open window, if it has events, and learn what may be learned from it.
 
         With `accept`, a change that is being held becomes normal at once.
@@ -215,8 +215,8 @@ class Monitor:
             learner.fit(horizon=_HORIZON_WINDOWS * usual_count)
         if learner.model is not model:
             self.model_age = 0
-        self._tally, self._drawn = Tally(tally.number + 1), Sample()
-        yield Closed(
+        self._tally, self._drawn = WindowCounts(tally.number + 1), Sample()
+        yield ClosedWindow(
             tally.number,
             tally.start,
             self._clock,
@@ -227,7 +227,7 @@ class Monitor:
             accept,
         )
 
-    def _open(self, events: Observations) -> Iterator[Scored]:
+    def _open(self, events: Observations) -> Iterator[ScoredRows]:
         """The first events set the length of windows, and teach the first model if need be."""
         features, keys, _, clock = events
         self._first_clocks, self._clock = np.append(self._first_clocks, clock), int(clock[-1])
@@ -238,7 +238,7 @@ class Monitor:
         if self.warm_up_left == 0:
             self._learner.fit()
 
-    def _score(self, rows: slice, events: Observations, model: Model) -> Scored:
+    def _score(self, rows: slice, events: Observations, model: Model) -> ScoredRows:
         features, keys, payers, clock = events
         (distances, ranking), tally = model.measures(features), self._tally
         if tally.count == 0:
@@ -251,7 +251,7 @@ class Monitor:
         self._learner.repeaters.note(payers, keys, distances > self._far_start)
         self._drawn.add(self._learner.draw(features, keys))
         self._clock = int(clock[-1])
-        return Scored(rows, distances, ranking, model)
+        return ScoredRows(rows, distances, ranking, model)
 
     def _events_before_early_fit(self) -> float:
         """A young model does not wait out a window that is longer than all it has learned."""
@@ -285,7 +285,7 @@ class Monitor:
     def restore(self, state: State) -> None:
         self._learner.restore(state["learner"])
         self._quarantine = Quarantine.restore(state["quarantine"])
-        self._tally, self._drawn = Tally(**state["tally"]), Sample(**state["drawn"])
+        self._tally, self._drawn = WindowCounts(**state["tally"]), Sample(**state["drawn"])
         self._first_clocks, self._clock = state["first_clocks"], state["clock"]
         self._windowed, self.model_age = state["windowed"], state["model_age"]
         self._judge.restore(state["judge"])

@@ -15,7 +15,7 @@ from detectors.robust.cutoff import (
     tail_excess,
 )
 from detectors.stream.model import Model
-from detectors.stream.windows import Tally
+from detectors.stream.windows import WindowCounts
 
 Method = Literal["calibrated", "adaptive", "fixed"]
 Condition = Literal["clean", "contaminated", "shifted"]
@@ -32,13 +32,13 @@ _BODY_SLACK = 0.06
 
 
 @dataclass(frozen=True)
-class Verdict:
+class WindowVerdict:
     condition: Condition
     excess: float  # the share of its events beyond what chi-square expects in the tail
     cutoff: float = math.inf  # finite if contaminated
 
 
-class Judge:
+class WindowTest:
     """Applies the adaptive cutoff to window after window.
 
     The published critical value is meant for one table, and a stream of clean windows would pass
@@ -54,14 +54,14 @@ class Judge:
 
     def __call__(
         self,
-        tally: Tally,
+        tally: WindowCounts,
         model: Model,
         length: int,
         *,
         comparable: bool,
         under_way: bool,
         final: bool = True,
-    ) -> Verdict:
+    ) -> WindowVerdict:
         """`length` is the window's, and `under_way` says that the one before was held.
 
         A verdict that is not `final` leaves no trace.
@@ -71,10 +71,10 @@ class Judge:
         excess = tail_excess(tail, n, p)
         if self._method != "calibrated":
             if self._method == "adaptive" and excess > max(published_critical(n, p), 0):
-                return Verdict("contaminated", excess, cutoff_for_excess(tail, n, p, excess))
-            return Verdict("clean", excess)
+                return WindowVerdict("contaminated", excess, cutoff_for_excess(tail, n, p, excess))
+            return WindowVerdict("clean", excess)
         if not comparable:
-            return Verdict("clean", excess)
+            return WindowVerdict("clean", excess)
 
         # A small attack of blatant events would hide in the wobble of the whole tail.
         far_excess = np.count_nonzero(tail > self._far_start) / n - FAR_TAIL
@@ -92,12 +92,12 @@ class Judge:
             self._earlier = np.vstack([self._earlier, excesses])[-_REMEMBERED_WINDOWS:]
 
         if not len(proven := excesses[excesses >= critical]):
-            return Verdict("clean", excess)
+            return WindowVerdict("clean", excess)
         # An attack leaves the other events as they were; a shift moves them all.
         central_shortfall = (1 - excess) / 2 - tally.central / n
         if excess > 0.5 or central_shortfall > _BODY_SLACK + 1.5 / math.sqrt(n):
-            return Verdict("shifted", excess)
-        return Verdict("contaminated", excess, cutoff_for_excess(tail, n, p, proven[0]))
+            return WindowVerdict("shifted", excess)
+        return WindowVerdict("contaminated", excess, cutoff_for_excess(tail, n, p, proven[0]))
 
     def _usual(self) -> Floats:
         """What nine in ten earlier windows stayed within."""

@@ -52,7 +52,7 @@ class Schedule:
 
 
 @dataclass
-class Tally:
+class WindowCounts:
     """The summary of a window so far."""
 
     number: int

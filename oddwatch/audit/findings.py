@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
 from detectors.arrays import DAY, FOREVER, Ints, rows_by_group
 from detectors.collective.benford import FEWEST, Benford, benford
 from detectors.collective.calendar import STEP, name_of, periods_of
 from detectors.collective.extremes import Extremes, find_extremes
-from detectors.collective.links import Case, Flag, Linker
+from detectors.collective.links import Case, CaseLinker, Flag
 from detectors.collective.periods import Driver, Review, review_periods
 from detectors.collective.signals import COUNT, Totals
 from detectors.robust.screening import Screening, fewest_rows, screen, screen_classically
@@ -143,7 +143,7 @@ class Findings:
         shares = {
             name: np.bincount(codes)[codes] / len(table) for name, (codes, _) in coded.items()
         }
-        linker, cases = Linker(_HORIZON if table.parts.time else FOREVER), {}
+        linker, cases = CaseLinker(_HORIZON if table.parts.time else FOREVER), {}
         rows = np.sort(self.outliers[:_MOST_LINKED] if links else self.outliers[:0])
         for row in rows[times[rows].argsort(kind="stable")].tolist():
             ties = [(name, names[codes[row]]) for name, (codes, names) in coded.items()]

@@ -8,13 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from dataflows.decoding.values import iso_time
-from dataflows.privacy import Veil
+from dataflows.core.values import iso_time
+from dataflows.privacy.redactor import Redactor
 from dataflows.sinks.tables import TableFile
 from oddwatch.audit.findings import Findings, Timeline
 
 
-def as_json(findings: Findings, veil: Veil) -> dict[str, Any]:
+def as_json(findings: Findings, redactor: Redactor) -> dict[str, Any]:
     """Rows are the file's data rows, from 0."""
     table, screening, rows = findings.table, findings.screening, findings.table.events.offset
     by, cutoff = table.parts.by, screening.adaptive_cutoff
@@ -28,7 +28,7 @@ def as_json(findings: Findings, veil: Veil) -> dict[str, Any]:
         "extremes": [
             {
                 "column": column,
-                "group": veil.shown(by, group),
+                "group": redactor.shown(by, group),
                 "count": found.count,
                 "beyond_classic_z": len(found.classic),
                 "beyond_robust_z": len(found.robust),
@@ -45,7 +45,7 @@ def as_json(findings: Findings, veil: Veil) -> dict[str, Any]:
                 "links": [
                     {
                         "field": field,
-                        "value": veil.shown(field, value),
+                        "value": redactor.shown(field, value),
                         "flagged": link.flagged,
                         "expected": link.expected,
                     }
@@ -60,25 +60,25 @@ def as_json(findings: Findings, veil: Veil) -> dict[str, Any]:
         content["benford"] = [
             {
                 "field": field,
-                "value": veil.shown(field, value),
+                "value": redactor.shown(field, value),
                 **asdict(found),
                 "spike": found.spike and found.spike._asdict(),
             }
             for field, value, found in findings.digits
         ]
     if findings.timeline:
-        content |= _periods(findings.timeline, by, veil)
+        content |= _periods(findings.timeline, by, redactor)
     return content
 
 
-def _periods(timeline: Timeline, by: str | None, veil: Veil) -> dict[str, Any]:
+def _periods(timeline: Timeline, by: str | None, redactor: Redactor) -> dict[str, Any]:
     review, periods, recurring = timeline.review, [], []
     if review:
 
         def described(row: int, signal: int) -> dict[str, Any]:
             driver = review.driver(row, signal)
             names = {
-                "group": veil.shown(by, timeline.group(driver)),
+                "group": redactor.shown(by, timeline.group(driver)),
                 "column": timeline.column(driver),
             }
             return names | {"value": driver.value, "typical": driver.expected}
@@ -101,7 +101,7 @@ def _periods(timeline: Timeline, by: str | None, veil: Veil) -> dict[str, Any]:
     return {"period_unit": timeline.unit, "periods": periods, "recurring": recurring}
 
 
-def write_flagged(path: Path, findings: Findings, veil: Veil) -> None:
+def write_flagged(path: Path, findings: Findings, redactor: Redactor) -> None:
     """The outlying rows, worst first, with the columns that the audit read."""
     parts, events = findings.table.parts, findings.table.events[findings.outliers]
     columns = [
@@ -112,10 +112,10 @@ def write_flagged(path: Path, findings: Findings, veil: Veil) -> None:
     if parts.time:
         columns.append((parts.time, pa.array(map(iso_time, events.time.tolist()), pa.string())))
     for name in parts.texts:
-        shown = [veil.shown(name, text) for text in events.column(name).to_pylist()]
+        shown = [redactor.shown(name, text) for text in events.column(name).to_pylist()]
         columns.append((name, pa.array(shown, pa.string())))
     for name in parts.columns:
-        columns.append((name, veil.numbers(name, events.number(name))))
+        columns.append((name, redactor.numbers(name, events.number(name))))
     names, arrays = zip(*columns, strict=True)
     table = pa.table(list(arrays), names=list(names))
     with closing(TableFile(path, table.schema)) as file:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from dataflows.privacy import Veil
+from dataflows.privacy.redactor import Redactor
 from detectors.collective.periods import Review
 from detectors.robust.skew import POWERS
 from oddwatch.audit import pattern_plots, row_plots
@@ -14,8 +14,8 @@ from oddwatch.report.templates import render_template
 _DRAWN_SIGNALS = 3
 
 
-def render(source: str, findings: Findings, veil: Veil) -> str:
-    summary = Summary(findings, veil)
+def render(source: str, findings: Findings, redactor: Redactor) -> str:
+    summary = Summary(findings, redactor)
 
     def drill_down(timeline: Timeline, review: Review, row: int) -> str:
         drivers = review.drivers(row)[:_DRAWN_SIGNALS]
@@ -27,10 +27,10 @@ def render(source: str, findings: Findings, veil: Veil) -> str:
         source=source,
         findings=findings,
         summary=summary,
-        shown=veil.shown,
+        shown=redactor.shown,
         powers=POWERS,
         row_plots=row_plots,
         pattern_plots=pattern_plots,
         drill_down=drill_down,
-        case_graph=partial(pattern_plots.case_graph, table=findings.table, shown=veil.shown),
+        case_graph=partial(pattern_plots.case_graph, table=findings.table, shown=redactor.shown),
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from dataflows.alerts.cases import describe
 from dataflows.alerts.wording import figure, money
-from dataflows.privacy import Veil
+from dataflows.privacy.redactor import Redactor
 from detectors.collective.periods import Driver
 from oddwatch.audit.findings import Findings, Timeline
 
@@ -15,8 +15,8 @@ _MOST_NAMED = 3
 
 
 class Summary:
-    def __init__(self, findings: Findings, veil: Veil) -> None:
-        self._findings, self._veil, self._parts = findings, veil, findings.table.parts
+    def __init__(self, findings: Findings, redactor: Redactor) -> None:
+        self._findings, self._redactor, self._parts = findings, redactor, findings.table.parts
 
     def sentences(self) -> list[str]:
         return [*self._periods(), *self._rows(), *self._cases(), *self._digits()]
@@ -26,7 +26,7 @@ class Summary:
         group, column = timeline.group(driver), timeline.column(driver)
         if group is None:
             return f"overall {column}"
-        return f"{column} of {self._veil.shown(self._parts.by, group) or '(blank)'}"
+        return f"{column} of {self._redactor.shown(self._parts.by, group) or '(blank)'}"
 
     def departure(self, timeline: Timeline, driver: Driver) -> str:
         value, expected = driver.value, driver.expected
@@ -75,7 +75,7 @@ class Summary:
     def _cases(self) -> Iterator[str]:
         for case in self._findings.cases[:_MOST_NAMED]:
             (field, value), _ = case.strongest[0]
-            yield f"{field} {self._veil.shown(field, value)}: {describe(case, 'rows')}."
+            yield f"{field} {self._redactor.shown(field, value)}: {describe(case, 'rows')}."
 
     def _digits(self) -> Iterator[str]:
         if not self._findings.digits:
@@ -92,7 +92,7 @@ class Summary:
             yield f"The amounts follow Benford's law (conformity: {pairs.conformity})."
         spikes = [(found.spike, field, value) for field, value, found in digits if found.spike]
         for spike, field, value in sorted(spikes, key=lambda s: -s[0].evidence)[:_MOST_NAMED]:
-            whose = f" of {field} {self._veil.shown(field, value)}" if field else ""
+            whose = f" of {field} {self._redactor.shown(field, value)}" if field else ""
             yield (
                 f"{spike.observed:,} amounts{whose} start with {spike}, where the digits beside "
                 f"them suggest {spike.expected:,.0f}. Look for a fixed price, or a limit above."

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow.compute as pc
 
-from dataflows.errors import OddwatchError
-from dataflows.events import Events, Rejection
-from dataflows.files.opening import Source
-from dataflows.files.reader import FileReader
-from dataflows.settings.fields import Fields
+from dataflows.core.errors import OddwatchError
+from dataflows.core.events import Events, Rejection
+from dataflows.core.fields import Fields
+from dataflows.sources.files.inputs import file_input
+from dataflows.sources.files.opening import Source
+from dataflows.sources.local import LocalSource
 from detectors.arrays import Floats, Ints
 
 _BATCH = 250_000
@@ -50,9 +51,7 @@ class Table:
 
     @classmethod
     def read(cls, source: Source, parts: Parts) -> "Table":
-        reader, stretches = FileReader(source, parts.fields, _BATCH, "file"), []
-        while not reader.finished:
-            stretches.append(reader.read())
+        stretches = list(LocalSource.open(file_input(source, parts.fields, _BATCH, "file")))
         events = Events.join([records.events for records in stretches])
         rejections = [rejection for records in stretches for rejection in records.rejections]
         return cls(parts, events[events.offset.argsort(kind="stable")], rejections)

@@ -7,20 +7,20 @@ import numpy as np
 
 from dataflows.settings import Settings
 from detectors.arrays import DAY
+from detectors.classifiers.config import ModelConfig
 from detectors.evaluation import operating, ranking
 from detectors.evaluation.operating import THRESHOLDS
-from detectors.learning.offline import precision_on
-from detectors.learning.recipe import Recipe
+from detectors.training.offline import precision_on
 from oddwatch.backtest.comparison import Comparison
 from oddwatch.backtest.folds import Split
-from oddwatch.toml import as_toml
+from oddwatch.console.toml import as_toml
 
 _CLEARLY_BETTER = 1.02  # a threshold must beat the model's own decisions by this much
 _ENOUGH = 0.98  # of the savings, for a budget
 
 
-def model_line(recipe: Recipe) -> str:
-    usual = asdict(Recipe()) | {"name": None}
+def model_line(recipe: ModelConfig) -> str:
+    usual = asdict(ModelConfig()) | {"name": None}
     options = {key: value for key, value in asdict(recipe).items() if value != usual[key]}
     return f"model = {as_toml(options if len(options) > 1 else recipe.name)}"
 
@@ -57,7 +57,7 @@ def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
     advice: dict[str, Any] = {"model": recipe.shown_as, "threshold": threshold, "budget": None}
     advice["by_threshold"] = {"thresholds": THRESHOLDS, **curves}
 
-    if comparison.layout.timed and (flagged & choosing).any():
+    if comparison.schema.timed and (flagged & choosing).any():
         raised = np.flatnonzero(flagged)
         values = probabilities[raised] * record.at_stake[rows[raised]]
         ranks = operating.ranks_in_day(values, record.time[rows[raised]] // DAY)

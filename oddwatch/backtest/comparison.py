@@ -5,24 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from dataflows.decoding.values import iso_time
-from dataflows.layout import Layout
+from dataflows.core.schema import FeatureSchema
+from dataflows.core.values import iso_time
 from detectors.arrays import DAY, Floats, Mask
+from detectors.classifiers.costs import Costs
 from detectors.evaluation import ranking
 from detectors.evaluation.ranking import Ranking
 from detectors.evaluation.significance import mcnemar, paired_t
-from detectors.learning.costs import Costs
 from oddwatch.backtest.folds import Split
-from oddwatch.backtest.record import Record
+from oddwatch.backtest.record import BacktestLog
 
 DISTANCE, NOTHING = "distance alone", "flag nothing"
 
 
 @dataclass(frozen=True)
 class Comparison:
-    record: Record
+    record: BacktestLog
     split: Split
-    layout: Layout
+    schema: FeatureSchema
     costs: Costs | None
     top: int  # cards a day
 
@@ -40,7 +40,7 @@ class Comparison:
         record, rows = self.record, self.split.rows
         distances = np.nan_to_num(record.distances[rows])
         flags = {name: own[rows] for name, own in record.decisions.items()}
-        flags |= {DISTANCE: distances > self.layout.cutoff, NOTHING: np.zeros(len(rows), bool)}
+        flags |= {DISTANCE: distances > self.schema.cutoff, NOTHING: np.zeros(len(rows), bool)}
         models = {name: self._decided(own) for name, own in flags.items()}
         for name, probabilities in record.probabilities.items():
             self._add_ranking(models[name], probabilities[rows])
@@ -76,7 +76,7 @@ class Comparison:
         described = []
         for fold in range(folds.max() + 1):
             own = folds == fold
-            start = iso_time(int(times[own.argmax()])) if self.layout.timed else None
+            start = iso_time(int(times[own.argmax()])) if self.schema.timed else None
             described.append(
                 {"start": start, "events": int(own.sum()), "frauds": int(self.fraud[own].sum())}
             )
@@ -104,7 +104,7 @@ class Comparison:
         ]
         measured["folds"]["average_precision"], measured["folds"]["roc_auc"] = np.array(by_fold).T
         measured["curves"] = ranked.curves()
-        if self.layout.timed and (cards := record.payers[split.rows]).any():
+        if self.schema.timed and (cards := record.payers[split.rows]).any():
             days = record.time[split.rows] // DAY
             daily = ranking.daily_card_precision(scores, self.fraud, days, cards, self.top)
             stretches = np.arange(len(daily)) * min(ranking.BLOCKS, len(daily)) // len(daily)

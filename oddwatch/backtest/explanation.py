@@ -6,20 +6,20 @@ from typing import Any, get_args
 
 import numpy as np
 
-from dataflows.layout import Layout
+from dataflows.core.schema import FeatureSchema
 from detectors.arrays import Floats, Mask
+from detectors.classifiers.classifier import Classifier
+from detectors.classifiers.config import ModelConfig
+from detectors.classifiers.scorers import Bayes, Dense, Linear
 from detectors.explanation import trees
 from detectors.explanation.importance import eliminate, permutation_importance
 from detectors.explanation.regression import Direction, regress, select
 from detectors.explanation.trees import Node, Rule
-from detectors.learning.classifier import Classifier
-from detectors.learning.examples import Examples, draws, joined
-from detectors.learning.recipe import Recipe
-from detectors.learning.scorers import Bayes, Dense, Linear
+from detectors.training.examples import Examples, draws, joined
 from oddwatch.backtest.folds import Split
 from oddwatch.backtest.variables import Variables
 
-NETWORK, SVM = Recipe(name="network", hidden_units=8), Recipe(name="linear_svm")
+NETWORK, SVM = ModelConfig(name="network", hidden_units=8), ModelConfig(name="linear_svm")
 _LEAVES = 16
 _MOST_VALUES = 8
 
@@ -29,7 +29,7 @@ class Explainer:
     """Readable models are trained on the earlier examples, and measured on the later."""
 
     split: Split
-    layout: Layout
+    schema: FeatureSchema
     variables: Variables
 
     def results(self, best: str) -> dict[str, Any]:
@@ -44,7 +44,7 @@ class Explainer:
             **self._regression(),
             "elimination": {recipe.name: self._eliminated(recipe) for recipe in (NETWORK, SVM)},
             "svm_weights": self._svm_weights(split.trainer(SVM)),
-            "evidence": self._evidence(split.trainer(Recipe(name="naive_bayes"))),
+            "evidence": self._evidence(split.trainer(ModelConfig(name="naive_bayes"))),
             "network": self._hinton(network),
             "tree": self._described(tree),
             "rule_sets": self._rule_sets(
@@ -74,7 +74,7 @@ class Explainer:
         return min(0.5, costs.investigation / max(at_stake, 1e-9))
 
     def _by_feature(self, values: Floats) -> dict[str, float]:
-        names = [origin.name for origin in self.layout.classifier_origins]
+        names = [origin.name for origin in self.schema.classifier_origins]
         return {names[index]: float(values[index]) for index in np.argsort(-values, kind="stable")}
 
     def _regression(self) -> dict[str, Any]:
@@ -125,16 +125,16 @@ class Explainer:
             },
         }
 
-    def _eliminated(self, recipe: Recipe) -> dict[str, Any]:
+    def _eliminated(self, recipe: ModelConfig) -> dict[str, Any]:
         kept, steps = eliminate(self.split.trainer, recipe)
-        return {"kept": [self.layout.classifier_origins[i].name for i in kept], "steps": steps}
+        return {"kept": [self.schema.classifier_origins[i].name for i in kept], "steps": steps}
 
     def _inputs(self, classifier: Classifier) -> list[str]:
         """The names of the rows that its one member sees."""
         encoder, names = classifier.panel.encoder, []
         for row, source in enumerate(encoder.sources):
             suffix = " (steps)" if row < len(encoder.cuts) else ""
-            names.append(self.layout.classifier_origins[source].name + suffix)
+            names.append(self.schema.classifier_origins[source].name + suffix)
         return names[classifier.panel.voices[0].view]
 
     def _svm_weights(self, svm: Classifier) -> dict[str, float]:
@@ -153,7 +153,7 @@ class Explainer:
         encoder, table, evidence = bayes.panel.encoder, bayes.panel.voices[0].scorer, {}
         assert isinstance(table, Bayes)
         for row, feature in enumerate(encoder.sources[: encoder.scores.start].tolist()):
-            origin = self.layout.classifier_origins[feature]
+            origin = self.schema.classifier_origins[feature]
             if row < len(encoder.cuts):
                 values = encoder.cuts[row, : 1 + np.count_nonzero(encoder.rises[row, 1:])].clip(
                     -1e30

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from dataflows.errors import OddwatchError
-from dataflows.layout import Layout
+from dataflows.core.errors import OddwatchError
+from dataflows.core.schema import FeatureSchema
 from dataflows.settings import Settings
 from detectors.arrays import Ints, Mask
+from detectors.classifiers.classifier import Classifier
 from detectors.evaluation.ranking import BLOCKS
-from detectors.learning.classifier import Classifier
-from detectors.learning.examples import Examples
-from detectors.learning.offline import Trainer, partitions
-from oddwatch.backtest.record import Record
+from detectors.training.examples import Examples
+from detectors.training.offline import Trainer, partitions
+from oddwatch.backtest.record import BacktestLog
 
 FOLDS_IN_TIME, ROTATIONS = 5, 11
 _FEWEST_OF_A_KIND = 30
@@ -32,29 +32,35 @@ class Split:
     classifiers: dict[str, Classifier]
 
 
-def forward_in_time(record: Record, settings: Settings, layout: Layout, count: int) -> Split:
+def forward_in_time(
+    record: BacktestLog, settings: Settings, schema: FeatureSchema, count: int
+) -> Split:
     """The flow has scored each event before its label came, so folds are just stretches."""
     scored = np.all(
         [~np.isnan(own) for own in (record.distances, *record.probabilities.values())], axis=0
     )
     rows = _enough(np.flatnonzero(scored & record.labelled), record)
     place = np.arange(len(rows)) / len(rows)
-    first_judged, first_validated = (
+    first_scored_batch, first_validated = (
         rows[int(share * len(rows))] for share in (_CHOOSING, _VALIDATING)
     )
     # Only labels that would have come by then may have a say.
-    known = record.time[rows] + settings.labels.delay <= np.median(record.time[first_judged:][:9])
+    known = record.time[rows] + settings.labels.delay <= np.median(
+        record.time[first_scored_batch:][:9]
+    )
     sample, sampled = record.sample, record.sampled
-    validating = (sampled >= first_validated) & (sampled < first_judged)
+    validating = (sampled >= first_validated) & (sampled < first_scored_batch)
     trainer = _trainer(
-        record, sample[sampled < first_validated], sample[validating], settings, layout
+        record, sample[sampled < first_validated], sample[validating], settings, schema
     )
     ready = [
         (row, own)
         for row, own in record.classifiers
         if all(own) and row <= rows[int(0.9 * len(rows))]
     ]
-    row, classifiers = min(ready, key=lambda pair: abs(pair[0] - first_judged), default=(0, []))
+    row, classifiers = min(
+        ready, key=lambda pair: abs(pair[0] - first_scored_batch), default=(0, [])
+    )
     return Split(
         rows,
         (place * count).astype(np.int64),
@@ -62,12 +68,12 @@ def forward_in_time(record: Record, settings: Settings, layout: Layout, count: i
         (place < _CHOOSING) & known,
         place >= _CHOOSING,
         trainer,
-        sample[sampled >= max(first_judged, row)],
+        sample[sampled >= max(first_scored_batch, row)],
         {name: own for name, own in zip(record.probabilities, classifiers, strict=False) if own},
     )
 
 
-def rotating(record: Record, settings: Settings, layout: Layout, count: int) -> Split:
+def rotating(record: BacktestLog, settings: Settings, schema: FeatureSchema, count: int) -> Split:
     """Each partition is scored by models that the next one calibrates and all others train.
 
     It fills the record's probabilities and decisions.
@@ -76,7 +82,7 @@ def rotating(record: Record, settings: Settings, layout: Layout, count: int) -> 
     folds, classifiers = partitions(sample["fraud"], count), {}
     for fold in range(count):
         scored, testing = folds == fold, folds == (fold + 1) % count
-        trainer = _trainer(record, sample[~scored & ~testing], sample[testing], settings, layout)
+        trainer = _trainer(record, sample[~scored & ~testing], sample[testing], settings, schema)
         features, sizes = sample["features"][scored].T, sample["size"][scored]
         for recipe in settings.classifier.recipes:
             classifiers[name := recipe.shown_as] = classifier = trainer(recipe)
@@ -89,13 +95,17 @@ def rotating(record: Record, settings: Settings, layout: Layout, count: int) -> 
 
 
 def _trainer(
-    record: Record, training: Examples, validation: Examples, settings: Settings, layout: Layout
+    record: BacktestLog,
+    training: Examples,
+    validation: Examples,
+    settings: Settings,
+    schema: FeatureSchema,
 ) -> Trainer:
     share = record.genuine_share
-    return Trainer(training, validation, share, settings.aims, layout.categorical)
+    return Trainer(training, validation, share, settings.aims, schema.categorical)
 
 
-def _enough(rows: Ints, record: Record) -> Ints:
+def _enough(rows: Ints, record: BacktestLog) -> Ints:
     frauds = int(record.fraud[rows].sum())
     if min(frauds, len(rows) - frauds) < _FEWEST_OF_A_KIND:
         raise OddwatchError(

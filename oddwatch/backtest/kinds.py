@@ -6,9 +6,9 @@ import numpy as np
 
 from dataflows.alerts.wording import figure
 from detectors.arrays import Floats, Ints, Mask
+from detectors.classifiers.encoder import Encoder
 from detectors.explanation.kohonen import nearest, organise
-from detectors.learning.encoder import Encoder
-from detectors.learning.examples import Examples
+from detectors.training.examples import Examples
 from oddwatch.backtest.variables import Variable, Variables
 
 _MOST_TRAITS, _MOST_SPOKEN = 6, 3

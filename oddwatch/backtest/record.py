@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from dataflows.batches import Outcome
-from dataflows.events import Events
+from dataflows.core.batches import Outcome
+from dataflows.core.events import Events
+from dataflows.core.protocols import Writer
+from dataflows.core.schema import FeatureSchema, category_codes
 from dataflows.labels.feed import all_labels
 from dataflows.labels.verdicts import UNKNOWN, verdicts
-from dataflows.layout import Layout, category_codes
 from dataflows.settings import Settings
-from dataflows.sinks.writer import Writer
 from detectors.arrays import Floats, Hashes, Ints, Mask
+from detectors.classifiers.classifier import Classifier
 from detectors.entities.history import FRAUD, GENUINE
-from detectors.learning.classifier import Classifier
-from detectors.learning.examples import Examples, draws, example_type, joined
+from detectors.training.examples import Examples, draws, example_type, joined
 
 _MOST_OF_A_KIND = 40_000  # in the sample: of ordinary events, and of fraud or flagged ones
 _MOST_NAMES = 5000
@@ -24,7 +24,7 @@ _MOST_MODELS = 64
 
 
 @dataclass
-class Record:
+class BacktestLog:
     """The arrays have an entry for each event, in the order of scoring."""
 
     time: Ints
@@ -43,20 +43,20 @@ class Record:
     refunds: bool
 
 
-class Recorder(Writer):
+class BacktestLogger(Writer):
     """Knows every label in hindsight, and passes none on. Without time it keeps all features."""
 
-    def __init__(self, settings: Settings, layout: Layout) -> None:
-        self._settings, self._layout, self._feed = settings, layout, all_labels(settings)
+    def __init__(self, settings: Settings, schema: FeatureSchema) -> None:
+        self._settings, self._schema, self._feed = settings, schema, all_labels(settings)
         self._columns: defaultdict[Any, list[Any]] = defaultdict(list)
-        self._sample = np.empty(0, example_type(len(layout.classifier_origins)))
+        self._sample = np.empty(0, example_type(len(schema.classifier_origins)))
         self._sampled, self._shares = np.empty(0, np.int64), np.ones(2)  # by whether notable
         self._classifiers: list[tuple[int, list[Classifier | None]]] = []
-        self._categories: dict[str, dict[float, str]] = {n: {} for n in layout.fields.categories}
+        self._categories: dict[str, dict[float, str]] = {n: {} for n in schema.fields.categories}
         self._rows, self._refunds = 0, False
 
     def write(self, outcome: Outcome) -> None:
-        events, scores, fields = outcome.batch.events, outcome.scores, self._layout.fields
+        events, scores, fields = outcome.batch.events, outcome.scores, self._schema.fields
         if not len(events) or outcome.features is None or outcome.status.learning is None:
             return
         labels, losses = self._labels(events)
@@ -121,7 +121,7 @@ class Recorder(Writer):
         self._sample = joined([self._sample, new])
         self._sampled = np.append(self._sampled, self._rows + rows)
         while (
-            self._layout.timed
+            self._schema.timed
             and (
                 crowded := np.bincount(_notable(self._sample), minlength=2) > _MOST_OF_A_KIND
             ).any()
@@ -139,7 +139,7 @@ class Recorder(Writer):
     def _chosen(self, examples: Examples) -> Mask:
         return draws(examples, 1) < self._shares[_notable(examples)]
 
-    def record(self) -> Record:
+    def record(self) -> BacktestLog:
         joined_columns = {key: np.concatenate(self._columns.pop(key)) for key in [*self._columns]}
 
         def group(wanted: str) -> dict[str, Any]:
@@ -155,7 +155,7 @@ class Recorder(Writer):
             labelled &= columns["time"] <= end - (self._settings.labels.maturity or 0)
         sample["weight"] = 1 / self._shares[_notable(sample)]
         sample["flagged"], sample["probability"], kept = False, np.nan, labelled[self._sampled]
-        return Record(
+        return BacktestLog(
             **columns,
             labelled=labelled,
             fraud=labels == FRAUD,

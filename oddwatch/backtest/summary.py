@@ -6,7 +6,7 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from oddwatch.terminal import printable
+from oddwatch.console.terminal import printable
 
 _FIGURES = {
     "average_precision": ("Average precision", "{:.4f}"),

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dataflows.expressions import spelled_field
-from dataflows.layout import Layout
-from dataflows.privacy import Veil
+from dataflows.core.expressions import spelled_field
+from dataflows.core.schema import FeatureSchema
+from dataflows.privacy.redactor import Redactor
 from detectors.arrays import Floats
 from detectors.entities.habits import DAY_PARTS
 from detectors.explanation.trees import Condition, Rule
-from detectors.learning.examples import Examples
-from oddwatch.backtest.record import Record
+from detectors.training.examples import Examples
+from oddwatch.backtest.record import BacktestLog
 
 _MOST_VALUES, _MOST_INDICATORS = 12, 150
 _FEWEST_EXAMPLES = 30
@@ -48,23 +48,23 @@ class Variable:
 
 
 class Variables:
-    def __init__(self, record: Record, layout: Layout, veil: Veil) -> None:
-        self._layout, self._record, self._veil = layout, record, veil
+    def __init__(self, record: BacktestLog, schema: FeatureSchema, redactor: Redactor) -> None:
+        self._schema, self._record, self._redactor = schema, record, redactor
         features, numbers, indicators = record.sample["features"].T, [], []
         for index, (origin, column) in enumerate(
-            zip(layout.classifier_origins, features, strict=True)
+            zip(schema.classifier_origins, features, strict=True)
         ):
             spelled, gaps = spelled_field(origin.name), bool(np.isnan(column).any())
             codes, counts = np.unique(column[~np.isnan(column)], return_counts=True)
             if (
                 len(codes) < 2
                 or origin.sensitive
-                or (origin.kind in ("distance", "hour") and origin.name in layout.fields.names)
+                or (origin.kind in ("distance", "hour") and origin.name in schema.fields.names)
             ):
                 continue
             if origin.kind == "amount":
                 numbers.append(Variable(index, f"abs({spelled})" if record.refunds else spelled))
-            elif not layout.categorical[index]:
+            elif not schema.categorical[index]:
                 numbers.append(Variable(index, spelled, has_gaps=gaps))
             else:
                 # Of two values, one says it all.
@@ -77,17 +77,17 @@ class Variables:
         self.all = sorted([*numbers, *(own for _, own in commonest)], key=lambda own: own.feature)
 
     def spell(self, feature: int, code: float) -> str:
-        origin = self._layout.classifier_origins[feature]
+        origin = self._schema.classifier_origins[feature]
         if origin.kind == "hour":  # the code is the first hour of a part of the day
             return str([*range(int(code), int(code) + 24 // DAY_PARTS)])
         text = self._record.categories[origin.field].get(code, "")
-        return repr(self._veil.shown(origin.field, text))
+        return repr(self._redactor.shown(origin.field, text))
 
     def values(self, examples: Examples) -> Floats:
         """(examples, variables)"""
         columns = []
         for variable in self.all:
-            is_amount = self._layout.classifier_origins[variable.feature].kind == "amount"
+            is_amount = self._schema.classifier_origins[variable.feature].kind == "amount"
             column = examples["size"] if is_amount else examples["features"][:, variable.feature]
             columns.append(column if variable.code is None else column == variable.code)
         return np.array(columns, np.float64).T

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
 from dataflows.settings import load_settings
 from dataflows.state.acceptance import request_acceptance
 from dataflows.state.directory import is_in_use
-from oddwatch.terminal import say
+from oddwatch.console.terminal import say
 
 
 def accept(config: Path | None) -> None:

@@ -4,26 +4,26 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from dataflows.core.errors import OddwatchError, suggestion
+from dataflows.core.fields import Fields
 from dataflows.decoding.json_records import field_names
-from dataflows.errors import OddwatchError, suggestion
-from dataflows.files.spelling import spellings
-from dataflows.privacy import Veil
-from dataflows.settings.fields import Fields
+from dataflows.privacy.redactor import Redactor
 from dataflows.sinks.json_lines import json_lines
+from dataflows.sources.files.spelling import spellings
 from detectors.collective.extremes import THRESHOLD
 from oddwatch.audit.findings import Findings
 from oddwatch.audit.outputs import as_json, write_flagged
 from oddwatch.audit.page import render
 from oddwatch.audit.summary import Summary
 from oddwatch.audit.table import Parts, Table
-from oddwatch.fields import guess_fields
-from oddwatch.places import Place
-from oddwatch.results import make_way, write_json
-from oddwatch.terminal import say
+from oddwatch.console.terminal import say
+from oddwatch.inputs.fields import guess_fields
+from oddwatch.inputs.location import Location
+from oddwatch.report.folder import make_way, write_json
 
 
 @dataclass(frozen=True)
-class Request:
+class AuditRequest:
     """The command line."""
 
     file: Path | str
@@ -39,11 +39,11 @@ class Request:
     config: Path | None = None
 
 
-def audit(request: Request) -> None:
-    place = Place.named(str(request.file), request.config)
+def audit(request: AuditRequest) -> None:
+    place = Location.named(str(request.file), request.config)
     if place.file is None:
         raise OddwatchError("audit reads a file or a folder, not a topic")
-    table, veil = Table.read(place.file, _parts(request, place)), Veil(place.settings)
+    table, redactor = Table.read(place.file, _parts(request, place)), Redactor(place.settings)
     place.tell_notes()
     read = len(table) + len(table.rejections)
     if not len(table) or len(table.rejections) > place.settings.input.most_rejected * read:
@@ -52,14 +52,14 @@ def audit(request: Request) -> None:
             f"most rows are unreadable: {causes[0][0]}" if causes else f"{place} has no rows"
         )
     findings = Findings(table, request.classic, request.period, request.threshold)
-    page = render(str(place), findings, veil)
+    page = render(str(place), findings, redactor)
 
     make_way(out := request.out, place.file.path)
     (out / "report.html").write_text(page, encoding="utf-8")
-    write_json(out / "audit.json", as_json(findings, veil))
-    write_flagged(out / "flagged.csv", findings, veil)
+    write_json(out / "audit.json", as_json(findings, redactor))
+    write_flagged(out / "flagged.csv", findings, redactor)
     (out / "rejected.jsonl").write_bytes(json_lines(r.as_json() for r in table.rejections))
-    say("\n".join(Summary(findings, veil).sentences()))
+    say("\n".join(Summary(findings, redactor).sentences()))
     if table.rejections:
         say(
             f"Rows left out as unreadable: {len(table.rejections):,}. See rejected.jsonl.", "yellow"
@@ -71,7 +71,7 @@ def _listed(text: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, text.split(","))))
 
 
-def _parts(request: Request, place: Place) -> Parts:
+def _parts(request: AuditRequest, place: Location) -> Parts:
     """The options come first, then the configuration, and then what can be inferred."""
     settings, present = place.settings, field_names(place.sample())
     known: Fields = settings.events

@@ -9,69 +9,69 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from dataflows.errors import OddwatchError
-from dataflows.layout import Layout
-from dataflows.privacy import Veil
+from dataflows.core.errors import OddwatchError
+from dataflows.core.protocols import Writer
+from dataflows.core.schema import FeatureSchema
+from dataflows.privacy.redactor import Redactor
 from dataflows.settings import Settings
-from dataflows.sinks.writer import Writer
 from detectors.arrays import DAY
-from detectors.learning.offline import TooFewExamplesError
-from detectors.learning.recipe import Recipe
+from detectors.classifiers.config import ModelConfig
+from detectors.training.offline import TooFewExamplesError
 from oddwatch.backtest import folds, plots, summary
 from oddwatch.backtest.advice import advise, tune
 from oddwatch.backtest.comparison import Comparison
 from oddwatch.backtest.explanation import SVM, Explainer
 from oddwatch.backtest.kinds import kinds_of_fraud, map_of_fraud
-from oddwatch.backtest.record import Record, Recorder
+from oddwatch.backtest.record import BacktestLog, BacktestLogger
 from oddwatch.backtest.variables import Variables
-from oddwatch.fields import settle_fields
-from oddwatch.places import Place
-from oddwatch.replaying.folder import layout_for, replay_into
-from oddwatch.replaying.request import Request as Replay
-from oddwatch.replaying.warnings import conclude
+from oddwatch.console.terminal import console, say
+from oddwatch.console.toml import as_toml
+from oddwatch.inputs.fields import settle_fields
+from oddwatch.inputs.location import Location
+from oddwatch.replay.folder import replay_into, schema_for
+from oddwatch.replay.request import ReplayRequest
+from oddwatch.replay.warnings import conclude
+from oddwatch.report.folder import write_json
 from oddwatch.report.templates import render_template
-from oddwatch.results import write_json
-from oddwatch.terminal import console, say
-from oddwatch.toml import as_toml
 
-_RIVALS = Recipe(name="logistic_regression"), Recipe(name="hoeffding_tree")
+_RIVALS = ModelConfig(name="logistic_regression"), ModelConfig(name="hoeffding_tree")
 
 
 @dataclass(frozen=True)
-class Request:
+class BacktestRequest:
     """The command line."""
 
-    replay: Replay
+    replay: ReplayRequest
     folds: int | None = None
     top: int = 100
     clusters: int = 5
     tune: bool = False
 
 
-def backtest(request: Request) -> None:
-    place, out = Place.named(request.replay.source, request.replay.config), request.replay.out
-    settings, layout, record = recorded(place, request.replay)
+def backtest(request: BacktestRequest) -> None:
+    place, out = Location.named(request.replay.source, request.replay.config), request.replay.out
+    settings, schema, record = recorded(place, request.replay)
     split_up, count = (
         (folds.forward_in_time, folds.FOLDS_IN_TIME)
-        if layout.timed
+        if schema.timed
         else (folds.rotating, folds.ROTATIONS)
     )
     try:
-        split = split_up(record, settings, layout, request.folds or count)
+        split = split_up(record, settings, schema, request.folds or count)
     except TooFewExamplesError:
         raise OddwatchError(
             "each rotation needs 10 frauds and 200 genuine events to train on"
         ) from None
-    if not layout.timed:
+    if not schema.timed:
         _rewrite_scores(out / "scores.parquet", record)
 
-    comparison = Comparison(record, split, layout, settings.aims.costs, request.top)
+    comparison = Comparison(record, split, schema, settings.aims.costs, request.top)
     results = comparison.results()
     results |= {"top": request.top, "advice": advise(comparison, settings)}
     results |= {"explanation": None, "kinds": [], "tuning": []}
     with suppress(TooFewExamplesError):
-        variables = Variables(record, layout, Veil(settings))
-        results["explanation"] = Explainer(split, layout, variables).results(results["best"])
+        variables = Variables(record, schema, Redactor(settings))
+        results["explanation"] = Explainer(split, schema, variables).results(results["best"])
         compared = np.isin(record.sampled, split.rows)
         examples, rows = record.sample[compared], record.sampled[compared]
         nodes = map_of_fraud(examples, split.trainer(SVM).panel.encoder, request.clusters)
@@ -81,7 +81,9 @@ def backtest(request: Request) -> None:
     _report(str(place), results, out)
 
 
-def recorded(place: Place, request: Replay) -> tuple[Settings, Layout, Record]:
+def recorded(
+    place: Location, request: ReplayRequest
+) -> tuple[Settings, FeatureSchema, BacktestLog]:
     """Replay with every model in one pass."""
     settings = settle_fields(place)
     if not settings.labels.has_source:
@@ -89,23 +91,23 @@ def recorded(place: Place, request: Replay) -> tuple[Settings, Layout, Record]:
     if "shadows" not in settings.classifier.model_fields_set:
         rivals = (own for own in _RIVALS if own.name != settings.classifier.model.shown_as)
         settings = settings.changed("classifier", shadows=tuple(rivals))
-    layout = layout_for(place, settings)
-    recorders: dict[str, Recorder] = {}
+    schema = schema_for(place, settings)
+    recorders: dict[str, BacktestLogger] = {}
 
     def observers() -> dict[str, Writer]:
-        recorders["record"] = Recorder(settings, layout)
+        recorders["record"] = BacktestLogger(settings, schema)
         return dict(recorders)
 
     # Partitions mix early and late rows, so no label may have shaped another row's features.
     hidden = settings.changed("labels", delay=36_500 * DAY, time_field=None, maturity=None)
-    totals, _ = replay_into(request, place, settings if layout.timed else hidden, observers)
+    totals, _ = replay_into(request, place, settings if schema.timed else hidden, observers)
     conclude(totals)
     if not totals.complete or not totals.counts["scored"]:
         raise OddwatchError("there is nothing to compare: the replay was interrupted, or too short")
-    return settings, layout, recorders["record"].record()
+    return settings, schema, recorders["record"].record()
 
 
-def _rewrite_scores(path: Path, record: Record) -> None:
+def _rewrite_scores(path: Path, record: BacktestLog) -> None:
     """With the probabilities that each row got while it was held out."""
     table = pyarrow.parquet.read_table(path)
     for index, (name, probabilities) in enumerate(record.probabilities.items()):

@@ -9,15 +9,15 @@ from pathlib import Path
 from confluent_kafka import Producer
 from rich.live import Live
 
-from dataflows.control import Control
-from dataflows.layout import Layout
-from dataflows.live import monitor
+from dataflows.core.stop import StopRequest
+from dataflows.runtime.workers import WorkerInfo
 from dataflows.settings import Settings
 from dataflows.settings.operation import KafkaSettings, MetricsSettings, StateSettings
 from oddwatch.commands.simulate import send_traffic
-from oddwatch.dashboard import Dashboard
+from oddwatch.console.dashboard import Dashboard
+from oddwatch.console.terminal import console, say
+from oddwatch.live.wiring import monitor
 from oddwatch.simulator.traffic import FIELDS, Scenario, traffic
-from oddwatch.terminal import console, say
 
 _RATE = 5000
 _MOST_UNREAD = 10_000  # the embedded broker keeps only a few megabytes a partition
@@ -36,7 +36,7 @@ def demo(seconds: float, seed: int) -> None:
             state=StateSettings(directory=Path(folder)),
             metrics=MetricsSettings(port=0),
         )
-        dashboard = Dashboard(Layout(settings, timed=True), scenario.events)
+        dashboard = Dashboard(settings.feature_schema(timed=True), scenario.events)
         _play(scenario, settings, dashboard)
     if not console.is_terminal:
         console.line()  # Rich ends its view with a new line only on a terminal
@@ -46,26 +46,26 @@ def demo(seconds: float, seed: int) -> None:
 
 
 def _play(scenario: Scenario, settings: Settings, dashboard: Dashboard) -> None:
-    control = Control()
+    stop = StopRequest()
 
     def await_reader(sent: int, slack: int = _MOST_UNREAD) -> bool:
-        while sent - dashboard.counts["read"] > slack and not control.stopping:
+        while sent - dashboard.counts["read"] > slack and not stop.is_set:
             time.sleep(0.01)
-        return not control.stopping
+        return not stop.is_set
 
     def feed() -> None:
         try:
             send_traffic(scenario, settings.kafka, _RATE, await_reader)
             await_reader(scenario.events, slack=0)
         finally:
-            control.stop()
+            stop.set()
 
     with ThreadPoolExecutor() as pool, Live(dashboard, console=console, refresh_per_second=8):
         feeding = pool.submit(feed)
         try:
-            monitor(settings, {"dashboard": dashboard}, control)
+            monitor(settings, {"dashboard": dashboard}, WorkerInfo(), stop)
         finally:
-            control.stop()
+            stop.set()
         feeding.result()
 
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
 
-from dataflows.files.reader import FileReader
-from oddwatch.fields import guess_fields
-from oddwatch.places import Place
-from oddwatch.toml import as_toml
+from dataflows.sources.files.inputs import check_readable
+from oddwatch.console.toml import as_toml
+from oddwatch.inputs.fields import guess_fields
+from oddwatch.inputs.location import Location
 
 
 def configuration(source: str, config: Path | None) -> str:
-    place = Place.named(source, config)
+    place = Location.named(source, config)
     templates = Environment(
         loader=PackageLoader(__package__, "."), trim_blocks=True, keep_trailing_newline=True
     )
@@ -19,7 +19,7 @@ def configuration(source: str, config: Path | None) -> str:
     template = templates.get_template("configuration.toml.jinja")
     guess = guess_fields(place)
     if place.file:  # so that a column which reads two ways is named now
-        FileReader(place.file, guess.fields, 1, "file").close()
+        check_readable(place.file, guess.fields)
     place.tell_notes()
     return template.render(
         guess=guess,

@@ -7,13 +7,13 @@ from pathlib import Path
 import orjson
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
-from dataflows import kafka
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
 from dataflows.settings import load_settings
 from dataflows.settings.detection import LabelSettings
 from dataflows.settings.operation import KafkaSettings
 from dataflows.sinks.topics import CheckedProducer
-from oddwatch.terminal import say
+from dataflows.sources.kafka import clients
+from oddwatch.console.terminal import say
 
 
 def label(
@@ -47,10 +47,10 @@ def label_message(labels: LabelSettings, event_id: str, fraud: bool, loss: float
 def _events_of(alert_id: str, settings: KafkaSettings) -> list[str]:
     """Search the topic of alerts, whose messages are keyed by id."""
     alerts = settings.model_copy(update={"topic": settings.alerts_topic})
-    with closing(kafka.consumer(alerts)) as client, kafka.kafka_errors("read the alerts"):
-        unread = set(kafka.partitions_of(client, alerts))
+    with closing(clients.consumer(alerts)) as client, clients.kafka_errors("read the alerts"):
+        unread = set(clients.partitions_of(client, alerts))
         client.assign([TopicPartition(alerts.topic, p, OFFSET_BEGINNING) for p in unread])
-        while unread and (message := client.poll(kafka.TIMEOUT)) is not None:
+        while unread and (message := client.poll(clients.TIMEOUT)) is not None:
             if message.error():
                 unread.discard(message.partition() or 0)
             elif message.key() == alert_id.encode():

@@ -1,17 +1,17 @@
 """`oddwatch replay`: a file or a range of a topic, from a fresh model, into a folder."""
 
-from dataflows.errors import OddwatchError
-from oddwatch.fields import settle_fields
-from oddwatch.places import Place
-from oddwatch.replaying.folder import replay_into
-from oddwatch.replaying.request import Request
-from oddwatch.replaying.warnings import conclude
+from dataflows.core.errors import OddwatchError
+from oddwatch.console.terminal import say
+from oddwatch.inputs.fields import settle_fields
+from oddwatch.inputs.location import Location
+from oddwatch.replay.folder import replay_into
+from oddwatch.replay.request import ReplayRequest
+from oddwatch.replay.warnings import conclude
 from oddwatch.report.page import render
-from oddwatch.terminal import say
 
 
-def replay(request: Request) -> None:
-    place = Place.named(request.source, request.config)
+def replay(request: ReplayRequest) -> None:
+    place = Location.named(request.source, request.config)
     settings = settle_fields(place)
     totals, digest = replay_into(request, place, settings)
     page = render(str(place), settings, totals, digest)

@@ -6,20 +6,20 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from dataflows.batches import Outcome
-from dataflows.cluster.seats import Seat, on_host, on_loopback
-from dataflows.cluster.supervisor import supervise
-from dataflows.control import Control
-from dataflows.errors import OddwatchError
-from dataflows.live import assist, monitor
-from dataflows.process import on_stop
+from dataflows.core.batches import Outcome
+from dataflows.core.errors import OddwatchError
+from dataflows.core.protocols import Writer
+from dataflows.core.stop import StopRequest
+from dataflows.runtime.process import on_stop
+from dataflows.runtime.supervisor import supervise
+from dataflows.runtime.workers import WorkerInfo, on_host, on_loopback
 from dataflows.settings import Settings, load_settings
 from dataflows.settings.operation import ClusterSettings
-from dataflows.sinks.writer import Writer
-from oddwatch.fields import settle_fields
-from oddwatch.places import Place
-from oddwatch.terminal import say
-from oddwatch.totals import Totals
+from oddwatch.console.counts import RunCounts
+from oddwatch.console.terminal import say
+from oddwatch.inputs.fields import settle_fields
+from oddwatch.inputs.location import Location
+from oddwatch.live.wiring import assist, monitor
 
 _log = logging.getLogger("oddwatch")
 
@@ -31,18 +31,20 @@ def run(config: Path | None, workers: int, host: str | None, *, accept_gap: bool
         # A guess could come out differently at the next start, and no longer fit the state.
         raise OddwatchError(
             "`run` needs the fields under [events]. To get them: "
-            "oddwatch init kafka://HOST:PORT/TOPIC > oddwatch.toml"
+            "oddwatch init kafka://HOST:PORT/TOPIC > oddwatch.console.toml"
         )
     work = partial(_work, settings, accept_gap=accept_gap)
     if workers == 1 and host is None and not settings.cluster.workers:
-        work(Seat())
+        work(WorkerInfo())
         return
     _start_log()
-    supervise(work, _seats(settings.cluster, workers, host))
+    supervise(work, _local_workers(settings.cluster, workers, host))
 
 
-def _seats(cluster: ClusterSettings, workers: int, host: str | None) -> Callable[[int], list[Seat]]:
-    hosts = ", ".join(dict.fromkeys(own for own, _ in cluster.addresses))
+def _local_workers(
+    cluster: ClusterSettings, workers: int, host: str | None
+) -> Callable[[int], list[WorkerInfo]]:
+    hosts = ", ".join(dict.fromkeys(name for name, _ in cluster.addresses))
     if not hosts:
         if host is not None:
             raise OddwatchError("--host needs the addresses of all workers in cluster.workers")
@@ -59,17 +61,17 @@ def _start_log() -> None:
     _log.setLevel(logging.INFO)  # ours alone: at that level, the HTTP client logs secret URLs
 
 
-def _work(settings: Settings, seat: Seat, *, accept_gap: bool) -> None:
+def _work(settings: Settings, worker: WorkerInfo, *, accept_gap: bool) -> None:
     _start_log()
-    totals, control = Totals(), Control(seat)
+    totals, stop = RunCounts(), StopRequest()
     observers = {"totals": totals, "log": _StateLog()}
-    if not seat.leads:
-        assist(settings, observers, control)
+    if not worker.leads:
+        assist(settings, observers, worker)
         return
     # Before the flow there is nothing to save; after it, a repeated signal must not cut in.
-    on_stop(lambda *_: control.stopping or os._exit(0))
-    settle_fields(Place(settings, None))
-    monitor(settings, observers, control, accept_gap=accept_gap)
+    on_stop(lambda *_: stop.is_set or os._exit(0))
+    settle_fields(Location(settings, None))
+    monitor(settings, observers, worker, stop, accept_gap=accept_gap)
     say(f"Stopped, with the state saved. {totals}")
 
 

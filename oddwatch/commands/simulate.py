@@ -8,17 +8,17 @@ from pathlib import Path
 
 import orjson
 
-from dataflows import kafka
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
 from dataflows.settings.detection import LabelSettings
 from dataflows.settings.operation import KafkaSettings
 from dataflows.sinks.tables import TableFile
 from dataflows.sinks.topics import CheckedProducer
-from dataflows.sources.offsets import stored_range
+from dataflows.sources.kafka import clients
+from dataflows.sources.kafka.offsets import stored_range
 from oddwatch.commands.label import label_message
-from oddwatch.places import Place
+from oddwatch.console.terminal import say
+from oddwatch.inputs.location import Location
 from oddwatch.simulator.traffic import Scenario, traffic
-from oddwatch.terminal import say
 
 _BURSTS_A_SECOND = 100
 _NO_LABELS = LabelSettings()
@@ -34,7 +34,7 @@ def simulate(
     resume: bool,
     overwrite: bool,
 ) -> None:
-    place, skipped = Place.named(target, config), 0
+    place, skipped = Location.named(target, config), 0
     if place.file is None:
         if labels and not place.settings.labels.topic:
             raise OddwatchError("--labels needs labels.topic in the configuration")
@@ -55,8 +55,8 @@ def simulate(
 
 
 def _messages_so_far(settings: KafkaSettings) -> int:
-    kafka.require_topic(kafka.producer(settings), settings, settings.topic)
-    with closing(kafka.consumer(settings)) as client:
+    clients.require_topic(clients.producer(settings), settings, settings.topic)
+    with closing(clients.consumer(settings)) as client:
         return sum(stored_range(client, settings)[1].values())
 
 

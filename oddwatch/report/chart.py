@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dataflows.decoding.values import iso_time, time_of
+from dataflows.core.values import iso_time, time_of
 from detectors.arrays import DAY, HOUR, MINUTE, SECOND, Floats
-from oddwatch.report.digest import Digest
+from oddwatch.report.digest import ReportData
 
 LEFT, RIGHT, TOP, BOTTOM = 48, 944, 12, 312
 _TIME_STEPS = [
@@ -31,17 +31,17 @@ class Band:
 class Chart:
     """Time runs across. Distance runs up on a square-root scale, which spreads chi-square well."""
 
-    def __init__(self, digest: Digest) -> None:
+    def __init__(self, digest: ReportData) -> None:
         ordinary, flagged = digest.ordinary.points, digest.flagged.points
-        layout, everything = digest.layout, np.concatenate([ordinary, flagged])
+        schema, everything = digest.schema, np.concatenate([ordinary, flagged])
         self._start = everything[:, 0].min()
         self._end = max(everything[:, 0].max(), self._start + SECOND)
         # One absurd value must not flatten the rest; it is drawn at the top edge.
-        self._highest = np.clip(everything[:, 1].max(), 1.3 * layout.cutoff, 10 * layout.cutoff)
+        self._highest = np.clip(everything[:, 1].max(), 1.3 * schema.cutoff, 10 * schema.cutoff)
 
-        self.ordinary = self._dots(ordinary[ordinary[:, 1] <= layout.cutoff])
+        self.ordinary = self._dots(ordinary[ordinary[:, 1] <= schema.cutoff])
         self.flagged = self._dots(flagged)
-        self.cutoff_y = self._y(layout.cutoff)
+        self.cutoff_y = self._y(schema.cutoff)
         self.bands = []
         for window in digest.windows:
             left, right = (self._x(time_of(window[edge])) for edge in ("start", "end"))
@@ -52,7 +52,7 @@ class Chart:
             self.bands.append(Band(left, max(right - left, 3), cutoff and self._y(cutoff), title))
         levels = [0, *_ROUND[(self._highest / 50 < _ROUND) & (self._highest >= _ROUND)]]
         self.y_ticks = [(self._y(level), f"{level:,}") for level in levels]
-        self.x_ticks = self._x_ticks(timed=layout.timed)
+        self.x_ticks = self._x_ticks(timed=schema.timed)
 
     def _x(self, time: float) -> float:
         return round(float(np.interp(time, [self._start, self._end], [LEFT, RIGHT])), 1)

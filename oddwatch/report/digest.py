@@ -5,9 +5,9 @@ from collections import Counter
 
 import numpy as np
 
-from dataflows.batches import Alert, Outcome, Window
-from dataflows.layout import Layout
-from dataflows.sinks.writer import Writer
+from dataflows.core.batches import Alert, Outcome, Window
+from dataflows.core.protocols import Writer
+from dataflows.core.schema import FeatureSchema
 from detectors.arrays import Floats
 from detectors.collective.registry import WATCHERS
 
@@ -31,11 +31,11 @@ class Thinned:
             self.points, self.stride = self.points[::2], 2 * self.stride
 
 
-class Digest(Writer):
+class ReportData(Writer):
     """A sample of distances, the windows that stood out, and the strongest alerts."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
+    def __init__(self, schema: FeatureSchema) -> None:
+        self.schema = schema
         self.ordinary, self.flagged = Thinned(), Thinned()
         self.windows: list[Window] = []  # those with an excess
         self.top: list[Alert] = []  # one for each entity

@@ -14,7 +14,7 @@ from cycler import cycler
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from dataflows.card_numbers import masked
+from dataflows.privacy.card_numbers import masked
 from detectors.arrays import Ints
 
 INK, ORDINARY, FLAGGED, WARNED, FIXED = "#1c2430", "#8fa3ba", "#c8321f", "#e39a1e", "#1f5fbf"

@@ -1,13 +1,13 @@
 """Renders the report of a replay."""
 
 from dataflows.settings import Settings
+from oddwatch.console.counts import RunCounts
 from oddwatch.report import chart
-from oddwatch.report.digest import Digest
+from oddwatch.report.digest import ReportData
 from oddwatch.report.templates import render_template
-from oddwatch.totals import Totals
 
 
-def render(source: str, settings: Settings, totals: Totals, digest: Digest) -> str:
+def render(source: str, settings: Settings, totals: RunCounts, digest: ReportData) -> str:
     return render_template(
         "replay",
         source=source,

@@ -5,8 +5,8 @@ import math
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dataflows.alerts.wording import figure, money
-from dataflows.card_numbers import masked
-from dataflows.control_characters import spelled_out
+from dataflows.privacy.card_numbers import masked
+from dataflows.privacy.control_characters import spelled_out
 
 
 def _percent(share: float) -> str:

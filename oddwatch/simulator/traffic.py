@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dataflows.decoding.values import time_of
-from dataflows.settings.fields import Fields
+from dataflows.core.fields import Fields
+from dataflows.core.values import time_of
 from detectors.arrays import DAY, SECOND, Ints
 from oddwatch.simulator.frauds import FRAUDS
 from oddwatch.simulator.population import CATEGORIES, PAYMENT, Payments, Population

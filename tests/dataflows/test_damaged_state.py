@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from bytewax.recovery import init_db_dir
 
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
 from dataflows.settings import Settings
 from dataflows.state.directory import open_state
 from tests.dataflows.test_stored_state import SECTIONS, read_next_thousand

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from dataflows.core.fields import Fields
+from dataflows.core.notation import Notation
+from dataflows.core.values import InvalidValueError, number_of, text_of, time_of
 from dataflows.decoding import columns
 from dataflows.decoding.json_messages import Messages, parse
 from dataflows.decoding.json_records import lookup, parse_one
-from dataflows.decoding.notation import Notation
 from dataflows.decoding.records import validate
-from dataflows.decoding.values import InvalidValueError, number_of, text_of, time_of
-from dataflows.settings.fields import Fields
 
 FIELDS = Fields(id="id", time="t", amount="pay.sum", entities=("card",), numbers=("x",))
 ODD_VALUES = [

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from dataflows.errors import OddwatchError
-from dataflows.files.opening import Source
-from dataflows.files.sample import first_records
+from dataflows.core.errors import OddwatchError
+from dataflows.sources.files.opening import Source
+from dataflows.sources.files.sample import first_records
 from tests.replays import PAYMENT_FIELDS, as_messages, payments
 
 

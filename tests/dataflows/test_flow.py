@@ -4,24 +4,22 @@ import io
 import pickle
 import shutil
 import sqlite3
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
 
-from dataflows.batches import Progress
-from dataflows.events import Records
-from dataflows.files.opening import Source
-from dataflows.files.reader import FileReader
-from dataflows.flow import Job
-from dataflows.layout import Layout
-from dataflows.runner import run_live
+from dataflows.core.batches import Progress
+from dataflows.core.events import Events, Records
+from dataflows.core.protocols import Input, Writer
+from dataflows.core.stop import StopRequest
+from dataflows.flow import Job, run
 from dataflows.settings import Settings
-from dataflows.sinks.writer import Writer
+from dataflows.sources.files.inputs import file_input
+from dataflows.sources.files.opening import Source
+from dataflows.sources.local import LocalSource
 from dataflows.state.directory import open_state
+from oddwatch.console.counts import RunCounts
 from oddwatch.simulator.traffic import FIELDS
-from oddwatch.totals import Totals
 from tests import labelled
 from tests.replays import Replayer, Results, as_messages, oddwatch, simulated, without_position
 
@@ -74,17 +72,24 @@ def test_a_topic_with_six_partitions(replay, table, reference, broker, workers):
     assert results.scores.equals(reference.scores)
 
 
-class Stretch:
-    """Reads the next thousand events and then stops the flow, as a signal would."""
+class NextThousand:
+    """A reader and its merge, which give the next thousand events and then stop, as on a signal."""
 
-    def __init__(self, events, control, state):
-        self._events, self._control, self._at = events, control, state["at"] if state else 0
-        self.finished = False
+    plan, is_holding, finished = 0, False, False
 
-    def read(self):
+    def __init__(self, events, stop, state):
+        self._events, self._stop, self._at = events, stop, state["at"] if state else 0
+
+    def read(self, plan):
+        return True
+
+    def add(self, reader, delivery):
+        pass
+
+    def release(self):
         start, self._at = self._at, self._at + 1000
         self.finished = self._at >= len(self._events)
-        self._control.stop()
+        self._stop.set()
         return Records(self._events[start : self._at], [])
 
     def progress(self):
@@ -95,6 +100,21 @@ class Stretch:
 
     def close(self):
         pass
+
+
+def events_in(path, fields):
+    stretches = LocalSource.open(file_input(Source(path), fields, 50_000, "file"))
+    return Events.join([records.events for records in stretches])
+
+
+def run_next_thousand(settings, events, writer, *, resume=True):
+    def open_merge(state):
+        return NextThousand(events, stop, state if resume else None)
+
+    stop, schema = StopRequest(), settings.feature_schema(timed=True)
+    source = Input((0,), lambda _: open_merge(None), open_merge)
+    with open_state(settings):
+        run(Job(settings, schema, source, {"all": lambda _: writer}, durable=True, stop=stop))
 
 
 class Collected(Writer):
@@ -113,13 +133,9 @@ class PlainData(pickle.Unpickler):
 
 
 def alerts_across_restarts(settings, source):
-    file = FileReader(Source(source), settings.record_fields, 50_000, "file")
-    first = file.read().events
-    events, collected = first.join([first, file.read().events]), Collected()
+    events, collected = events_in(source, settings.record_fields), Collected()
     while not collected.complete:
-        job = Job(settings, Layout(settings, timed=True), None, {"all": lambda _: collected})
-        with open_state(settings) as recovery:
-            run_live(replace(job, source=partial(Stretch, events, job.control)), recovery)
+        run_next_thousand(settings, events, collected)
         with sqlite3.connect(settings.state.directory / "snapshots" / "part-0.sqlite3") as database:
             stored = database.execute("select ser_change from snaps").fetchall()
         sealed = filter(None, (pickle.loads(state) for (state,) in stored if state))
@@ -142,29 +158,21 @@ def test_restarts_while_learning(replay, tmp_path):
 
 
 def test_a_snapshot_cut_short_leaves_no_shard_ahead_of_the_source(reference, tmp_path):
-    def run(folder, rows):
-        settings, totals = Settings(**SECTIONS, state={"directory": folder}), Totals()
-        job = Job(settings, Layout(settings, timed=True), None, {"all": lambda _: totals})
-        with open_state(settings) as recovery:
-            run_live(
-                replace(job, source=lambda _: Stretch(events[rows], job.control, None)), recovery
-            )
+    def read(folder, rows):
+        settings, totals = Settings(**SECTIONS, state={"directory": folder}), RunCounts()
+        run_next_thousand(settings, events[rows], totals, resume=False)
         return totals.counts["duplicates"]
 
-    events = (
-        FileReader(Source(reference.folder / "events.parquet"), FIELDS, 50_000, "file")
-        .read()
-        .events
-    )
+    events = events_in(reference.folder / "events.parquet", FIELDS)
     crashed, finished = tmp_path / "crashed", tmp_path / "finished"
-    run(crashed, slice(0))
+    read(crashed, slice(0))
     shutil.copytree(crashed, finished)
-    duplicates = run(finished, slice(100, 200))
+    duplicates = read(finished, slice(100, 200))
     with sqlite3.connect(crashed / "snapshots" / "part-0.sqlite3") as database:
         database.execute("attach ? as finished", [str(finished / "snapshots" / "part-0.sqlite3")])
         database.execute("insert or ignore into snaps select * from finished.snaps")
-    run(crashed, slice(0))
-    assert run(crashed, slice(100, 200)) == duplicates < 5
+    read(crashed, slice(0))
+    assert read(crashed, slice(100, 200)) == duplicates < 5
 
 
 def test_an_error_in_a_step_comes_out_as_itself_with_two_workers(replay, table, monkeypatch):

@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dataflows.events import Events, Records, Rejection
-from dataflows.settings.fields import Fields
+from dataflows.core.events import Events, Records, Rejection
+from dataflows.core.fields import Fields
 from dataflows.sources.merge import Merger
 from detectors.arrays import FOREVER
 

@@ -9,16 +9,15 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
-from dataflows.errors import OddwatchError
-from dataflows.layout import Layout
-from dataflows.models.codec import decode, encode
-from dataflows.models.files import load_models
+from dataflows.core.errors import OddwatchError
 from dataflows.settings import Settings
-from detectors.learning.examples import example_type
-from detectors.learning.recipe import Aims, ModelName, Recipe
-from detectors.learning.student import Student
+from dataflows.state.model_codec import decode, encode
+from dataflows.state.model_file import load_models
+from detectors.classifiers.config import DecisionSettings, ModelConfig, ModelName
+from detectors.training.examples import example_type
+from detectors.training.online_model import OnlineModel
 from oddwatch.commands.replay import replay as replay_command
-from oddwatch.replaying.request import Request
+from oddwatch.replay.request import ReplayRequest
 from tests.labelled import COLUMN, FIELDS, labelled
 from tests.replays import Replayer, Results, as_messages, gaussian
 
@@ -59,10 +58,10 @@ def test_a_replay_can_start_from_the_model_in_its_own_folder(replay):
     folder = replay(gaussian(3000)).folder
     (config := folder / "config.toml").write_text('[detector]\nstart_from = "model.json"')
     for _ in range(2):
-        replay_command(Request(str(folder / "events.parquet"), folder, config, scores=True))
+        replay_command(ReplayRequest(str(folder / "events.parquet"), folder, config, scores=True))
         assert Results(folder).summary["warming_up"] == 0
     with pytest.raises(OddwatchError, match="is the input and would be an output"):
-        replay_command(Request(str(folder / "scores.parquet"), folder))
+        replay_command(ReplayRequest(str(folder / "scores.parquet"), folder))
 
 
 def test_a_replay_warms_up_a_live_run_which_exports_in_turn(live, exported):
@@ -88,7 +87,9 @@ def test_every_classifier_scores_the_same_after_the_round_trip(name):
     examples = np.zeros(600, example_type(3))
     examples["features"] = np.random.default_rng(0).normal(size=(600, 3))
     examples["fraud"], examples["weight"] = examples["features"][:, 0] > 1, 1
-    student = Student(Recipe(name=name, partitions=1), Aims(0.01, None, 0.2), np.zeros(3, bool))
+    student = OnlineModel(
+        ModelConfig(name=name, partitions=1), DecisionSettings(0.01, None, 0.2), np.zeros(3, bool)
+    )
     student.offer(examples)
     while student.study():
         pass
@@ -101,7 +102,7 @@ def test_every_classifier_scores_the_same_after_the_round_trip(name):
 
 def load(path, events=FIELDS):
     settings = Settings(events=events, detector={"start_from": path})
-    return load_models(settings, Layout(settings, timed=True))
+    return load_models(settings, settings.feature_schema(timed=True))
 
 
 def test_other_fields_are_named(exported):

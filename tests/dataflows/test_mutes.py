@@ -1,6 +1,6 @@
 import pytest
 
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
 from tests.broker import wait_for
 from tests.dataflows.test_privacy import KEY, hashed
 from tests.replays import PAYMENT_FIELDS, as_messages, payments

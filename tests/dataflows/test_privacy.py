@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from dataflows.card_numbers import masked
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
+from dataflows.privacy.card_numbers import masked
 from tests.broker import wait_for
 from tests.dataflows.test_stored_state import SECTIONS, read_next_thousand
 from tests.labelled import labelled
@@ -90,21 +90,23 @@ def test_sensitive_fields_leave_as_keyed_hashes_and_change_no_score(replay):
     table.loc[[2000, 2001], ["card", "town", "amount"]] = ["secret-card-1", "secret-village", 9000]
     events = PAYMENT_FIELDS | {"categories": ["town"]}
     privacy = {"sensitive": ["id", "Card", "town"], "key": KEY}
-    plain, veiled = (
+    plain, redacted = (
         replay(table, events=events),
         replay(table, {"alerts_as": "csv"}, events=events, privacy=privacy),
     )
     assert "secret-village" in json.dumps(plain.alerts)
-    assert "secret" not in everything(veiled.folder)
-    alert = veiled.alert_for(hashed("secret-id-2000"))
+    assert "secret" not in everything(redacted.folder)
+    alert = redacted.alert_for(hashed("secret-id-2000"))
     assert alert["entities"] == {
         "card": hashed("secret-card-1"),
         "merchant": str(table["merchant"][2000]),
     }
     assert hashed("secret-village") in alert["message"]
-    assert veiled.scores.equals(plain.scores.assign(id=plain.scores["id"].map(hashed)))
-    assert not {a["alert_id"] for a in plain.alerts} & {a["alert_id"] for a in veiled.alerts}
-    assert veiled.of_kind("repeats")[0]["first_alert_id"] in {a["alert_id"] for a in veiled.alerts}
+    assert redacted.scores.equals(plain.scores.assign(id=plain.scores["id"].map(hashed)))
+    assert not {a["alert_id"] for a in plain.alerts} & {a["alert_id"] for a in redacted.alerts}
+    assert redacted.of_kind("repeats")[0]["first_alert_id"] in {
+        a["alert_id"] for a in redacted.alerts
+    }
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.timestamp_pb2 import DESCRIPTOR as TIMESTAMP
 
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
 from tests.registry import running_registry
 from tests.replays import PAYMENT_FIELDS, as_messages, payments
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from dataflows.core.errors import OddwatchError
+from dataflows.core.expressions import Expression
 from dataflows.decoding.columns import leniently
-from dataflows.errors import OddwatchError
-from dataflows.expressions import Expression
 from tests.dataflows.test_privacy import KEY
 from tests.labelled import COLUMN, FIELDS, labelled
 from tests.replays import PAYMENT_FIELDS, as_messages, payments

@@ -13,7 +13,7 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
 from tests.broker import PASSWORD, USER, free_port, wait_for
 from tests.replays import as_messages, payments
 
@@ -118,7 +118,7 @@ def test_a_whole_run_over_scram_with_the_password_in_a_file(server, live):
 def test_a_failed_login_gives_the_reason_and_no_secret(
     server, read, caplog, monkeypatch, listener, options, reason
 ):
-    monkeypatch.setattr("dataflows.kafka.TIMEOUT", 2)
+    monkeypatch.setattr("dataflows.sources.kafka.clients.TIMEOUT", 2)
     with pytest.raises(OddwatchError, match=reason) as raised:
         read(listener or f"127.0.0.1:{free_port()}", options(server))
     assert "hunter2" not in str(raised.value) + caplog.text

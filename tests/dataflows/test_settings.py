@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
 from dataflows.settings import Settings, load_settings
 
 

@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from dataflows.alerts.records import new_alert
-from dataflows.control import Control
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
+from dataflows.core.health import Health
+from dataflows.core.stop import StopRequest
 from dataflows.settings.operation import PostgresSettings, StateSettings, WebhookSettings
 from dataflows.sinks.json_lines import AlertLog
 from dataflows.sinks.outbox import Outbox
@@ -30,17 +31,17 @@ def ids(*outcomes):
 
 
 @pytest.fixture
-def control():
-    return Control()
+def health():
+    return Health()
 
 
 @pytest.fixture
-def outbox(tmp_path, control):
+def outbox(tmp_path, health):
     state = StateSettings(directory=tmp_path, outbox_megabytes=1)
-    return lambda destination: closing(Outbox(destination, state, control))
+    return lambda destination: closing(Outbox(destination, state, health, StopRequest()))
 
 
-def test_a_webhook_gets_each_alert_in_order_in_spite_of_failures(web, outbox, control, caplog):
+def test_a_webhook_gets_each_alert_in_order_in_spite_of_failures(web, outbox, health, caplog):
     replies = iter(
         [(500, {}), (302, {}, {"Location": "/elsewhere"}), (429, {}, {"Retry-After": "0"})]
     )
@@ -57,7 +58,7 @@ def test_a_webhook_gets_each_alert_in_order_in_spite_of_failures(web, outbox, co
     assert {(r.path, r.headers["Authorization"]) for r in web.requests} == {
         ("/hunter2", "Bearer x")
     }
-    assert vars(control.vitals.sinks["webhook"]) == {
+    assert vars(health.sinks["webhook"]) == {
         "waiting": 0,
         "parked": 0,
         "delivered": 5,
@@ -81,7 +82,7 @@ def test_a_refused_alert_is_kept_but_holds_up_no_other(web, outbox):
 
 @pytest.mark.parametrize("status", [400, 401])
 def test_a_webhook_that_refuses_everything_gets_pauses_and_stops_nothing(
-    web, outbox, control, status
+    web, outbox, health, status
 ):
     web.answer = lambda _: (status, {})
     outcomes = [raised(range(n, n + 10), message="x" * 10_000) for n in range(0, 300, 10)]
@@ -90,7 +91,7 @@ def test_a_webhook_that_refuses_everything_gets_pauses_and_stops_nothing(
             box.write(outcome)
         time.sleep(1)
         assert len(web.requests) < 12
-        assert control.vitals.sinks["webhook"].parked > 150
+        assert health.sinks["webhook"].parked > 150
     web.answer = lambda _: (200, {})
     with outbox(Webhook(WebhookSettings(url=web.url))):
         wait_for(lambda: web.alert_ids() == ids(*outcomes))
@@ -112,29 +113,29 @@ def test_retry_after_may_be_a_date(web, outbox):
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"x" * 5000)])
-def test_a_lost_outbox_is_not_taken_for_an_empty_one(web, tmp_path, control, damage):
+def test_a_lost_outbox_is_not_taken_for_an_empty_one(web, tmp_path, health, damage):
     hook, state = Webhook(WebhookSettings(url=web.url)), StateSettings(directory=tmp_path)
     (tmp_path / "outbox").mkdir()
     (path := tmp_path / "outbox" / "webhook.sqlite3").touch()
     damage(path)
     with pytest.raises(OddwatchError, match=r"webhook\.sqlite3 is .*--accept-gap"):
-        Outbox(hook, state, control, must_exist=True)
+        Outbox(hook, state, health, StopRequest(), must_exist=True)
 
 
-def test_a_full_outbox_makes_the_flow_wait_and_loses_nothing(web, outbox, control):
+def test_a_full_outbox_makes_the_flow_wait_and_loses_nothing(web, outbox, health):
     awake = threading.Event()
     web.answer = lambda _: (200 if awake.wait(60) else 500, {})
     outcomes = [raised([n], message="x" * 100_000) for n in range(30)]
     with outbox(Webhook(WebhookSettings(url=web.url))) as box:
         (flow := threading.Thread(target=lambda: list(map(box.write, outcomes)))).start()
-        wait_for(lambda: control.vitals.obstacles == ["waiting for the webhook sink to make room"])
-        assert control.vitals.sinks["webhook"].waiting == 10
+        wait_for(lambda: health.obstacles == ["waiting for the webhook sink to make room"])
+        assert health.sinks["webhook"].waiting == 10
         awake.set()
         flow.join()
         wait_for(lambda: web.alert_ids() == ids(*outcomes))
 
 
-def test_postgres_holds_each_alert_once_across_an_outage_and_a_restart(postgres, outbox, control):
+def test_postgres_holds_each_alert_once_across_an_outage_and_a_restart(postgres, outbox, health):
     settings = PostgresSettings(url=postgres.url, password=PASSWORD)
     hostile = "'); drop table oddwatch_alerts; -- %s \0 \\u0000 \U0001f4b3"
     with outbox(Postgres(settings)) as box:
@@ -142,7 +143,7 @@ def test_postgres_holds_each_alert_once_across_an_outage_and_a_restart(postgres,
         wait_for(lambda: postgres.alert_ids() == ids(first))
         postgres.stop()
         box.write(second := raised(range(590, 700)))
-        wait_for(lambda: control.vitals.warnings)
+        wait_for(lambda: health.warnings)
     postgres.start()
     with outbox(Postgres(settings)):
         wait_for(lambda: postgres.alert_ids() == ids(first, second))
@@ -153,18 +154,18 @@ def test_postgres_holds_each_alert_once_across_an_outage_and_a_restart(postgres,
 @pytest.mark.parametrize(
     ("encoding", "stored"), [("LATIN1", r"café 5 \u20ac"), ("SQL_ASCII", "café 5 €")]
 )
-def test_a_database_that_is_not_utf_8(postgres, outbox, control, encoding, stored):
+def test_a_database_that_is_not_utf_8(postgres, outbox, health, encoding, stored):
     postgres.query(f"create database other encoding '{encoding}' template template0")
     url = postgres.url.rpartition("/")[0] + "/other"
     with outbox(Postgres(PostgresSettings(url=url, password=PASSWORD))) as box:
         box.write(raised([1], message="café 5 €"))
-        wait_for(lambda: control.vitals.sinks["postgres"].delivered)
+        wait_for(lambda: health.sinks["postgres"].delivered)
     login = {"dbname": "other", "client_encoding": "UTF8"}
     assert postgres.query("select message from oddwatch_alerts", **login) == [(stored,)]
 
 
 def test_a_row_that_postgres_refuses_is_parked_and_the_others_arrive(
-    postgres, outbox, control, caplog
+    postgres, outbox, health, caplog
 ):
     with outbox(Postgres(PostgresSettings(url=postgres.url, password=PASSWORD))) as box:
         box.write(first := raised([0]))
@@ -173,14 +174,14 @@ def test_a_row_that_postgres_refuses_is_parked_and_the_others_arrive(
         others, odd = raised(range(2, 400)), raised([1], message="hunter2")
         box.write(SimpleNamespace(alerts=[*others.alerts[:77], *odd.alerts, *others.alerts[77:]]))
         wait_for(lambda: postgres.alert_ids() == ids(first, others))
-    assert control.vitals.sinks["postgres"].parked == 1
+    assert health.sinks["postgres"].parked == 1
     assert "hunter2" not in caplog.text
 
 
-def test_a_wrong_password_is_reported_without_it(postgres, outbox, control):
+def test_a_wrong_password_is_reported_without_it(postgres, outbox, health):
     with outbox(Postgres(PostgresSettings(url=postgres.url, password="hunter2"))) as box:
         box.write(raised([1]))
-        (warning,) = wait_for(lambda: control.vitals.warnings)
+        (warning,) = wait_for(lambda: health.warnings)
     assert "password authentication failed" in warning
     assert "hunter2" not in warning
 

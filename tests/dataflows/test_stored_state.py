@@ -6,21 +6,15 @@ another archive.
 """
 
 import tarfile
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from dataflows.files.opening import Source
-from dataflows.files.reader import FileReader
-from dataflows.flow import Job
-from dataflows.layout import Layout
-from dataflows.runner import run_live
 from dataflows.settings import Settings
 from dataflows.state.directory import open_state
-from oddwatch.totals import Totals
-from tests.dataflows.test_flow import Stretch
+from oddwatch.console.counts import RunCounts
+from tests.dataflows.test_flow import events_in, run_next_thousand
 from tests.labelled import FIELDS, labelled
 
 SECTIONS = {
@@ -49,7 +43,7 @@ def private_events():
     return table
 
 
-class Results(Totals):
+class Results(RunCounts):
     def __init__(self):
         super().__init__()
         self.alerts = []
@@ -62,12 +56,9 @@ class Results(Totals):
 def read_next_thousand(folder, table, sections=SECTIONS):
     settings, totals = Settings(**sections, state={"directory": folder / "state"}), Results()
     table.to_parquet(folder / "events.parquet")
-    file = FileReader(Source(folder / "events.parquet"), settings.record_fields, 50_000, "file")
-    first = file.read().events
-    events = first.join([first, file.read().events])
-    job = Job(settings, Layout(settings, timed=True), None, {"all": lambda _: totals})
-    with open_state(settings) as recovery:
-        run_live(replace(job, source=lambda state: Stretch(events, job.control, state)), recovery)
+    run_next_thousand(
+        settings, events_in(folder / "events.parquet", settings.record_fields), totals
+    )
     return totals
 
 

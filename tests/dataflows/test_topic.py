@@ -1,16 +1,22 @@
 """Replaying topics, and writing to them."""
 
+from contextlib import closing
+
 import pytest
 from confluent_kafka import Producer
 
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
+from dataflows.core.health import Health
 from dataflows.settings import Settings
 from dataflows.settings.operation import KafkaSettings
 from dataflows.sinks.topics import CheckedProducer
-from dataflows.sources import topic as topic_source
-from dataflows.sources.epochs import truncations
-from dataflows.sources.watch import Watch
-from dataflows.vitals import Vitals
+from dataflows.sources.kafka import clients
+from dataflows.sources.kafka import merge as topic_merge
+from dataflows.sources.kafka.epochs import truncations
+from dataflows.sources.kafka.inputs import followed_topic
+from dataflows.sources.kafka.topic import Topic
+from dataflows.sources.kafka.watcher import ClusterWatcher
+from dataflows.sources.local import LocalSource
 from tests.broker import wait_for
 from tests.labelled import COLUMN, FIELDS, labelled
 from tests.replays import PAYMENT_FIELDS, START, as_messages, payments
@@ -89,14 +95,14 @@ def test_aborted_transactions_are_skipped_and_markers_end_the_replay(replay, bro
 
     # Markers and aborted messages are no sign of a log that was cut short; a nearer end is.
     def cuts(offset):
-        settings = KafkaSettings(brokers=broker.address, topic=topic)
-        return truncations(settings, {0: offset}, {0: 0}, {0: 0}, {0: 33})
+        with closing(clients.consumer(KafkaSettings(brokers=broker.address))) as client:
+            return truncations(client, topic, {0: offset}, {0: 0}, {0: 0}, {0: 33})
 
     assert [cuts(offset) for offset in (5, 11, 22, 33, 40)] == [{}, {}, {}, {}, {0: 32}]
 
 
 def test_partitions_far_ahead_are_paused_and_resumed_without_loss(replay, broker, monkeypatch):
-    monkeypatch.setattr(topic_source, "_PAUSE_ABOVE", 500)
+    monkeypatch.setattr(topic_merge, "_PAUSE_ABOVE", 500)
     topic = broker.topic(3)
     broker.send(topic, ((i // 10_000, m) for i, m in enumerate(as_messages(payments(30_000)))))
     address = f"kafka://{broker.address}/{topic}"
@@ -138,14 +144,14 @@ def test_labels_from_a_topic_arrive_at_their_timestamps(replay, broker):
 
 
 def test_a_backlog_that_is_fetched_but_still_in_the_merge_is_not_live(broker, monkeypatch):
-    monkeypatch.setattr(topic_source, "_GRACE", 0.5)  # so that fetching ends long before merging
+    monkeypatch.setattr(topic_merge, "_GRACE", 0.5)  # so that fetching ends long before merging
     broker.send(topic := broker.topic(2), [(0, m) for m in as_messages(payments(3000))])
     settings = Settings(events=PAYMENT_FIELDS, kafka={"brokers": broker.address, "topic": topic})
-    with Watch(settings.kafka, Vitals()) as watch:
-        reader, released = topic_source.TopicReader.live(watch, settings, None, accept_gap=False), 0
+    with ClusterWatcher(settings.kafka, Health()) as watch:
+        reader, released = LocalSource.open(followed_topic(Topic.of(settings), watch)), 0
         while True:
             count = len(reader.read().events)
-            if reader.progress().live:
+            if reader.merge.progress().live:
                 break
             released += count
         reader.close()

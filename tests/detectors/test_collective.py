@@ -6,7 +6,7 @@ from scipy import stats
 from detectors.arrays import DAY, HOUR
 from detectors.collective.benford import benford, first_pairs
 from detectors.collective.extremes import find_extremes, grubbs, z_scores
-from detectors.collective.links import Flag, Linker
+from detectors.collective.links import CaseLinker, Flag
 from detectors.collective.periods import review_periods
 from detectors.collective.signals import Totals
 from detectors.robust.screening import screen, screen_classically
@@ -139,7 +139,7 @@ def flags(linker, merchant, cards, share, time=0):
 
 
 def test_a_busy_merchant_links_nothing_and_the_rarer_overlap_ranks_higher():
-    linker = Linker(DAY)
+    linker = CaseLinker(DAY)
     for number in range(30):
         assert flags(linker, f"other {number}", [number], 0.001) is None
     assert flags(linker, "giant", range(100, 125), 0.4) is None
@@ -152,7 +152,7 @@ def test_a_busy_merchant_links_nothing_and_the_rarer_overlap_ranks_higher():
 
 
 def test_one_cards_repeats_are_no_case_but_a_shared_card_joins_two():
-    linker = Linker(DAY)
+    linker = CaseLinker(DAY)
     assert flags(linker, "shop", [1] * 20, 0.001) is None
     first = flags(linker, "a", range(10, 20), 0.001)
     flags(linker, "b", [*range(30, 40)], 0.001)

@@ -4,24 +4,24 @@ import typing
 
 import numpy as np
 import pytest
+from detectors.learning import members
 from river import checks
 from scipy.special import expit
 from sklearn.metrics import average_precision_score
 
-from detectors.learning import members
-from detectors.learning.blend import Blend
-from detectors.learning.catalogue import seats
-from detectors.learning.encoder import fit_encoder
-from detectors.learning.examples import example_type
-from detectors.learning.network import NeuralNetwork
-from detectors.learning.quality import average_precision, thresholds_for_rates
-from detectors.learning.recipe import ModelName, Recipe
+from detectors.classifiers.catalogue import seats
+from detectors.classifiers.config import ModelConfig, ModelName
+from detectors.classifiers.encoder import fit_encoder
+from detectors.classifiers.network import NeuralNetwork
+from detectors.classifiers.stacking import Stacker
+from detectors.training.examples import example_type
+from detectors.training.quality import average_precision, thresholds_for_rates
 
 RECIPES = [
-    *(Recipe(name=name) for name in typing.get_args(ModelName) if name != "phua"),
-    Recipe(name="hoeffding_tree", criterion="gini"),
-    Recipe(name="two_stage", corrector="kernel_svm"),
-    Recipe(name="phua", partitions=1, fraud_shares=(0.5,)),
+    *(ModelConfig(name=name) for name in typing.get_args(ModelName) if name != "phua"),
+    ModelConfig(name="hoeffding_tree", criterion="gini"),
+    ModelConfig(name="two_stage", corrector="kernel_svm"),
+    ModelConfig(name="phua", partitions=1, fraud_shares=(0.5,)),
 ]
 
 
@@ -76,7 +76,7 @@ def test_a_compiled_copy_predicts_as_river_does_in_any_batch(lesson, recipe):
 
 
 def test_phuas_partitions_hold_the_ratio_and_split_the_genuine(lesson):
-    recipe = Recipe(name="phua", members=("naive_bayes",), fraud_shares=(0.5, 0.4, 0.3))
+    recipe = ModelConfig(name="phua", members=("naive_bayes",), fraud_shares=(0.5, 0.4, 0.3))
     partitions = seats(recipe, lesson[0], 100, 1000)
     shares = [100 / (100 + 1000 * seat.genuine_share) for seat in partitions]
     assert shares == pytest.approx([0.5] * 3 + [0.4] * 3 + [0.3] * 3)
@@ -107,7 +107,7 @@ def test_a_blend_is_calibrated_on_a_weighted_sample(how):
         [3 * (truth + 3 + random.normal(0, 0.3, (5, 200_000))), random.normal(size=(3, 200_000))]
     )
     drawn = fraud | (random.random(200_000) < 0.1)
-    blend = Blend.fit(opinions[:, drawn], fraud[drawn], np.where(fraud, 1.0, 10)[drawn], how, 0)
+    blend = Stacker.fit(opinions[:, drawn], fraud[drawn], np.where(fraud, 1.0, 10)[drawn], how, 0)
     assert expit(blend(opinions)).mean() == pytest.approx(fraud.mean(), rel=0.05)
     if how == "select":
         assert sorted(blend.voters) == [0, 1, 2, 3, 4]

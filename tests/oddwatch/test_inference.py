@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dataflows.settings.fields import Fields
-from oddwatch.inference import infer_fields
+from dataflows.core.fields import Fields
+from oddwatch.inputs.inference import infer_fields
 from tests.replays import START
 
 ROWS = 500

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from confluent_kafka import TopicPartition
 
-from dataflows.errors import OddwatchError
+from dataflows.core.errors import OddwatchError
 from dataflows.state import directory
 from tests.broker import wait_for
 from tests.replays import PAYMENT_FIELDS, as_messages, payments

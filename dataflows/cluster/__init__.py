@@ -1,1 +1,0 @@
-"""Spreads the flow over processes and hosts."""

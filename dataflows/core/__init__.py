@@ -1,0 +1,1 @@
+"""What all other packages share: errors, events, batches, the feature schema and expressions."""

@@ -1,0 +1,156 @@
+"""What travels between the steps of the flow. Each item stands for many events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dataflows.core.events import Events, Labels, Rejection
+from detectors.arrays import Floats, Hashes, Ints, Mask, Singles
+from detectors.classifiers.classifier import Classifier
+from detectors.collective.watcher import Pattern
+from detectors.entities.habits import Readings
+from detectors.stream.model import Model
+from detectors.stream.monitor import ClosedWindow, ScoredRows
+from detectors.training.quality import ModelStatus
+
+Alert = dict[str, Any]  # as written to JSON
+Window = dict[str, Any]
+OUTCOMES = ("scored", "warming_up", "rejected", "duplicates")  # of a record that was read
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far the source has come."""
+
+    share: float | None = None  # of a source with an end
+    lag: int | None = None  # messages behind, for one without
+    waiting: bool = False
+    live: bool = False  # it had caught up, so these events are fresh
+    produced: Sequence[float] = ()  # when a sample of the latest events were, in epoch seconds
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """What the readers learn from a batch that has passed through the flow."""
+
+    plan: Any = None  # the merge's; nothing is read before the first
+    merged: dict[int, int] = field(default_factory=dict)  # deliveries so far, by reader
+    holding: bool = False  # the merge is waiting, so readers should report silence promptly
+    stop: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Events in their final order, and the records dropped along with them."""
+
+    events: Events
+    rejections: list[Rejection]
+    progress: Progress
+    last: bool  # the source has ended for good
+    labels: Labels | None = None
+    duplicates: int = 0
+    feedback: Feedback | None = None
+
+
+@dataclass(frozen=True)
+class TimedBatch:
+    """A batch with the stream's clock at each event."""
+
+    batch: Batch
+    clock: Ints
+    time: Ints  # of each event, or of its sending if that was earlier
+    misdated: Mask  # these events are scored, and must change no state
+    future: int  # how many are dated ahead of what can be true
+
+
+@dataclass(frozen=True)
+class ProfiledBatch(TimedBatch):
+    """A batch with the features of each event, and the readings behind them."""
+
+    readings: list[Readings]  # by entity field
+    features: Floats  # (features, events)
+
+    @property
+    def payers(self) -> Hashes:
+        """The keys of the first entity field."""
+        events = self.batch.events
+        return events.hashes(events.fields.payer)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """An entry for each event of a batch, NaN where there is none."""
+
+    distances: Floats
+    ranking: Floats
+    flagged: Mask  # on arrival
+    probabilities: Floats | None = None
+    savings: Floats | None = None
+    shadows: dict[str, Floats] = field(default_factory=dict)  # their probabilities
+    decisions: dict[str, Mask] = field(default_factory=dict)  # what each model or rule would flag
+
+
+@dataclass(frozen=True)
+class Learning:
+    """What became of a batch's labels, and how the models stand after it."""
+
+    counts: dict[str, int]
+    delays: Ints
+    store_bytes: int
+    standings: list[ModelStatus]
+    classifiers: list[Classifier | None]
+
+    @property
+    def deciding(self) -> Classifier | None:
+        main = self.classifiers[0]
+        return main if main and main.proved else None
+
+
+@dataclass(frozen=True)
+class Status:
+    warm_up_left: int
+    model: Model | None
+    model_age: int  # in events
+    refit_after: int
+    held_for: int | None  # the event time for which windows have been kept from the model
+    learning: Learning | None = None
+
+
+class Explanation(NamedTuple):
+    """Why the classifier flagged an event. Each array has an entry per classifier feature."""
+
+    version: int
+    shares: Floats
+    features: Singles
+    typical: Singles
+
+
+@dataclass(frozen=True)
+class ScoredBatch:
+    """A batch with what the detector found, in order, and what the classifier adds."""
+
+    profiled: ProfiledBatch
+    findings: list[ScoredRows | ClosedWindow]
+    scores: Scores
+    status: Status
+    explanations: dict[int, Explanation] = field(default_factory=dict)  # by row
+    patterns: list[tuple[str, Pattern]] = field(default_factory=list)  # with their kinds, in order
+    shares: dict[str, Floats] = field(
+        default_factory=dict
+    )  # of all events, for each one's entities
+    features: Singles | None = None  # the classifier's
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All that sinks learn of a batch."""
+
+    batch: Batch
+    clock: Ints
+    misdated: Mask
+    scores: Scores
+    status: Status
+    alerts: list[Alert]
+    windows: list[Window]
+    counts: dict[str, int]
+    features: Singles | None = None  # the classifier's

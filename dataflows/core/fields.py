@@ -1,0 +1,115 @@
+"""Which field of a record plays which part."""
+
+from collections import Counter
+from functools import lru_cache
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from dataflows.core.expressions import Expression, Kind
+
+MOST_FIELDS = 250
+Name = Annotated[str, Field(min_length=1)]
+
+
+class Section(BaseModel):
+    """A table of the configuration."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Fields(Section):
+    """[events]: which field of a record plays which part."""
+
+    id: Name | None = None
+    time: Name | None = None
+    amount: Name | None = None
+    entities: tuple[Name, ...] = Field(default=(), max_length=8)
+    numbers: tuple[Name, ...] = ()
+    categories: tuple[Name, ...] = ()
+
+    @property
+    def payer(self) -> str | None:
+        """The first entity field, which is taken to be the one that pays."""
+        return self.entities[0] if self.entities else None
+
+    @property
+    def numeric(self) -> tuple[str, ...]:
+        return (self.amount, *self.numbers) if self.amount else self.numbers
+
+    @property
+    def textual(self) -> tuple[str, ...]:
+        return self.entities + self.categories
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        singles = tuple(filter(None, (self.id, self.time, self.label, self.loss)))
+        return singles + self.numeric + self.textual
+
+    @property
+    def label(self) -> str | None:
+        return None
+
+    @property
+    def loss(self) -> str | None:
+        return None
+
+    @property
+    def extras(self) -> tuple[tuple[str, Kind], ...]:
+        return ()
+
+    @property
+    def derived(self) -> dict[str, Expression]:
+        return {}
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The fields that are read, from which the derived ones follow."""
+        derived = self.derived
+        inputs = (name for expression in derived.values() for name in expression.names)
+        plain, extras = (n for n in self.names if n not in derived), dict(self.extras)
+        return tuple(dict.fromkeys([*plain, *inputs, *extras]))
+
+    @model_validator(mode="after")
+    def _one_part_each(self) -> Self:
+        if len(self.names) > MOST_FIELDS:
+            raise ValueError(f"names {len(self.names)} fields; the limit is {MOST_FIELDS}")
+        for name, count in Counter(self.names).items():
+            if count > 1:
+                raise ValueError(f"names the field {name!r} twice")
+        return self
+
+
+class RecordFields(Fields):
+    """All that is taken from a record: its own label too, and what rules ask about."""
+
+    label_column: str | None
+    loss_column: str | None
+    definitions: tuple[tuple[str, str], ...]  # of derived fields
+    asked: tuple[tuple[str, Kind], ...]  # by rules, in a form that nothing else reads them in
+
+    @property
+    def label(self) -> str | None:
+        return self.label_column
+
+    @property
+    def loss(self) -> str | None:
+        return self.loss_column
+
+    @property
+    def extras(self) -> tuple[tuple[str, Kind], ...]:
+        return self.asked
+
+    @property
+    def derived(self) -> dict[str, Expression]:
+        kinds: dict[str, Kind] = dict.fromkeys(self.numeric, "number")
+        return {
+            name: compiled(text, kinds.get(name, "text"), self.definitions)
+            for name, text in self.definitions
+            if name in self.numeric + self.textual
+        }
+
+
+@lru_cache(maxsize=1024)
+def compiled(text: str, kind: Kind, definitions: tuple[tuple[str, str], ...]) -> Expression:
+    return Expression(text, kind, dict(definitions))

@@ -1,0 +1,79 @@
+"""How a live run is doing. Its parts write this from any thread, and the endpoints read it."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+_STUCK_AFTER = 120  # seconds
+INPUT_PROBLEMS = {  # by the count that shows each
+    "rejected": "most messages are being rejected",
+    "duplicates": "most messages are duplicates",
+    "very_late": "most events are over ten minutes late",
+    "future": "most events are dated in the future",
+}
+_UNSCORED = "rejected", "duplicates"
+
+
+@dataclass
+class SinkHealth:
+    waiting: int = 0  # alerts
+    parked: int = 0  # alerts that the sink refuses
+    delivered: int = 0
+    failures: int = 0
+    problem: str | None = None
+
+
+@dataclass
+class Health:
+    kafka_problem: str | None = None
+    lag: float = math.nan  # messages
+    saved_at: float = field(default_factory=time.time)  # or else when the process started
+    state_bytes: float = math.nan
+    sinks: dict[str, SinkHealth] = field(default_factory=dict)
+    waiting_for: str | None = None  # the sink that holds the flow back
+    mutes_problem: str | None = None
+    input_problems: dict[str, bool] = field(
+        default_factory=lambda: dict.fromkeys(INPUT_PROBLEMS, False)
+    )
+    missing_fields: dict[str, bool] = field(default_factory=dict)
+    start_up: str = "starting"
+    _moved_at: float | None = None
+
+    def moved(self, waiting_for: str | None = None) -> None:
+        """The flow has handled a batch, even an empty one, or is waiting on purpose."""
+        self._moved_at, self.waiting_for = time.monotonic(), waiting_for
+
+    @property
+    def stuck(self) -> bool:
+        """The one trouble that a restart could cure."""
+        return self._moved_at is not None and time.monotonic() - self._moved_at > _STUCK_AFTER
+
+    @property
+    def obstacles(self) -> list[str]:
+        """Why events are not being scored."""
+        obstacles = [
+            self._moved_at is None and self.start_up,
+            self.stuck and f"the flow has not moved for {_STUCK_AFTER} s",
+            self.kafka_problem,
+            self.waiting_for and f"waiting for the {self.waiting_for} sink to make room",
+            *(self.input_problems[name] and INPUT_PROBLEMS[name] for name in _UNSCORED),
+        ]
+        return [obstacle for obstacle in obstacles if obstacle]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is wrong without stopping the scoring."""
+        warnings = [
+            *(sink.problem and f"{name}: {sink.problem}" for name, sink in [*self.sinks.items()]),
+            self.mutes_problem,
+            *(
+                self.input_problems[name] and description
+                for name, description in INPUT_PROBLEMS.items()
+                if name not in _UNSCORED
+            ),
+            *(
+                missing and f"the field {name!r} is missing from recent events"
+                for name, missing in [*self.missing_fields.items()]
+            ),
+        ]
+        return [warning for warning in warnings if warning]

@@ -1,0 +1,146 @@
+"""Which features the configured fields give, and how a batch's feature matrices are filled."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from dataflows.core.batches import ProfiledBatch
+from dataflows.core.errors import OddwatchError
+from dataflows.core.events import Events
+from dataflows.core.fields import Fields
+from detectors.arrays import DAY, Floats, Hashes, Singles
+from detectors.entities.habits import DAY_PARTS, DEPARTURE, Readings, Signal
+from detectors.entities.hashing import ABSENT
+from detectors.entities.history import LabelFeature
+from detectors.robust.cutoff import TAIL, fixed_cutoff
+from detectors.stream.features import Feature
+
+NOVELTY_SHARE = 0.1  # of the alert rate, which the distance keeps once a classifier decides
+# These only add to other evidence, so they get a coarser resolution and with it less weight.
+_WEAK_SIGNALS = (Signal.SILENCE, Signal.TIME_OF_DAY)
+_CODE_SHIFT = np.uint64(40)  # single precision holds 24 bits of a hash exactly
+
+
+def category_codes(keys: Hashes) -> Floats:
+    return np.where(keys == ABSENT, np.nan, keys >> _CODE_SHIFT)
+
+
+@dataclass(frozen=True)
+class FeatureSource:
+    """Where a feature comes from. The last three kinds are the classifier's alone."""
+
+    kind: Literal["amount", "number", "category", "entity", "distance", "hour", "history"]
+    field: str
+    signal: Signal | LabelFeature = Signal.AMOUNT  # of an entity, or of its history
+    sensitive: bool = False  # a number that no output may show
+
+    @cached_property
+    def name(self) -> str:
+        of_entity = self.kind in ("entity", "history")
+        return f"{self.field}.{self.signal.name.lower()}" if of_entity else self.field
+
+    @cached_property
+    def topic(self) -> str:
+        """Features with one topic say much the same, so a message mentions only one of them."""
+        if self.kind == "amount" or (
+            self.kind == "history" and self.signal is LabelFeature.OVER_GENUINE
+        ):
+            return Signal.AMOUNT.name
+        if self.kind == "history" and "FRAUD" in self.signal.name:
+            return f"frauds of {self.field}"
+        return self.signal.name if self.kind == "entity" else self.name
+
+    @property
+    def feature(self) -> Feature:
+        match self.kind:
+            case "amount":
+                return Feature(self.name, relative_resolution=0.005)
+            case "category":
+                return Feature(self.name, categorical=True, resolution=1)
+            case "entity":
+                return Feature(self.name, resolution=1 if self.signal in _WEAK_SIGNALS else 0.5)
+        return Feature(self.name)
+
+
+class FeatureSchema:
+    """The features of a flow, and the cutoffs that their number implies."""
+
+    def __init__(self, fields: Fields, rate: float, sensitive: set[str], *, timed: bool) -> None:
+        self.fields, self.timed = fields, timed
+        available = {
+            Signal.AMOUNT: fields.amount,
+            Signal.BURST: timed,
+            Signal.DAILY_COUNT: timed,
+            Signal.DAILY_SPEND: timed and fields.amount,
+            Signal.SILENCE: timed,
+            Signal.NEW_COUNTERPARTS: len(fields.entities) > 1,
+            Signal.TIME_OF_DAY: timed,
+        }
+        signals = [signal for signal in Signal if available[signal]]
+        self.origins = [
+            *([FeatureSource("amount", fields.amount)] if fields.amount else []),
+            *(
+                FeatureSource("number", name, sensitive=name in sensitive)
+                for name in fields.numbers
+            ),
+            *(FeatureSource("category", name) for name in fields.categories),
+            *(
+                FeatureSource("entity", name, signal)
+                for name in fields.entities
+                for signal in signals
+            ),
+        ]
+        if not self.origins:
+            raise OddwatchError(
+                "there is nothing to measure: name an amount, numbers or categories under [events]"
+            )
+        self.features = [origin.feature for origin in self.origins]
+        self.classifier_origins = [
+            *self.origins,
+            FeatureSource("distance", "distance"),
+            *([FeatureSource("hour", "hour")] if timed else []),
+            *(
+                FeatureSource("history", name, label_feature)
+                for name in fields.entities
+                for label_feature in LabelFeature
+            ),
+        ]
+        self.categorical = np.array(
+            [o.kind in ("category", "hour") for o in self.classifier_origins]
+        )
+        p = len(self.features)
+        self.cutoff, self.tail_start = fixed_cutoff(rate, p), fixed_cutoff(TAIL, p)
+        self.novelty_cutoff = fixed_cutoff(rate * NOVELTY_SHARE, p)
+
+    def matrix(self, events: Events, readings: list[Readings]) -> Floats:
+        """The detector's features (p, n) of `events`, given their `readings` by entity field."""
+        matrix = np.empty((len(self.origins), len(events)))
+        for row, origin in zip(matrix, self.origins if len(events) else (), strict=False):
+            match origin.kind:
+                case "amount":  # a refund is as ordinary as a payment of its size
+                    # The cube root tames the skew of money but, unlike a logarithm, does not
+                    # make outliers of tiny amounts. Zero has no size to judge.
+                    np.cbrt(events.sizes, out=row)
+                    row[row == 0] = np.nan
+                case "number":
+                    row[:] = events.number(origin.field)
+                case "category":
+                    row[:] = category_codes(events.hashes(origin.field))
+                case "entity":
+                    own = readings[self.fields.entities.index(origin.field)]
+                    row[:] = own[:, origin.signal, DEPARTURE]
+        return matrix
+
+    def classifier_matrix(self, profiled: ProfiledBatch, distances: Floats) -> Singles:
+        """The classifier's features, but for the last rows, which the label histories fill."""
+        p = len(self.origins)
+        matrix = np.empty((len(self.classifier_origins), len(distances)), dtype=np.float32)
+        # Short of the tail, distances swap places from one fit to the next and would mislead.
+        matrix[:p], matrix[p] = profiled.features, distances.clip(self.tail_start, 1e30)
+        if self.timed:  # the hour at which its part of the day begins
+            matrix[p + 1] = (
+                profiled.batch.events.time % DAY // (DAY // DAY_PARTS) * (24 // DAY_PARTS)
+            )
+        return matrix

@@ -1,1 +1,0 @@
-"""Reads files as people have them. Every command reads through `reader.py`."""

@@ -1,0 +1,129 @@
+"""Works out, round by round, what the classifiers make of one batch."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from dataflows.core.batches import Explanation, ScoredBatch, Scores
+from dataflows.core.schema import FeatureSchema
+from dataflows.labels.pending import Entries
+from dataflows.labels.verdicts import UNKNOWN, UNREADABLE, verdicts
+from detectors.arrays import Ints, Mask
+from detectors.classifiers.classifier import Classifier
+from detectors.classifiers.costs import guessed_log_odds
+from detectors.entities.history import Histories, LabelFeature
+from detectors.training.model_set import ModelSet
+
+_EXPLAINED_AT_ONCE = 256
+
+
+class BatchScorer:
+    """Builds the classifier's features of a batch, scores them, and decides who flags what."""
+
+    def __init__(
+        self,
+        schema: FeatureSchema,
+        scored_batch: ScoredBatch,
+        entry: np.dtype[Any],
+        names: Sequence[str],
+    ) -> None:
+        self._schema, self._profiled = schema, scored_batch.profiled
+        events, self._distances = scored_batch.profiled.batch.events, scored_batch.scores.distances
+        n, fields = len(events), events.fields
+        self.features = schema.classifier_matrix(scored_batch.profiled, self._distances)
+        self._sizes = events.sizes
+        self._entities = [events.hashes(name) for name in fields.entities]
+        self._hidden, self._losses = np.full(n, UNKNOWN, np.int8), np.full(n, np.nan)
+        if fields.label:
+            self._hidden = verdicts(events.column(fields.label))
+        if fields.loss:
+            self._losses = events.number(fields.loss)
+        self.unreadable_labels = int(np.count_nonzero(self._hidden == UNREADABLE))
+        self._entry, self._times = entry, scored_batch.profiled.time
+
+        self._log_odds, self._savings = np.full((2, n), np.nan)
+        self._shadows = {name: np.full(n, np.nan) for name in names[1:]}
+        self._decisions = {name: np.zeros(n, dtype=bool) for name in names}
+        self._flagged = scored_batch.scores.flagged.copy()
+        self._decided = np.zeros(n, dtype=bool)  # by a classifier that has proved itself
+        self._raised: list[tuple[Classifier, Ints]] = []
+
+    def assess(self, rows: slice, histories: list[Histories], school: ModelSet) -> Entries:
+        """Score `rows`, and return those that are not misdated as they must be remembered."""
+        features, sizes = np.ascontiguousarray(self.features[:, rows]), self._sizes[rows]
+        clues = features[len(features) - len(histories) * len(LabelFeature) :]
+        clock, misdated = self._profiled.clock[rows], self._profiled.misdated[rows]
+        for index, (field, keys) in enumerate(zip(histories, self._entities, strict=True)):
+            field.read(keys[rows], clock, sizes, misdated, clues[index * len(LabelFeature) :])
+        self.features[len(features) - len(clues) :, rows] = clues
+
+        main, *shadows = school.classifiers
+        for (name, all_log_odds), shadow in zip(self._shadows.items(), shadows, strict=True):
+            if shadow:
+                all_log_odds[rows] = log_odds = shadow.log_odds(features)
+                savings = shadow.savings(log_odds, features, sizes)
+                self._decisions[name][rows] = shadow.flags(log_odds, savings)
+        if main:
+            self._log_odds[rows] = log_odds = main.log_odds(features)
+            if (savings := main.savings(log_odds, features, sizes)) is not None:
+                self._savings[rows] = savings
+            self._decisions[school.names[0]][rows] = flags = main.flags(log_odds, savings)
+            if main.proved:
+                self._decide(rows, main, flags)
+
+        entries = np.zeros(len(sizes), self._entry)
+        examples = entries["example"]
+        examples["key"], examples["features"] = self._profiled.batch.events.keys[rows], features.T
+        examples["size"], examples["loss"] = sizes, self._losses[rows]
+        examples["distance"] = np.fmax(self._distances[rows], 0)
+        examples["probability"], examples["flagged"] = (
+            expit(self._log_odds[rows]),
+            self._flagged[rows],
+        )
+        entries["time"], entries["hidden"] = (
+            self._times[rows],
+            np.maximum(self._hidden[rows], UNKNOWN),
+        )
+        for index, keys in enumerate(self._entities):
+            entries["entities"][:, index] = keys[rows]
+        return entries[~misdated] if misdated.any() else entries
+
+    def _decide(self, rows: slice, classifier: Classifier, flags: Mask) -> None:
+        distances = self._distances[rows]
+        flags &= ~np.isnan(distances)
+        self._decided[rows] = True
+        self._flagged[rows] = flags | (distances > self._schema.novelty_cutoff)
+        raised = rows.start + np.flatnonzero(flags)
+        if self._raised and self._raised[-1][0] is classifier:
+            raised = np.append(self._raised.pop()[1], raised)
+        self._raised.append((classifier, raised))
+
+    def scores(self) -> Scores:
+        ranking, guessed = self._log_odds.copy(), ~self._decided | np.isnan(self._distances)
+        if guessed.any():
+            ranking[guessed] = guessed_log_odds(
+                self._distances[guessed], len(self._schema.features)
+            )
+        shadows = {name: expit(log_odds) for name, log_odds in self._shadows.items()}
+        return Scores(
+            self._distances,
+            ranking,
+            self._flagged,
+            expit(self._log_odds),
+            self._savings,
+            shadows,
+            self._decisions,
+        )
+
+    def explanations(self) -> Iterator[tuple[int, Explanation]]:
+        """For each row that the classifier flagged."""
+        for classifier, raised in self._raised:
+            for start in range(0, len(raised), _EXPLAINED_AT_ONCE):
+                rows = raised[start : start + _EXPLAINED_AT_ONCE]
+                features = self.features[:, rows]
+                for row, shares, own in zip(
+                    rows.tolist(), classifier.shares(features).T, features.T, strict=True
+                ):
+                    yield row, Explanation(classifier.version, shares, own, classifier.typical)

@@ -1,0 +1,174 @@
+"""Scored events that wait for their labels, in append-only files."""
+
+import bisect
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataflows.labels.verdicts import UNKNOWN
+from dataflows.state.folder import Folder
+from detectors.arrays import Hashes, Ints, State
+from detectors.training.examples import example_type, joined
+
+Entries = NDArray[Any]
+NOWHERE = -1
+_LARGEST_PAGE = 32_768
+_FEWEST_PAGES = 32
+
+
+def entry_type(features: int, entities: int) -> np.dtype[Any]:
+    return np.dtype(
+        [
+            ("example", example_type(features)),
+            ("time", "i8"),
+            ("age", "i8"),  # of the stream, which unlike its clock never goes back
+            ("entities", "u8", (entities,)),
+            ("hidden", "i1"),  # a label that came with the event, and is not due yet
+        ]
+    )
+
+
+def _page_name(first: int) -> str:
+    return f"{first:015}.rows"
+
+
+class _Page:
+    """One file of entries. Their keys, ages and verdicts so far are in memory too."""
+
+    def __init__(self, path: Path, entry: np.dtype[Any], room: int) -> None:
+        self.path, self._entry, self.count = path, entry, 0
+        self.checksum = 0
+        self.keys, self.ages = np.zeros(room, np.uint64), np.zeros(room, np.int64)
+        self.verdicts = np.full(room, UNKNOWN, np.int8)
+        self._index: tuple[Hashes, Ints] | None = None
+
+    def note(self, entries: Entries) -> None:
+        rows = slice(self.count, self.count + len(entries))
+        self.keys[rows], self.ages[rows] = entries["example"]["key"], entries["age"]
+        self.count, self._index = rows.stop, None
+
+    def read(self, rows: Ints) -> Entries:
+        """`rows` must be in order."""
+        first, count = int(rows[0]), int(rows[-1] - rows[0]) + 1
+        offset = first * self._entry.itemsize
+        if count == len(rows):
+            return np.fromfile(self.path, self._entry, count, offset=offset)
+        return np.asarray(np.memmap(self.path, self._entry, "r", offset, count)).take(rows - first)
+
+    def find(self, keys: Hashes) -> Ints:
+        if self._index is None:
+            order = self.keys[: self.count].argsort(kind="stable")
+            self._index = self.keys[order], order
+        ordered, order = self._index
+        places = ordered.searchsorted(keys, side="right") - 1  # the newest, if an id was used again
+        return np.where(ordered[places] == keys, order[places], NOWHERE)
+
+
+class PendingEvents:
+    """Entries numbered from the first ever stored. The oldest page goes when space runs out."""
+
+    def __init__(self, folder: Folder, entry: np.dtype[Any], most_bytes: int) -> None:
+        self._folder, self.entry = folder, entry
+        self.capacity = most_bytes // entry.itemsize
+        self._page_rows = max(1, min(_LARGEST_PAGE, self.capacity // _FEWEST_PAGES))
+        self._pages: deque[_Page] = deque()
+        self.start = self.end = 0
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return (self.end - self.start) * self.entry.itemsize
+
+    def append(self, entries: Entries) -> None:
+        while len(entries):
+            if self.end % self._page_rows == 0 or not self._pages:
+                path = self._folder.new(_page_name(self.end))
+                self._pages.append(_Page(path, self.entry, self._page_rows))
+            page = self._pages[-1]
+            part, entries = np.split(entries, [self._page_rows - page.count])
+            with page.path.open("ab") as file:
+                file.write(content := part.view(np.uint8).data)
+            page.checksum = zlib.crc32(content, page.checksum)
+            page.note(part)
+            if page.count == self._page_rows:
+                self._folder.sync(page.path)
+            self.end += len(part)
+
+    def find(self, keys: Hashes) -> Ints:
+        """The number of each key's newest entry, or NOWHERE."""
+        numbers = np.full(len(keys), NOWHERE)
+        for index, page in enumerate(self._pages if len(keys) else ()):
+            rows = page.find(keys)
+            numbers = np.where(
+                rows == NOWHERE, numbers, self.start + index * self._page_rows + rows
+            )
+        return numbers
+
+    def first_after(self, age: int) -> int:
+        """The number of the first entry that was stored after the stream had that age."""
+        index = bisect.bisect_right(self._pages, age, key=lambda page: page.ages[page.count - 1])
+        if index == len(self._pages):
+            return self.end
+        page = self._pages[index]
+        row = page.ages[: page.count].searchsorted(age, side="right")
+        return self.start + index * self._page_rows + int(row)
+
+    def read(self, numbers: Ints) -> Entries:
+        """`numbers` must be in order, here and below."""
+        parts = [page.read(rows) for page, rows, _ in self._locate(numbers)]
+        return joined(parts) if len(parts) > 1 else parts[0] if parts else np.empty(0, self.entry)
+
+    def verdicts(self, numbers: Ints) -> NDArray[np.int8]:
+        verdicts = np.empty(len(numbers), np.int8)
+        for page, rows, part in self._locate(numbers):
+            verdicts[part] = page.verdicts[rows]
+        return verdicts
+
+    def record(self, numbers: Ints, verdicts: NDArray[np.int8]) -> None:
+        for page, rows, part in self._locate(numbers):
+            page.verdicts[rows] = verdicts[part]
+
+    def forget(self, before: int) -> None:
+        """Drop the pages that end by entry `before`, and any that exceed the space."""
+        before = max(before, self.end - self.capacity + 3 * self._page_rows)
+        while self.start + self._page_rows <= min(before, self.end):
+            self._folder.retire(self._pages.popleft().path)
+            self.start += self._page_rows
+
+    def _locate(self, numbers: Ints) -> Iterator[tuple[_Page, Ints, slice]]:
+        done = 0
+        while done < len(numbers):
+            index = (int(numbers[done]) - self.start) // self._page_rows
+            first = self.start + index * self._page_rows
+            part = slice(done, int(numbers.searchsorted(first + self._page_rows)))
+            yield self._pages[index], numbers[part] - first, part
+            done = part.stop
+
+    def snapshot(self) -> State:
+        if self.end % self._page_rows:
+            self._folder.sync(self._pages[-1].path)
+        self._folder.settle()
+        verdicts = [page.verdicts[: page.count].copy() for page in self._pages]
+        return {
+            "start": self.start,
+            "page_rows": self._page_rows,
+            "verdicts": verdicts,
+            "checksums": [page.checksum for page in self._pages],
+        }
+
+    def restore(self, state: State) -> None:
+        self.start = self.end = state["start"]
+        self._page_rows = state["page_rows"]
+        for verdicts, checksum in zip(state["verdicts"], state["checksums"], strict=True):
+            name, size = _page_name(self.end), len(verdicts) * self.entry.itemsize
+            page = _Page(self._folder.path / name, self.entry, self._page_rows)
+            content, page.checksum = self._folder.claim(name, size, checksum)
+            page.note(np.frombuffer(content, self.entry))
+            page.verdicts[: len(verdicts)] = verdicts
+            self._pages.append(page)
+            self.end += len(verdicts)

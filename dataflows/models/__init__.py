@@ -1,1 +1,0 @@
-"""Fitted models as JSON, which holds no event, no entity and nothing that could run."""

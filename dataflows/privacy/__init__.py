@@ -1,0 +1,1 @@
+"""Keeps sensitive values and card numbers out of outputs and the state."""

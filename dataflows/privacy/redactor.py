@@ -1,0 +1,170 @@
+"""What leaves the flow in place of sensitive values and card numbers."""
+
+import hashlib
+import hmac
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataflows.core.batches import Alert, Outcome
+from dataflows.core.errors import OddwatchError
+from dataflows.core.events import Rejection
+from dataflows.core.values import (
+    LONGEST_TEXT,
+    InvalidValueError,
+    iso_time,
+    number_of,
+    text_of,
+    time_of,
+)
+from dataflows.decoding.json_records import Record, lookup, parse_one
+from dataflows.privacy.card_numbers import MAY_HOLD_ONE, masked
+from dataflows.privacy.control_characters import quoted
+from dataflows.settings import Settings
+from detectors.arrays import Floats
+
+_SHORTEST_KEY = 16
+_HASH_LENGTH = 32
+_SMALLEST_CARD_NUMBER = 1e12
+# A token is this mark, a digest, and the text to show. Values are trimmed, so none starts so.
+_TOKEN, _DIGEST_LENGTH = " ", 8
+
+
+class Redactor:
+    """Hides values twice: by tokens in alerts that may be stored, and for good as they leave."""
+
+    def __init__(self, settings: Settings) -> None:
+        privacy, self._id = settings.privacy, settings.events.id
+        self._settings, self._not_cards = settings, set(privacy.not_cards)
+        self.hides = lru_cache(1024)(privacy.hides)
+        self._key = privacy.key.reveal().encode() if privacy.key and privacy.sensitive else b""
+        if privacy.sensitive and len(self._key) < _SHORTEST_KEY:
+            raise OddwatchError(f"privacy.key must have at least {_SHORTEST_KEY} characters")
+
+    def __call__(self, outcome: Outcome) -> Outcome:
+        batch = replace(outcome.batch, rejections=list(map(self._letter, outcome.batch.rejections)))
+        return replace(outcome, batch=batch, alerts=list(map(self._leaving, outcome.alerts)))
+
+    def hashed(self, text: str) -> str:
+        return hmac.digest(self._key, text.encode(), "sha256").hex()[:_HASH_LENGTH]
+
+    def shown(self, field: str | None, value: Any) -> Any:
+        """What outputs show for a value, or for its token."""
+        if _is_token(value):
+            return value[len(_TOKEN) + _DIGEST_LENGTH :]
+        if value is None or self.hides(field):
+            return value and self.hashed(value)
+        if field in self._not_cards:
+            return value
+        text = value if isinstance(value, str) else f"{value:.0f}"
+        return value if (safe := masked(text)) == text else safe
+
+    def token(self, field: str | None, value: Any) -> Any:
+        """A value that is safe to store, and still tells apart cards that are masked alike."""
+        if _is_token(value) or (shown := self.shown(field, value)) == value:
+            return value
+        if self.hides(field):
+            return self.token_of_hash(shown)
+        digest = hashlib.blake2b(str(value).encode(), digest_size=_DIGEST_LENGTH // 2)
+        return f"{_TOKEN}{digest.hexdigest()}{shown}"
+
+    def token_of_hash(self, hashed: str) -> str:
+        return f"{_TOKEN}{hashed[:_DIGEST_LENGTH]}{hashed}"
+
+    def tokens(self, values: dict[str, str]) -> dict[str, str]:
+        return {field: self.token(field, value) for field, value in values.items()}
+
+    def storable(self, alert: Alert) -> Alert:
+        """The alert with tokens in place of all that may not be shown."""
+        return self._changed(alert, self.token)
+
+    def texts(self, field: str | None, values: pa.Array) -> pa.Array:
+        """`shown`, for a column of text."""
+        if self.hides(field):
+            return pa.array(map(self.hashed, values.to_pylist()), pa.string())
+        suspect = pc.match_substring_regex(values, MAY_HOLD_ONE)
+        safe = [self.shown(field, value) for value in values.filter(suspect).to_pylist()]
+        return (
+            pc.replace_with_mask(values, suspect, pa.array(safe, pa.string())) if safe else values
+        )
+
+    def numbers(self, field: str, values: Floats) -> pa.Array:
+        """As numbers, with nulls for NaN and for those that are card numbers."""
+        hidden = np.isnan(values)
+        for row in np.flatnonzero(np.abs(values) >= _SMALLEST_CARD_NUMBER):
+            hidden[row] = isinstance(self.shown(field, values[row]), str)
+        return pa.array(values, mask=hidden)
+
+    def _leaving(self, alert: Alert) -> Alert:
+        redacted = self._changed(alert, self.shown)
+        if self.hides(self._id):  # these are plain hashes of it, so a guess could be checked
+            for key in {"alert_id", "first_alert_id", "case_id", "storm_id"} & alert.keys():
+                redacted[key] = self.hashed(alert[key])[: len(alert[key])]
+        return redacted
+
+    def _changed(self, alert: Alert, change: Callable[[str | None, Any], Any]) -> Alert:
+        """Apply `change` to every value that came from an event."""
+        message, reasons = alert["message"], []
+        for reason in alert["reasons"]:
+            field, value = reason["feature"], reason["value"]
+            source = field if isinstance(value, str) or field in self._not_cards else None
+            changed = {"value": change(source, value), "typical": change(None, reason["typical"])}
+            if isinstance(value, str):
+                message = message.replace(quoted(value), quoted(self.shown(source, value)))
+            reasons.append(reason | changed)
+        redacted = alert | {
+            "event_id": change(self._id, alert["event_id"]),
+            "entities": {name: change(name, own) for name, own in alert["entities"].items()},
+            "message": masked(message),
+            "reasons": reasons,
+        }
+        if "event_ids" in alert:
+            redacted["event_ids"] = [change(self._id, own) for own in alert["event_ids"]]
+        if "worst" in alert:
+            redacted["worst"] = [self._changed(own, change) for own in alert["worst"]]
+        if "links" in alert:
+            redacted["links"] = [
+                own | {"value": change(own["field"], own["value"])} for own in alert["links"]
+            ]
+        if "drivers" in alert:
+            redacted["drivers"] = [
+                own | {"group": change(alert["by"], own["group"])} for own in alert["drivers"]
+            ]
+        return redacted
+
+    def _letter(self, rejection: Rejection) -> Rejection:
+        """A message may hold anything, so only its id, time and amount are kept, if valid."""
+        if rejection.payload is None:
+            return rejection
+        try:
+            record = parse_one(rejection.payload, exact=True)
+        except InvalidValueError:
+            return replace(rejection, payload=None)
+        return replace(rejection, payload=orjson.dumps(self._safe_part(record, rejection)))
+
+    def _safe_part(self, record: Record, rejection: Rejection) -> Record:
+        events, notation = self._settings.events, self._settings.input.notation
+        readers: dict[str | None, Callable[[Any], Any]] = {
+            events.id: lambda value: self.shown(self._id, text_of(value)[:LONGEST_TEXT]),
+            events.time: lambda value: iso_time(time_of(value, notation.order)),
+            events.amount: lambda value: self.shown(None, number_of(value, mark=notation.mark)),
+        }
+        if rejection.label:
+            readers = {self._settings.labels.id_field: readers[events.id]} if events.id else {}
+        safe = {}
+        for name, read in readers.items():
+            if name and name != rejection.field and (value := lookup(record, name)) is not None:
+                with suppress(InvalidValueError):
+                    safe[name] = read(value)
+        return safe
+
+
+def _is_token(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(_TOKEN)

@@ -1,0 +1,1 @@
+"""The only package that knows how Bytewax behaves: adapters, signals and worker processes."""

@@ -1,0 +1,84 @@
+"""Cuts a file into chunks of the wanted columns, as the file spells their values."""
+
+from collections.abc import Iterator
+from itertools import repeat
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from dataflows.core.errors import OddwatchError
+from dataflows.core.fields import Fields
+from dataflows.decoding import json_messages
+from dataflows.decoding.json_records import Record, field_names, readable
+from dataflows.decoding.records import RawTable, flat_columns
+from dataflows.sources.files.chunk import Chunk
+from dataflows.sources.files.csv_chunks import csv_chunks
+from dataflows.sources.files.file import File
+from dataflows.sources.files.json_lines import read_messages
+from dataflows.sources.files.opening import Source
+from dataflows.sources.files.spelling import required, spellings
+
+_BYTES_PER_RECORD = 120  # a guess that only sizes the reads
+_SAMPLED_BYTES = 32 << 20
+
+
+def chunks_of(
+    source: Source,
+    file: File,
+    fields: Fields | None,
+    rows: int,
+    wanted: Iterator[bool] | None = None,
+) -> Iterator[Chunk]:
+    """Yield chunks of about `rows` rows. Without `fields`, they have every column of a table.
+
+    A chunk of JSON Lines that is not `wanted` is only counted, not parsed.
+    """
+    try:
+        if file.form == "parquet":
+            yield from _parquet_chunks(file, fields, rows)
+        elif file.form == "csv":
+            yield from csv_chunks(source, file, fields)
+        elif fields:
+            yield from _json_chunks(file, fields, rows * _BYTES_PER_RECORD, wanted or repeat(True))
+    except pa.ArrowException as error:
+        # For CSV, Arrow's own message may quote a row.
+        cause = "a row is over 2 MB long; is a quote left open?" if file.form == "csv" else error
+        raise OddwatchError(f"{file.name} cannot be read as {file.form}: {cause}") from None
+
+
+def json_records(file: File, count: int) -> list[Record]:
+    """Up to `count` readable ones from the top."""
+    with file.opened() as (stream, _):
+
+        def payloads() -> Iterator[bytes]:
+            size = 0
+            for messages, _ in read_messages(stream, 1 << 20):
+                yield from messages
+                if (size := size + len(messages.data)) > _SAMPLED_BYTES:
+                    return
+
+        return readable(payloads(), count)
+
+
+def _json_chunks(
+    file: File, fields: Fields, chunk_bytes: int, wanted: Iterator[bool]
+) -> Iterator[Chunk]:
+    spelled = spellings(fields.sources, field_names(json_records(file, 100)))
+    with file.opened() as (stream, raw):
+        for messages, lines in read_messages(stream, chunk_bytes):
+            table = json_messages.parse(messages, fields, spelled) if next(wanted) else RawTable({})
+            yield Chunk(table, np.arange(len(messages)), raw.tell() / raw.size(), lines=lines)
+
+
+def _parquet_chunks(file: File, fields: Fields | None, rows: int) -> Iterator[Chunk]:
+    with pyarrow.parquet.ParquetFile(file.path, pre_buffer=False) as parquet:
+        wanted, done = (
+            required(fields, list(flat_columns(parquet.schema_arrow.empty_table())), file),
+            0,
+        )
+        for batch in parquet.iter_batches(rows, columns=list(wanted.values()), use_threads=False):
+            columns, done = flat_columns(pa.table(batch)), done + len(batch)
+            raw = RawTable({name: columns[own] for name, own in wanted.items()})
+            yield Chunk(raw, np.arange(len(batch)), done / parquet.metadata.num_rows)

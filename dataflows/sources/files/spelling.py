@@ -1,0 +1,40 @@
+"""Finds the wanted columns among those that a file has."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from dataflows.core.errors import OddwatchError, suggestion
+from dataflows.core.fields import Fields
+from dataflows.sources.files.csv_layout import check_width
+from dataflows.sources.files.file import File
+
+
+def spellings(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
+    """Each wanted name as it is present: exactly, or else but for letter case and spaces."""
+
+    def loose(name: str) -> str:
+        return " ".join(name.casefold().split())
+
+    present = list(present)
+    counts, by_loose = Counter(map(loose, present)), {loose(name): name for name in present}
+    return {
+        name: name if name in present else by_loose[loose(name)]
+        for name in wanted
+        if name in present or counts[loose(name)] == 1
+    }
+
+
+def required(fields: Fields | None, present: list[str], file: File) -> dict[str, str]:
+    check_width(file, len(present))
+    found = spellings(wanted := fields.sources if fields else present, present)
+    for name in wanted:
+        if name not in found:
+            if numbered := spellings([f"{name} (1)"], present):
+                raise OddwatchError(
+                    f"{file.name} has different columns named {name!r}; "
+                    f"call the first {next(iter(numbered.values()))!r}, and so on"
+                )
+            listed = ", ".join(map(repr, present[:12]))
+            hint = suggestion(name, present, 3) or f"; it has {listed}{', …' * (len(present) > 12)}"
+            raise OddwatchError(f"{file.name} has no column {name!r}{hint}")
+    return found

@@ -1,0 +1,64 @@
+"""Checks models from elsewhere. Compiled kernels check no index, so this must come first."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detectors.classifiers.classifier import RATES, Classifier
+from detectors.classifiers.scorers import Dense, Forest, Scorer, Sum
+from detectors.robust.breadth import BINS
+from detectors.stream.model import Model
+
+_DEEPEST = 512
+
+
+def _require(*conditions: object) -> None:
+    if not all(conditions):
+        raise ValueError("its parts do not fit together")
+
+
+def _within(indexes: NDArray[np.generic], count: int) -> bool:
+    return indexes.dtype.kind in "iu" and bool(np.isin(indexes, np.arange(count)).all())
+
+
+def check_detector(model: Model, p: int) -> None:
+    """Raise unless it can score `p` features."""
+    standardiser, ellipsoid = model.standardiser, model.ellipsoid
+    vectors = model.missing, standardiser.centre, standardiser.scale, ellipsoid.location
+    _require(all(vector.shape == (p,) for vector in vectors), ellipsoid.scatter.shape == (p, p))
+    _require(type(model.version) is int, type(model.sample_size) is int, model.sample_size > 0)
+    np.linalg.cholesky(ellipsoid.scatter)
+    _require(model.breadth is None or model.breadth.surprises.shape == (p, BINS))
+    for segment in model.segments.models if model.segments else ():
+        check_detector(segment, p)
+    _require(np.isfinite(model.measures(np.full((p, 2), [0, 1e30]))).all())
+
+
+def check_classifier(classifier: Classifier, p: int) -> None:
+    encoder, voices = classifier.panel.encoder, classifier.panel.voices
+    rows = len(encoder.sources)
+    _require(encoder.sources.ndim == 1, _within(encoder.sources, p), encoder.scores.start <= rows)
+    _require(encoder.centre.shape == encoder.scale.shape == classifier.typical.shape == (p,))
+    _require(encoder.cuts.ndim == 2, encoder.cuts.shape == encoder.rises.shape)
+    _require(
+        _within(classifier.blend.heard, len(voices)), classifier.thresholds.shape == RATES.shape
+    )
+    for voice in voices:
+        _check_scorer(voice.scorer, len(range(rows)[voice.view]))
+    features = classifier.typical[:, None]
+    classifier.panel.opinions(features)
+    _require(np.isfinite(classifier.log_odds(features)).all())
+    if classifier.loss:
+        classifier.loss(np.ones(1), encoder(features))
+
+
+def _check_scorer(scorer: Scorer, p: int) -> None:
+    """The other kinds are plain NumPy, which checks shapes itself."""
+    match scorer:
+        case Sum(first, second):
+            _check_scorer(first, p)
+            _check_scorer(second, p)
+        case Dense(weights, biases, output):
+            _require(weights.shape == (p, len(biases)), biases.shape == output.shape)
+        case Forest(nodes, roots, depth):
+            _require(_within(nodes["children"], len(nodes)), _within(roots, len(nodes)))
+            _require(_within(nodes["feature"], p), 0 <= depth <= _DEEPEST)

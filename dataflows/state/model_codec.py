@@ -1,0 +1,100 @@
+"""Writes the parts of a model as plain JSON values, and reads them back without trusting them."""
+
+import math
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from detectors.classifiers.classifier import Classifier, CompiledEnsemble, CompiledMember
+from detectors.classifiers.encoder import Encoder
+from detectors.classifiers.evidence import CategoryEvidence
+from detectors.classifiers.scorers import (
+    NODE,
+    Bayes,
+    Dense,
+    Forest,
+    Fourier,
+    Kernel,
+    Linear,
+    LossModel,
+    Sum,
+)
+from detectors.classifiers.stacking import Stacker
+from detectors.robust.breadth import Breadth
+from detectors.robust.calibration import Calibration
+from detectors.robust.distance import Ellipsoid
+from detectors.robust.standardise import Standardiser
+from detectors.stream.features import Frequencies
+from detectors.stream.model import Model, Segments
+
+# Files hold these names, so they stay whatever the classes come to be called.
+_PARTS: dict[str, Any] = {
+    "detector": Model,
+    "frequencies": Frequencies,
+    "standardiser": Standardiser,
+    "ellipsoid": Ellipsoid,
+    "calibration": Calibration,
+    "breadth": Breadth,
+    "segments": Segments,
+    "classifier": Classifier,
+    "panel": CompiledEnsemble,
+    "voice": CompiledMember,
+    "encoder": Encoder,
+    "category": CategoryEvidence,
+    "blend": Stacker,
+    "loss": LossModel,
+    "linear": Linear,
+    "dense": Dense,
+    "fourier": Fourier,
+    "kernel": Kernel,
+    "sum": Sum,
+    "bayes": Bayes,
+    "forest": Forest,
+}
+_NAMES = {kind: name for name, kind in _PARTS.items()}
+_NUMBERS = ("float32", "float64", "int64", "uint32", "uint64")
+
+
+def encode(part: Any) -> Any:
+    if type(part) in _NAMES:
+        names = [field.name for field in fields(part)] if is_dataclass(part) else part._fields
+        return {"is": _NAMES[type(part)]} | {name: encode(getattr(part, name)) for name in names}
+    match part:
+        case np.ndarray() if part.dtype == NODE:
+            return {"is": "nodes"} | {name: encode(part[name]) for name in NODE.names or ()}
+        case np.ndarray():
+            values = part.ravel().tolist()
+            values = values if np.isfinite(part).all() else encode(values)
+            return {"is": part.dtype.name, "shape": part.shape, "values": values}
+        case slice():
+            return {"is": "slice", "start": part.start, "stop": part.stop}
+        case dict():
+            return {"is": "table", "entries": [[key, encode(own)] for key, own in part.items()]}
+        case list():
+            return list(map(encode, part))
+        case float():
+            return float(part) if math.isfinite(part) else str(part)
+    return part
+
+
+def decode(plain: Any) -> Any:
+    """It raises `LookupError`, `TypeError` or `ValueError` for what `encode` would not write."""
+    if isinstance(plain, list):
+        return list(map(decode, plain))
+    if not isinstance(plain, dict):
+        return float(plain) if isinstance(plain, str) else plain
+    if (kind := plain["is"]) in _NUMBERS:
+        return np.fromiter(plain["values"], kind).reshape(plain["shape"])
+    content = {name: decode(value) for name, value in plain.items() if name != "is"}
+    match kind:
+        case "nodes":
+            nodes = np.zeros(len(content["vote"]), NODE)
+            for name, column in content.items():
+                nodes[name] = column
+            return nodes
+        case "slice":
+            return slice(content["start"], content["stop"])
+        case "table":
+            return dict(content["entries"])
+    return _PARTS[kind](**content)

@@ -1,0 +1,1 @@
+"""Classifiers of fraud: River models, their encoding, and compiled copies that score."""

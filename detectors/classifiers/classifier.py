@@ -1,0 +1,98 @@
+"""A finished classifier: everything needed to score, flag and explain events."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from detectors.arrays import Floats, Ints, Mask, Singles
+from detectors.classifiers.config import DecisionSettings
+from detectors.classifiers.costs import Costs
+from detectors.classifiers.encoder import Encoder
+from detectors.classifiers.scorers import LossModel, Scorer
+from detectors.classifiers.stacking import Stacker
+
+RATES = np.geomspace(1e-6, 0.5, 64)
+
+
+class CompiledMember(NamedTuple):
+    """One compiled member."""
+
+    scorer: Scorer
+    view: slice  # of the encoded rows
+    trust: float  # beyond these log-odds, its certainty is softened
+    offset: float  # undoes the sampling of its examples
+
+
+@dataclass(frozen=True)
+class CompiledEnsemble:
+    """The compiled members of a model."""
+
+    encoder: Encoder
+    voices: list[CompiledMember]
+
+    def opinions(self, features: Singles, asked: Ints | None = None) -> Floats:
+        """The log-odds (members, n) of every member, or of those `asked` and 0 for the rest."""
+        encoded = self.encoder(features)
+        opinions = np.zeros((len(self.voices), encoded.shape[1]))
+        for member in range(len(opinions)) if asked is None else asked:
+            scorer, view, trust, offset = self.voices[member]
+            opinions[member] = trust * np.arcsinh(scorer(encoded[view]) / trust) + offset
+        return opinions
+
+
+@dataclass(frozen=True)
+class Classifier:
+    version: int
+    panel: CompiledEnsemble
+    blend: Stacker
+    typical: Singles  # the raw features (p,) of an ordinary genuine event
+    costs: Costs | None
+    loss: LossModel | None
+    threshold: float  # in log-odds; it decides if there are no costs
+    proved: bool
+    thresholds: Floats  # for each of RATES
+    by_threshold: bool = False  # in spite of costs
+
+    def aimed_at(self, aims: DecisionSettings) -> "Classifier":
+        """The same model, for a run with another rate or other costs."""
+        threshold = float(np.interp(np.log(aims.rate), np.log(RATES), self.thresholds))
+        return replace(self, costs=aims.costs, threshold=threshold).overruled(aims)
+
+    def overruled(self, aims: DecisionSettings) -> "Classifier":
+        if aims.threshold is None:
+            return replace(self, by_threshold=False)
+        return replace(self, threshold=float(logit(aims.threshold)), by_threshold=True)
+
+    def log_odds(self, features: Singles) -> Floats:
+        """The calibrated log-odds of fraud for `features` (p, n)."""
+        return self.blend(self.panel.opinions(features, self.blend.heard))
+
+    def savings(
+        self, log_odds: Floats, features: Singles, sizes: Floats | Singles
+    ) -> Floats | None:
+        """What looking into each event is expected to save, if there are costs."""
+        if self.costs is None:
+            return None
+        losses = self.loss(sizes, self.panel.encoder(features)) if self.loss else None
+        return self.costs.expected_saving(log_odds, self.costs.at_stake(sizes, losses))
+
+    def flags(self, log_odds: Floats, savings: Floats | None) -> Mask:
+        return log_odds > self.threshold if savings is None or self.by_threshold else savings > 0
+
+    def shares(self, features: Singles) -> Floats:
+        """Each feature's fraction (p, n) of the suspicion: how far it falls if that one is typical.
+
+        Voters' opinions are added up, not counted, since a vote ignores small changes.
+        """
+        p, n = features.shape
+        variants = np.repeat(features[:, None], p + 1, axis=1)
+        variants[np.arange(p), np.arange(p)] = self.typical[:, None]
+        opinions = self.panel.opinions(variants.reshape(p, -1), self.blend.heard)
+        suspicion = self.blend(opinions) if self.blend.voters is None else sum(opinions)
+        by_variant = np.reshape(suspicion, (p + 1, n))
+        falls = (by_variant[p] - by_variant[:p]).clip(0)
+        # Summed row by row, since NumPy would add in another order for a single event.
+        fractions: Floats = falls / np.maximum(sum(falls), np.finfo(float).tiny)
+        return fractions

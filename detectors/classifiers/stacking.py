@@ -1,0 +1,76 @@
+"""Combines the members' opinions into one calibrated log-odds of fraud."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from detectors.arrays import Floats, Ints, Mask
+from detectors.classifiers.config import Combination
+from detectors.classifiers.scorers import Linear
+
+_SLOPE_PULL, _INTERCEPT_PULL = 100, 1  # towards the plain mean, until labels say otherwise
+_NEWTON_STEPS = 12
+_SELECTED = 5
+
+
+@dataclass(frozen=True)
+class Stacker:
+    """A logistic regression on the members' log-odds or, if there are `voters`, on their vote.
+
+    With one member this is Platt's (1999) calibration, and with more it is stacking.
+    """
+
+    line: Linear
+    voters: Ints | None = None
+
+    @classmethod
+    def fit(
+        cls, opinions: Floats, fraud: Mask, weights: Floats, how: Combination, prior: float
+    ) -> "Stacker":
+        """Fit to `opinions` (members, n) on examples that the members had not yet learned from.
+
+        `prior` is the intercept to expect.
+        """
+        voters = np.arange(len(opinions))
+        if how != "vote":
+            stacked = _regress(opinions, fraud, weights, prior)
+            if how == "stacking":
+                return cls(stacked)
+            voters = np.argsort(-stacked.weights, kind="stable")[:_SELECTED]
+        return cls(_regress(_vote(opinions, voters), fraud, weights, prior), voters)
+
+    @property
+    def heard(self) -> Ints:
+        """The members whose opinion counts."""
+        return np.flatnonzero(self.line.weights) if self.voters is None else self.voters
+
+    def __call__(self, opinions: Floats) -> Floats:
+        return self.line(opinions if self.voters is None else _vote(opinions, self.voters))
+
+
+def _vote(opinions: Floats, voters: Ints) -> Floats:
+    ayes = (opinions[voters] > 0).sum(axis=0, keepdims=True)
+    log_odds: Floats = logit((ayes + 0.5) / (len(voters) + 1))
+    return log_odds
+
+
+def _regress(inputs: Floats, fraud: Mask, weights: Floats, intercept: float) -> Linear:
+    """Weighted logistic regression by Newton's method, with no negative slope."""
+    k = len(inputs)
+    design = np.vstack([inputs, np.ones(inputs.shape[1])])
+    start = np.append(np.full(k, 1 / k), intercept)
+    pull = np.append(np.full(k, _SLOPE_PULL), _INTERCEPT_PULL)
+    fitted, free = start.copy(), np.ones(k + 1, dtype=bool)
+    for _ in range(_NEWTON_STEPS):
+        probability = expit(fitted @ design)
+        gradient = design @ (weights * (probability - fraud)) + pull * (fitted - start)
+        hessian = (design * (weights * probability * (1 - probability))) @ design.T + np.diag(pull)
+        free[:k] = (fitted[:k] > 0) | (gradient[:k] < 0)
+        step = np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
+        # Far from the optimum, a full step overshoots.
+        fitted[free] -= step / max(1, np.abs(step).max(), 2 * abs(step[:-1].sum()))
+        fitted[:k] = fitted[:k].clip(0)
+        if np.abs(step).max() < 1e-3:
+            break
+    return Linear(fitted[:k], float(fitted[k]))

@@ -1,1 +1,0 @@
-"""Classifiers that learn from late labels: River learns, and compiled copies score."""

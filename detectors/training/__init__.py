@@ -1,0 +1,1 @@
+"""Trains classifiers on late labels, evaluates them prequentially, and rebuilds them."""

@@ -1,0 +1,86 @@
+"""A model's record on labelled events that it had not yet learned from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from river.drift import ADWIN
+
+from detectors.arrays import Floats, Ints, Mask
+from detectors.classifiers.classifier import Classifier
+from detectors.training.examples import Examples, draws, is_current, joined, newest
+
+_MOST_FRAUDS, _MOST_ROWS = 1000, 15_000
+_SUSPECT_BOOST = 10
+_FALSE_DRIFT = 0.002
+
+
+def exam_sample(examples: Examples, genuine_share: float) -> Examples:
+    """All the fraud and a weighted sample of the rest, denser where alerts are decided."""
+    chance = np.fmax(_SUSPECT_BOOST * examples["probability"], genuine_share).clip(max=1)
+    chance[examples["fraud"] | examples["flagged"] | examples["corrected"]] = 1
+    drawn = draws(examples, 1) < chance
+    sample: Examples = examples[drawn]
+    sample["weight"] /= chance[drawn]
+    return sample
+
+
+@dataclass(frozen=True)
+class PrequentialRecord:
+    """The latest such events, oldest first, with what the model made of each."""
+
+    examples: Examples
+    opinions: Floats  # (members, n)
+    flagged: Mask
+    outranked: Floats  # the share of genuine events, tested along with it, that scored higher
+
+    @classmethod
+    def sit(cls, classifier: Classifier, tests: Examples) -> "PrequentialRecord":
+        features = tests["features"].T
+        opinions = classifier.panel.opinions(features)
+        log_odds = classifier.blend(opinions)
+        flagged = classifier.flags(log_odds, classifier.savings(log_odds, features, tests["size"]))
+        order = log_odds.argsort()
+        below = np.append(0, (tests["weight"] * ~tests["fraud"])[order].cumsum(dtype=np.float64))
+        # Ties count half, and with no genuine event to compare there is no answer.
+        ordered = log_odds[order]
+        ranks = (
+            below[ordered.searchsorted(log_odds)] + below[ordered.searchsorted(log_odds, "right")]
+        ) / 2
+        return cls(tests, opinions, flagged, 1 - ranks / (below[-1] or np.nan))
+
+    @classmethod
+    def blank(cls, like: Examples, members: int) -> "PrequentialRecord":
+        return cls(like[:0], np.empty((members, 0)), np.empty(0, dtype=bool), np.empty(0))
+
+    def __getitem__(self, rows: slice | Ints) -> "PrequentialRecord":
+        return PrequentialRecord(*(column[..., rows] for column in vars(self).values()))
+
+    def followed_by(self, later: "PrequentialRecord", frauds: int) -> "PrequentialRecord":
+        """Both together, back to that many `frauds` or as far as the bounds allow."""
+        whole = PrequentialRecord(
+            joined([self.examples, later.examples]),
+            np.hstack([self.opinions, later.opinions]),
+            np.append(self.flagged, later.flagged),
+            np.append(self.outranked, later.outranked),
+        )
+        if not (current := is_current(whole.examples)).all():
+            whole = whole[np.flatnonzero(current)]
+        return whole.latest(min(frauds, _MOST_FRAUDS))[-_MOST_ROWS:]
+
+    def latest(self, frauds: int) -> "PrequentialRecord":
+        return self[newest(self.examples["fraud"], frauds)]
+
+    @property
+    def errors(self) -> Floats:
+        """How far down the ranking each fraud came: 0 at the top, and 0.5 by chance."""
+        return self.outranked.compress(self.examples["fraud"] & ~np.isnan(self.outranked))
+
+    def errors_rose(self) -> bool:
+        """Whether, by River's ADWIN, frauds have begun to rank lower than they did."""
+        detector = ADWIN(delta=_FALSE_DRIFT, clock=8)
+        for error in self.errors.tolist():
+            before = detector.estimation
+            detector.update(error)
+            if detector.drift_detected and detector.estimation > before:
+                return True
+        return False

@@ -1,0 +1,108 @@
+"""How good a ranking and its decisions are, on a weighted sample of labelled events."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from detectors.arrays import Floats, Mask
+from detectors.classifiers.costs import Costs
+from detectors.training.examples import Examples
+
+_FEWEST_FRAUDS = 20
+
+
+@dataclass(frozen=True)
+class Quality:
+    """NaN where the sample cannot tell."""
+
+    average_precision: float
+    precision: float
+    recall: float
+    savings: float
+    savings_share: float  # of what flagging exactly the right events would save; or the recall
+
+    @classmethod
+    def measure(
+        cls, examples: Examples, scores: Floats, flagged: Mask, costs: Costs | None
+    ) -> "Quality":
+        fraud, weights = examples["fraud"], examples["weight"].astype(np.float64)
+        caught = weights[fraud & flagged].sum()
+        precision, recall = (_share(caught, weights[of].sum()) for of in (flagged, fraud))
+        ranking = average_precision(examples, scores)
+        return cls(ranking, precision, recall, *savings(examples, flagged, costs))
+
+
+def savings(examples: Examples, flagged: Mask, costs: Costs | None) -> tuple[float, float]:
+    """What the flags saved, and its share of what was possible. Without costs, the recall."""
+    gains, weights = examples["fraud"], examples["weight"].astype(np.float64)
+    if costs:
+        gains = gains * costs.at_stake(examples["size"], examples["loss"]) - costs.investigation
+    saved = float((weights * gains)[flagged].sum())
+    return saved if costs else math.nan, _share(saved, (weights * gains.clip(0)).sum())
+
+
+REBUILD_CAUSES = ("growth", "errors", "savings", "inputs")
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    """How one model is doing."""
+
+    name: str
+    version: int  # 0 until it has had a lesson
+    proved: bool
+    quality: Quality | None
+    input_drift: float
+    rebuilds: dict[str, int]  # by cause, since this process started
+
+
+def _share(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan
+
+
+def _curve(examples: Examples, scores: Floats) -> tuple[Floats, Floats]:
+    """The weight of frauds and of genuine events down to each distinct score."""
+    order = np.argsort(-scores)
+    fraud, weights = examples["fraud"][order], examples["weight"][order].astype(np.float64)
+    last = np.append(np.diff(scores[order]) != 0, True)[: len(order)]
+    return (weights * fraud).cumsum()[last], (weights * ~fraud).cumsum()[last]
+
+
+def average_precision(examples: Examples, scores: Floats) -> float:
+    hits, false_alarms = _curve(examples, scores)
+    area = (np.diff(hits, prepend=0) * hits / (hits + false_alarms)).sum()
+    return _share(area, hits[-1] if len(hits) else 0)
+
+
+def has_proved_itself(examples: Examples, scores: Floats, *, already: bool) -> bool:
+    """Whether `scores` rank fraud better than chance could, and at least as well as distances.
+
+    A model that has `already` done so gets some benefit of the doubt, or noise would toggle it.
+    """
+    frauds = int(examples["fraud"].sum())
+    fewer = min(frauds, len(examples) - frauds)
+    if fewer < _FEWEST_FRAUDS:
+        return already
+    hits, false_alarms = _curve(examples, scores)
+    area = (
+        np.trapezoid(np.append(0, hits), np.append(0, false_alarms)) / hits[-1] / false_alarms[-1]
+    )
+    standard_error = 1 / math.sqrt(12 * fewer)  # of the area, for a useless ranking
+    beats_chance = area - 0.5 > (2 if already else 4) * standard_error
+    by_distance = average_precision(examples, examples["distance"].astype(np.float64))
+    return bool(
+        beats_chance
+        and average_precision(examples, scores) >= by_distance * (0.8 if already else 1)
+    )
+
+
+def thresholds_for_rates(examples: Examples, scores: Floats, rates: Floats) -> Floats:
+    """The scores that at most those shares of genuine events exceed."""
+    genuine = ~examples["fraud"]
+    order = np.argsort(-scores[genuine])
+    above = examples["weight"][genuine][order].cumsum(dtype=np.float64)
+    if not len(above):
+        return np.full(len(rates), math.inf)
+    thresholds: Floats = scores[genuine][order[above.searchsorted(rates * above[-1], side="right")]]
+    return thresholds

@@ -1,0 +1,64 @@
+"""The examples that a model has learned from, in order. They are all the state it needs."""
+
+from dataclasses import dataclass, field
+
+from detectors.training.examples import Examples, draws, is_current, joined, newest
+
+FEWEST_FRAUDS = 10
+_FEWEST_GENUINE = 200
+_MOST_FRAUDS = 4000
+_ENOUGH_GENUINE, _GENUINE_PER_FRAUD = 16_000, 4
+_MOST_ROWS = 60_000
+
+
+@dataclass
+class TrainingSet:
+    """All the fraud and a sample of the rest. A new model starts with lesson 0, shuffled."""
+
+    lessons: list[Examples] = field(default_factory=list)
+    genuine_share: float = 1.0
+
+    def select(self, examples: Examples) -> Examples:
+        """Those of `examples` to learn from."""
+        drawn = draws(examples, 1) < self.genuine_share
+        chosen: Examples = examples.compress(drawn | examples["fraud"] | examples["corrected"])
+        return chosen
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.lessons))
+
+    @property
+    def frauds(self) -> int:
+        return sum(int(lesson["fraud"].sum()) for lesson in self.lessons)
+
+    @property
+    def can_teach(self) -> bool:
+        """Whether lesson 0 is enough. Verdicts on alerts alone say nothing of the other events."""
+        if not self.lessons:
+            return False
+        fraud, flagged = self.lessons[0]["fraud"], self.lessons[0]["flagged"]
+        ordinary, alarms = (~fraud & ~flagged).sum(), (~fraud & flagged).sum()
+        return bool(fraud.sum() >= FEWEST_FRAUDS and ordinary >= max(_FEWEST_GENUINE, alarms / 4))
+
+    @property
+    def is_outgrown(self) -> bool:
+        """Whether a new model, with a new encoding, would do clearly better or bound the state."""
+        first_frauds = int(self.lessons[0]["fraud"].sum())
+        young = first_frauds < _MOST_FRAUDS / 3
+        growth = 2 if len(self.lessons[0]) < _ENOUGH_GENUINE / 2 else 3  # a small model is cheap
+        return (young and self.frauds >= growth * first_frauds) or self.rows > _MOST_ROWS
+
+    def start_over(self, frauds: int = _MOST_FRAUDS) -> None:
+        """Make one lesson of the newest examples, back to that many `frauds`."""
+        examples = joined(self.lessons)
+        examples = examples.compress(is_current(examples))
+        examples["corrected"] = False
+        examples = examples[newest(examples["fraud"], frauds)]
+        count = int(examples["fraud"].sum())
+        wanted = max(_ENOUGH_GENUINE, _GENUINE_PER_FRAUD * count)
+        change = wanted / max(len(examples) - count, 1)
+        # The share can rise for later examples alone, so it does only when it is far too low.
+        if change < 1 or len(examples) < 2 * count:
+            self.genuine_share = min(1.0, self.genuine_share * min(change, 2))
+        self.lessons = [self.select(examples)]

@@ -1,0 +1,1 @@
+"""Finds the source that a command names, and the fields to read from it."""

@@ -1,0 +1,1 @@
+"""Runs the flow on a live topic."""

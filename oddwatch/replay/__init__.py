@@ -1,0 +1,1 @@
+"""Replays a file or a range of a topic into a folder."""

@@ -1,0 +1,98 @@
+"""Replays a source into the files of a folder."""
+
+import time
+from collections.abc import Callable
+
+from dataflows.core.protocols import Writer, already_open
+from dataflows.core.schema import FeatureSchema
+from dataflows.flow import Job
+from dataflows.labels.feed import with_labels
+from dataflows.privacy.redactor import Redactor
+from dataflows.settings import Settings
+from dataflows.sinks.json_lines import LinesWriter
+from dataflows.sinks.scores import ScoresWriter
+from dataflows.sinks.tables import AlertTable
+from dataflows.sources.files.merge import OutOfOrderError
+from dataflows.state.model_file import MODEL_FILE, ModelWriter, load_models
+from oddwatch.console.counts import RunCounts
+from oddwatch.console.progress import ProgressWriter, progress_bar
+from oddwatch.console.terminal import say
+from oddwatch.inputs.location import Location
+from oddwatch.replay.execution import run_to_end
+from oddwatch.replay.request import ReplayRequest, open_source
+from oddwatch.replay.warnings import GuardedCounts
+from oddwatch.report.digest import ReportData
+from oddwatch.report.folder import make_way, write_json
+
+
+def schema_for(place: Location, settings: Settings) -> FeatureSchema:
+    return settings.feature_schema(timed=bool(settings.events.time) or place.file is None)
+
+
+def replay_into(
+    request: ReplayRequest,
+    place: Location,
+    settings: Settings,
+    observers: Callable[[], dict[str, Writer]] = dict,
+) -> tuple[RunCounts, ReportData]:
+    """Run the flow, and write every file but the page.
+
+    A file is taken to be in time order until it proves otherwise, and is then read again.
+    """
+    schema, started, ours = schema_for(place, settings), time.perf_counter(), False
+    load_models(settings, schema)  # one that does not fit must leave earlier results in place
+
+    def attempt(order: str) -> tuple[RunCounts, ReportData]:
+        nonlocal ours, settings
+        source = with_labels(open_source(request, place, settings, order), settings)
+        moved = make_way(request.out, place.file.path if place.file else None, discard=ours)
+        ours = True
+        if (start := settings.detector.start_from) and start.resolve() in moved:
+            settings = settings.changed("detector", start_from=moved[start.resolve()])
+        totals, digest = GuardedCounts(settings.input.most_rejected), ReportData(schema)
+        with progress_bar() as bar:
+            writers = _files(request, settings, schema) | observers()
+            writers |= {"totals": totals, "digest": digest, "progress": ProgressWriter(bar, totals)}
+            run_to_end(Job(settings, schema, source, already_open(writers)), request.workers)
+        return totals, digest
+
+    try:
+        totals, digest = attempt(settings.input.order)
+    except OutOfOrderError:
+        say(f"Note: {place} is not in time order, so it is sorted first.", style="yellow")
+        totals, digest = attempt("time")
+    seconds = time.perf_counter() - started
+    place.tell_notes()
+
+    summary: dict[str, object] = {
+        **totals.counts,
+        "complete": totals.complete,
+        "seconds": round(seconds, 3),
+        "events_per_second": round(totals.counts["read"] / seconds),
+        "fields": settings.events.model_dump(),
+        "features": [feature.name for feature in schema.features],
+    }
+    if totals.standings:
+        summary |= {"labels": dict(totals.labels), "models": totals.standings}
+    write_json(request.out / "summary.json", summary)
+    return totals, digest
+
+
+def _files(request: ReplayRequest, settings: Settings, schema: FeatureSchema) -> dict[str, Writer]:
+    out = request.out
+    writers: dict[str, Writer] = {
+        "alerts": LinesWriter(out / "alerts.jsonl", lambda outcome: outcome.alerts),
+        "windows": LinesWriter(out / "windows.jsonl", lambda outcome: outcome.windows),
+        "rejected": LinesWriter(
+            out / "rejected.jsonl", lambda outcome: (r.as_json() for r in outcome.batch.rejections)
+        ),
+        "model": ModelWriter(out / MODEL_FILE, settings, schema),
+    }
+    if request.scores:
+        shadows = [r.shown_as for r in settings.classifier.shadows if settings.labels.has_source]
+        writers["scores"] = ScoresWriter(
+            out / "scores.parquet", schema, shadows, Redactor(settings)
+        )
+    if request.alerts_as:
+        writers["table"] = AlertTable(out / f"alerts.{request.alerts_as}", schema.fields.entities)
+    return writers

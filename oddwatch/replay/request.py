@@ -1,0 +1,50 @@
+"""What to replay, and how to open it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dataflows.core.errors import OddwatchError
+from dataflows.core.protocols import Input
+from dataflows.core.values import InvalidValueError, time_of
+from dataflows.settings import Settings
+from dataflows.sources.files.inputs import check_readable, file_input
+from dataflows.sources.kafka.inputs import topic_range
+from dataflows.sources.kafka.offsets import Bound
+from dataflows.sources.kafka.topic import Topic
+from oddwatch.inputs.location import Location
+
+
+@dataclass(frozen=True)
+class ReplayRequest:
+    """The command line."""
+
+    source: str
+    out: Path
+    config: Path | None = None
+    scores: bool = False
+    alerts_as: str | None = None
+    since: str | None = None
+    until: str | None = None
+    workers: int = 1
+
+
+def open_source(request: ReplayRequest, place: Location, settings: Settings, order: str) -> Input:
+    """A source that cannot be read says so here, before any output is touched."""
+    if place.file is None:
+        until = _bound(request.until) if request.until else None
+        return topic_range(Topic.of(settings, request.workers), _bound(request.since or "0"), until)
+    if request.since or request.until:
+        raise OddwatchError("--from and --until select a range of a topic, not of a file")
+    check_readable(place.file, fields := settings.record_fields)
+    return file_input(place.file, fields, settings.flow.batch_size, order, request.workers)
+
+
+def _bound(text: str) -> Bound:
+    if text.isdecimal():
+        return Bound(offset=int(text))
+    try:
+        if text[4:5] == "-":
+            return Bound(time=time_of(text))
+    except InvalidValueError:
+        pass
+    raise OddwatchError(f"{text!r} is neither an offset nor a time such as 2024-05-01T12:00Z")

@@ -1,0 +1,53 @@
+"""Speaks up when the silence of a replay would mislead."""
+
+from dataflows.core.batches import Outcome
+from dataflows.core.errors import OddwatchError
+from dataflows.core.events import cause_of
+from oddwatch.console.counts import RunCounts
+from oddwatch.console.terminal import say
+
+_ENOUGH_TO_JUDGE = 5000  # records
+_COMMON = 0.1  # the share of records from which these deserve a warning
+_WHEN_COMMON = {
+    "duplicates": "{:,} records repeat an earlier one, and were not scored again",
+    "reused_ids": "{:,} events have the id of another, so a label may go to the wrong one",
+    "future": "{:,} events are dated ahead of what can be true",
+}
+
+
+class GuardedCounts(RunCounts):
+    """Stops a replay in which most records are rejected."""
+
+    def __init__(self, most_rejected: float) -> None:
+        super().__init__()
+        self._most = most_rejected
+
+    def write(self, outcome: Outcome) -> None:
+        super().write(outcome)
+        read, rejected, last = self.counts["read"], self.rejections.total(), outcome.batch.last
+        too_many = rejected > self._most * read or (last and rejected == read > 0)
+        if too_many and (last or read >= _ENOUGH_TO_JUDGE):
+            cause, count = _commonest_rejection(self)
+            raise OddwatchError(
+                f"{rejected:,} of the first {read:,} records were rejected, {count:,} of "
+                f"them because: {cause}. To go on all the same, raise input.most_rejected"
+            )
+
+
+def _commonest_rejection(totals: RunCounts) -> tuple[str, int]:
+    (field, reason), count = totals.rejections.most_common(1)[0]
+    return cause_of(field, reason), count
+
+
+def conclude(totals: RunCounts) -> None:
+    """Warn of a stream too short to score, of rejections, and of other common faults."""
+    counts = totals.counts
+    if counts["warming_up"] and not counts["scored"]:
+        needed = counts["warming_up"] + totals.warm_up_left
+        say(f"Still warming up: scoring starts after {needed} events.", style="yellow")
+    if counts["rejected"]:
+        cause, count = _commonest_rejection(totals)
+        say(f"The commonest rejection ({count:,}): {cause}. See rejected.jsonl.", style="yellow")
+    for name, warning in _WHEN_COMMON.items():
+        if counts[name] > _COMMON * counts["read"]:
+            say(f"Warning: {warning.format(counts[name])}.", style="yellow")

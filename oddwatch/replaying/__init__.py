@@ -1,1 +1,0 @@
-"""Runs the flow over a source with an end, for `replay` and `backtest`."""
