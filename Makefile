@@ -6,10 +6,13 @@ BIN := .venv/bin
 # The tests start Oddwatch hundreds of times, and each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint faults dashboards bench bench-detection phua
+.PHONY: demo quick test lint faults dashboards bench bench-detection phua
 
 demo: .venv/installed
 	$(BIN)/oddwatch demo
+
+quick: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 # The brokers live too briefly for Java's optimising compiler to pay.
 test: lint

@@ -1,9 +1,9 @@
 """Time from producing an event to reading its alert, through `oddwatch run` and Kafka."""
 
-import subprocess
-import sys
+import tempfile
 import time
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,10 @@ from confluent_kafka import Producer
 
 from benchmarks import workload
 from tests.broker import Broker
+from tests.live import Live
 
 _SECONDS = 90  # long enough for several snapshots and many fits
-_START_UP = 10  # seconds of traffic that are not counted, while the process and the JVM start
+_START_UP = 10  # seconds of traffic that are not counted, while the JVM warms up
 _PARTITIONS = 6
 _WEEK = 67_000  # events
 
@@ -28,19 +29,16 @@ def measure(
     messages = workload.messages(events.drop_columns(workload.LABEL))
     frauds, ids = events[workload.LABEL].to_pylist(), events["TRANSACTION_ID"].to_pylist()
     index_of = {str(event_id): index for index, event_id in enumerate(ids)}
-    labels = broker.topic()
-    feed = f'[labels]\ntopic = "{labels}"\nmaturity = "8d"\n' if learning else ""
-    topic, alerts = broker.topic(_PARTITIONS), broker.topic()
-    kafka = f'brokers = "{broker.address}"\ntopic = "{topic}"\nalerts_topic = "{alerts}"'
-    config = folder / topic / "live.toml"
-    config.parent.mkdir()
-    config.write_text(f"{workload.CONFIGURATION}{feed}[metrics]\nport = 0\n[kafka]\n{kafka}")
-    command = [sys.executable, "-m", "oddwatch", "run", "--config", str(config)]
+    live, labels = Live(broker, Path(tempfile.mkdtemp(dir=folder)), _PARTITIONS), broker.topic()
+    feed = {"labels": {"topic": labels, "maturity": "8d"}} if learning else {}
+    live.configure(workload.FIELDS, "10s", {"alerts": {}} | feed)
+    topic, alerts = live.topic, broker.topic(name=live.alerts_topic)
     producer = Producer(broker.client | {"linger.ms": 2})
     consumer = broker.consumer(alerts)
     produced_at, latencies, sent = np.zeros(len(messages)), [], 0
     raisers: Counter[str] = Counter()
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as oddwatch:
+    with closing(live):
+        live.start()
         started = time.perf_counter()
         while (now := time.perf_counter()) < started + len(events) / rate + 2:
             due = min(int((now - started) * rate), len(messages))
@@ -59,7 +57,6 @@ def measure(
                     if index >= rate * _START_UP:
                         latencies.append(time.perf_counter() - produced_at[index])
                         raisers[alert["raised_by"]] += 1
-        oddwatch.terminate()
     consumer.close()
     median, p99, worst = np.quantile(latencies, [0.5, 0.99, 1]) * 1000
     times = f"median {median:.0f} ms, p99 {p99:.0f} ms, worst {worst:.0f} ms"

@@ -8,32 +8,25 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from benchmarks import workload
 from tests.broker import Broker, wait_for
 from tests.live import Live
 from tests.replays import PAYMENT_FIELDS, START
 
-_EVENTS, _LIVE_CARDS, _PARTITIONS = 10_000_000, 1_000_000, 6
+_EVENTS, _LIVE_CARDS = 10_000_000, 1_000_000
 _PAYMENT = b'{"id":%d,"time":%d,"card":"c%d","merchant":"m%d","amount":%.2f}'
 
 
 def _filled(broker: Broker, cards: np.ndarray) -> str:
-    random, topic = np.random.default_rng(0), broker.topic(_PARTITIONS)
+    random = np.random.default_rng(0)
     merchants, amounts = random.integers(10_000, size=_EVENTS), random.lognormal(4, 0.5, _EVENTS)
     rows = enumerate(zip(cards.tolist(), merchants.tolist(), amounts.tolist(), strict=True))
-    broker.send(
-        topic, ((i % _PARTITIONS, _PAYMENT % (i, START + i // 10, *row)) for i, row in rows)
-    )
-    return topic
+    return workload.filled(broker, (_PAYMENT % (i, START + i // 10, *row) for i, row in rows))
 
 
 def _drained(live: Live, topic: str, interval: str) -> float:
-    """Events a second."""
     live.configure(PAYMENT_FIELDS, interval, {"alerts": {}}, topic=topic)
-    live.start()
-    started = time.perf_counter()
-    while live.metric("events_total") < _EVENTS:
-        time.sleep(0.2)
-    return _EVENTS / (time.perf_counter() - started)
+    return workload.drain(live, _EVENTS)[0]
 
 
 def measure(_: pa.Table, folder: Path, broker: Broker) -> None:

@@ -3,7 +3,6 @@
 import json
 import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -40,15 +39,7 @@ def _replay(source: object, folder: Path, workers: int) -> tuple[float, float]:
 def _run(broker: Broker, topic: str, count: int, more: dict, workers: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder, closing(Live(broker, Path(folder))) as live:
         live.configure(workload.FIELDS, "10s", {"alerts": {}} | more, topic=topic)
-        live.start("--workers", str(workers))
-        # Each look costs processor time that two workers would miss, so there are few.
-        looks, peak = [], 0.0
-        while (read := live.metric("events_total", exposition := live.exposition())) < count:
-            looks.append((time.perf_counter(), read))
-            peak = max(peak, live.process_metric("resident_memory_bytes", exposition))
-            time.sleep(1)
-        # The first looks would count what was already on its way.
-        return np.polyfit(*zip(*looks[2:], strict=True), 1)[0], peak / 2**20
+        return workload.drain(live, count, workers)
 
 
 def _side_by_side(run: Callable[[int], tuple[float, float]], copies: int) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """The events that the speed benchmarks use: the handbook's, or simulated ones in their shape."""
 
 import io
+import time
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -16,6 +17,7 @@ from pydantic_core import to_json
 
 from oddwatch.simulator.traffic import Scenario, traffic
 from tests.broker import Broker
+from tests.live import Live
 from tests.servers import Web
 
 CONFIGURATION = """
@@ -66,6 +68,19 @@ def filled(broker: Broker, payloads: Iterable[bytes], partitions: int = 6) -> st
     topic = broker.topic(partitions)
     broker.send(topic, ((index % partitions, own) for index, own in enumerate(payloads)))
     return topic
+
+
+def drain(live: Live, count: int, workers: int = 1) -> tuple[float, float]:
+    """Have `oddwatch run` read `count` events. Return events a second, and its peak megabytes."""
+    live.start("--workers", str(workers))
+    # Each scrape takes processor time from the workers, so there are few.
+    scrapes, peak = [], 0.0
+    while (read := live.metric("events_total", exposition := live.exposition())) < count:
+        scrapes.append((time.perf_counter(), read))
+        peak = max(peak, live.process_metric("resident_memory_bytes", exposition))
+        time.sleep(1)
+    # The first scrapes would count what was already on its way.
+    return np.polyfit(*zip(*scrapes[2:], strict=True), 1)[0], peak / 2**20
 
 
 @contextmanager

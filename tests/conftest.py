@@ -11,6 +11,15 @@ from tests.live import Live
 from tests.replays import Replayer
 from tests.servers import Web, postgres_programs, running_postgres
 
+_NOT_QUICK = {"broker", "postgres", "tool", "public_data"}
+
+
+def pytest_collection_modifyitems(items):
+    """`make quick` leaves out what is marked slow, or needs a server, a tool or the public data."""
+    for item in items:
+        if _NOT_QUICK.intersection(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.slow)
+
 
 def unavailable(reason):
     """Skip, except in CI, where a skipped test would pass for a working feature."""
@@ -44,12 +53,19 @@ def live(broker, tmp_path):
         yield live
 
 
-@pytest.fixture
-def postgres():
+@pytest.fixture(scope="session")
+def _postgres_server():
     if not postgres_programs():
         unavailable("PostgreSQL's server is not installed")
     with running_postgres() as running:
         yield running
+
+
+@pytest.fixture
+def postgres(_postgres_server):
+    """The one server, without the table of alerts."""
+    _postgres_server.query("drop table if exists oddwatch_alerts")
+    return _postgres_server
 
 
 @pytest.fixture

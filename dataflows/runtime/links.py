@@ -60,7 +60,7 @@ def all_linked(worker: WorkerInfo) -> bool:
 def _links(worker: WorkerInfo, process_id: int | None = None) -> list[Any]:
     """List a process's established connections from or to a worker's port."""
     ports, connections = {port for _, port in worker.addresses}, []
-    with suppress(psutil.NoSuchProcess):
+    with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
         connections = psutil.Process(process_id).net_connections("tcp4")
     established = (link for link in connections if link.status == psutil.CONN_ESTABLISHED)
     return [link for link in established if ports & {link.laddr[1], link.raddr[1]}]

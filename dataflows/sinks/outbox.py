@@ -20,10 +20,10 @@ from dataflows.settings.operation import StateSettings
 from dataflows.state.directory import OUTBOX
 from detectors.arrays import State
 
-_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED = 0.25, 30, 3600  # seconds
+_LONGEST_RETRY_AFTER = 3600  # seconds
 _FREE_REFUSALS = 3  # in a row, before the pauses begin
 _FIRST_PARKING, _LONGEST_PARKING = 300, 86_400  # seconds; it doubles with each refusal
-_LAST_CHANCE = 3  # seconds, when the run stops
+_DRAIN_TIMEOUT = 3  # seconds, when the run stops
 _SCHEMA = """
     pragma auto_vacuum = full;
     pragma journal_mode = wal;
@@ -40,6 +40,13 @@ _ADDED_IN_FORMAT_3 = """
 _log = logging.getLogger("oddwatch")
 
 Fault = Literal["outage", "refusal", "alerts"]
+
+
+class Backoff(NamedTuple):
+    """The pauses between failed attempts, in seconds. Each is twice the one before."""
+
+    first: float = 0.25
+    longest: float = 30
 
 
 class _Row(NamedTuple):
@@ -82,10 +89,12 @@ class Outbox(Writer):
         settings: StateSettings,
         health: Health,
         stop: StopRequest,
+        backoff: Backoff | None = None,
         *,
         must_exist: bool = False,
     ) -> None:
         self._destination, self._health, self._stop = destination, health, stop
+        self._backoff = backoff or Backoff()
         self._room = settings.outbox_megabytes * 10**6
         self._path = settings.directory / OUTBOX / f"{destination.name}.sqlite3"
         if must_exist and not (self._path.exists() and self._path.stat().st_size):
@@ -94,13 +103,13 @@ class Outbox(Writer):
         self._path.touch(0o600)
         self._database = sqlite3.connect(self._path, check_same_thread=False)
         self._lock = threading.Lock()
-        self._news, self._closed = threading.Event(), threading.Event()
+        self._wake, self._closed = threading.Event(), threading.Event()
         self._status = health.sinks[destination.name] = SinkHealth()
         self._bytes = self._refusals = 0  # those that wait; those in a row
         self._open()
         self._crash: Exception | None = None
-        self._courier = threading.Thread(target=self._serve, daemon=True)
-        self._courier.start()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
 
     def _open(self) -> None:
         with self._transaction() as database:
@@ -149,7 +158,7 @@ class Outbox(Writer):
                     "insert into waiting (alert, due, crc32) values (?, ?, ?)", rows
                 )
                 self._count(alerts, 1, parked=due > 0)
-            self._news.set()
+            self._wake.set()
 
     @property
     def _is_full(self) -> bool:
@@ -161,11 +170,11 @@ class Outbox(Writer):
         return {}
 
     def close(self) -> None:
-        deadline, status = time.monotonic() + _LAST_CHANCE, self._status
+        deadline, status = time.monotonic() + _DRAIN_TIMEOUT, self._status
         while status.waiting and not status.problem and time.monotonic() < deadline:
             time.sleep(0.01)
         self._closed.set()
-        self._news.set()
+        self._wake.set()
         if left := status.waiting + status.parked:
             _log.warning("%d alerts for %s stay in the state", left, self._destination.name)
 
@@ -177,21 +186,21 @@ class Outbox(Writer):
             self._bytes += sign * sum(map(len, alerts))
 
     def _serve(self) -> None:
-        pause, retry_at = _FIRST_PAUSE, 0.0
+        pause, retry_at = self._backoff.first, 0.0
         try:
             while not self._closed.wait(max(retry_at - time.monotonic(), 0)):
-                self._news.clear()
+                self._wake.clear()
                 try:
                     if not (due := self._due()):
-                        self._news.wait(1)
+                        self._wake.wait(1)
                         continue
                     self._deliver(due)
-                    pause = _FIRST_PAUSE
+                    pause = self._backoff.first
                 except DeliveryError as error:
-                    retry_at = time.monotonic() + min(error.retry_after, _LONGEST_ASKED)
+                    retry_at = time.monotonic() + min(error.retry_after, _LONGEST_RETRY_AFTER)
                     if error.fault != "alerts" or self._refusals > _FREE_REFUSALS:
                         retry_at = max(retry_at, time.monotonic() + pause)
-                        pause = min(2 * pause, _LONGEST_PAUSE)
+                        pause = min(2 * pause, self._backoff.longest)
         except Exception as error:  # the flow must not go on filling an outbox that nobody empties
             self._crash = error
 

@@ -1,27 +1,45 @@
 """The same events give the same alerts, however they are delivered."""
 
 import io
+import os
 import pickle
 import shutil
 import sqlite3
+import time
+from dataclasses import replace
+from multiprocessing.sharedctypes import RawArray
 
 import numpy as np
 import pytest
 
 from dataflows.core.batches import Progress
+from dataflows.core.errors import WorkerLostError
 from dataflows.core.events import Events, Records
 from dataflows.core.protocols import Input, Writer
 from dataflows.core.stop import StopRequest
 from dataflows.flow import Job, run
+from dataflows.runtime import links
+from dataflows.runtime.workers import on_loopback
 from dataflows.settings import Settings
 from dataflows.sources.files.inputs import file_input
 from dataflows.sources.files.opening import Source
 from dataflows.sources.local import LocalSource
+from dataflows.sources.merge import Merger
 from dataflows.state.directory import open_state
+from dataflows.steps.merge import MergeDeliveries
 from oddwatch.console.counts import RunCounts
 from oddwatch.simulator.traffic import FIELDS
 from tests import labelled
-from tests.replays import Replayer, Results, as_messages, oddwatch, simulated, without_position
+from tests.replays import (
+    PAYMENT_FIELDS,
+    Replayer,
+    Results,
+    as_messages,
+    oddwatch,
+    payments,
+    simulated,
+    without_position,
+)
 
 SECTIONS = {"events": FIELDS.model_dump(), "alerts": {"rate": 0.005}}
 
@@ -59,6 +77,53 @@ def test_workers(reference, tmp_path, workers, monkeypatch):
     done = oddwatch("replay", source, "--config", config, "--out", tmp_path, "--workers", workers)
     assert (done.returncode, done.stdout) == (0, "")
     assert Results(tmp_path).alerts == reference.alerts
+
+
+def test_workers_share_the_stretches_of_json_lines(replay):
+    lines = as_messages(payments(60_000))
+    lines[5::9001] = [b"broken"] * 7
+    sections = {"events": PAYMENT_FIELDS | {"id": "none"}, "flow": {"batch_size": 4000}}
+    one, four = (replay(lines, {"workers": workers}, **sections) for workers in (1, 4))
+    assert (four.alerts, four.rejected) == (one.alerts, one.rejected)
+    assert four.scores.equals(one.scores)
+    assert one.rejected[-1]["position"] == {"row": 54_011, "line": 54_012}
+
+
+def test_a_link_from_a_process_that_is_no_worker_is_refused_before_it_is_read(replay, monkeypatch):
+    def with_a_stranger(workers):
+        lead, helper = on_loopback(workers)
+        ids = RawArray("q", [1, 1])  # the lead never learns that this process is its own
+        monkeypatch.setattr(links, "await_turn", lambda _: None)
+        return replace(lead, process_ids=ids), replace(
+            helper, process_ids=RawArray("q", [os.getpid(), 1])
+        )
+
+    merged = []
+    monkeypatch.setattr("oddwatch.replay.execution.on_loopback", with_a_stranger)
+    monkeypatch.setattr(links, "_PATIENCE", 0.5)
+    monkeypatch.setattr(MergeDeliveries, "__call__", merged.append)
+    with pytest.raises(WorkerLostError):
+        replay(payments(300), {"workers": 2}, events=PAYMENT_FIELDS)
+    assert merged == []
+
+
+def test_a_deep_and_skewed_backlog_is_not_read_ahead_of_the_flow(replay, broker, monkeypatch):
+    """Each partition holds a later third of the events, and the lead is slow."""
+    waiting, release = [], Merger.release
+
+    def slow_release(merger, promises):
+        waiting.append(sum(map(merger.backlog, range(3))))
+        time.sleep(0.005)
+        return release(merger, promises)
+
+    monkeypatch.setattr(Merger, "release", slow_release)
+    monkeypatch.setattr("dataflows.sources.kafka.merge._PAUSE_ABOVE", 2000)
+    messages = enumerate(as_messages(payments(120_000)))
+    broker.send(topic := broker.topic(3), ((i // 40_000, message) for i, message in messages))
+    source, sections = f"kafka://{broker.address}/{topic}", {"flow": {"batch_size": 1000}}
+    results = replay(source, {"workers": 3}, events=PAYMENT_FIELDS, **sections)
+    assert (results.summary["read"], results.summary["late"]) == (120_000, 0)
+    assert max(waiting) < 3 * (2000 + 13 * 1000)
 
 
 @pytest.mark.parametrize("workers", [1, 3])

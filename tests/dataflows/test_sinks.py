@@ -16,10 +16,12 @@ from dataflows.core.health import Health
 from dataflows.core.stop import StopRequest
 from dataflows.settings.operation import PostgresSettings, StateSettings, WebhookSettings
 from dataflows.sinks.json_lines import AlertLog
-from dataflows.sinks.outbox import Outbox
+from dataflows.sinks.outbox import Backoff, Outbox
 from dataflows.sinks.postgres import Postgres
 from dataflows.sinks.webhook import Webhook
 from tests.broker import PASSWORD, wait_for
+
+BRISK = Backoff(first=0.01, longest=0.1)
 
 
 def raised(numbers, **content):
@@ -38,7 +40,11 @@ def health():
 @pytest.fixture
 def outbox(tmp_path, health):
     state = StateSettings(directory=tmp_path, outbox_megabytes=1)
-    return lambda destination: closing(Outbox(destination, state, health, StopRequest()))
+
+    def opened(destination, backoff=BRISK):
+        return closing(Outbox(destination, state, health, StopRequest(), backoff))
+
+    return opened
 
 
 def test_a_webhook_gets_each_alert_in_order_in_spite_of_failures(web, outbox, health, caplog):
@@ -86,11 +92,10 @@ def test_a_webhook_that_refuses_everything_gets_pauses_and_stops_nothing(
 ):
     web.answer = lambda _: (status, {})
     outcomes = [raised(range(n, n + 10), message="x" * 10_000) for n in range(0, 300, 10)]
-    with outbox(Webhook(WebhookSettings(url=web.url))) as box:
+    with outbox(Webhook(WebhookSettings(url=web.url)), Backoff(first=600, longest=600)) as box:
         for outcome in outcomes:  # three times what the outbox has room for
             box.write(outcome)
-        time.sleep(1)
-        assert len(web.requests) < 12
+        assert len(web.requests) <= 4
         assert health.sinks["webhook"].parked > 150
     web.answer = lambda _: (200, {})
     with outbox(Webhook(WebhookSettings(url=web.url))):
@@ -155,12 +160,13 @@ def test_postgres_holds_each_alert_once_across_an_outage_and_a_restart(postgres,
     ("encoding", "stored"), [("LATIN1", r"café 5 \u20ac"), ("SQL_ASCII", "café 5 €")]
 )
 def test_a_database_that_is_not_utf_8(postgres, outbox, health, encoding, stored):
-    postgres.query(f"create database other encoding '{encoding}' template template0")
-    url = postgres.url.rpartition("/")[0] + "/other"
+    name = encoding.lower()
+    postgres.query(f"create database {name} encoding '{encoding}' template template0")
+    url = f"{postgres.url.rpartition('/')[0]}/{name}"
     with outbox(Postgres(PostgresSettings(url=url, password=PASSWORD))) as box:
         box.write(raised([1], message="café 5 €"))
         wait_for(lambda: health.sinks["postgres"].delivered)
-    login = {"dbname": "other", "client_encoding": "UTF8"}
+    login = {"dbname": name, "client_encoding": "UTF8"}
     assert postgres.query("select message from oddwatch_alerts", **login) == [(stored,)]
 
 

@@ -1,5 +1,6 @@
 """What `oddwatch run` does when the topic, the broker or the disk lets it down."""
 
+import re
 import resource
 import signal
 import time
@@ -111,7 +112,7 @@ def test_files_that_cannot_grow_stop_the_run_and_cost_nothing(live, replay):
     limit = 300_000  # bytes in a file, as if the disk were full
     resource.prlimit(live.processes[-1].pid, resource.RLIMIT_FSIZE, (limit, limit))
     live.broker.send(live.topic, ((0, message) for message in messages[1000:]))
-    assert "error: " in live.failure()
+    assert re.search("File too large|disk I/O error|disk is full", live.failure())
     live.start()
     wait_for(lambda: live.committed() == 40_000)
     whole = replay(messages, events=PAYMENT_FIELDS, alerts={"rate": 0.01})
