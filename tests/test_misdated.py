@@ -59,6 +59,16 @@ def test_the_other_events_raise_the_same_alerts(replay, table, undisturbed, case
         assert results.summary["labels"]["joined"] == expected.summary["labels"]["joined"]
 
 
+def test_a_producer_that_misdates_true_events_costs_hardly_a_fraud(replay, table, undisturbed):
+    def named(results):
+        ids = {id for a in results.alerts for id in (a["event_id"], *a.get("event_ids", ()))}
+        return ids & set(table.query("fraud == 1")["id"].astype(str))
+
+    (sections, expected), wrong = undisturbed, table.copy()
+    wrong.loc[AT::200, "time"] += pd.Timedelta(days=365)
+    assert len(named(replay(wrong, **sections)) & named(expected)) > 0.95 * len(named(expected))
+
+
 def read_live(clock, times):
     """Give `clock` events that the broker has just received, and return what it makes of them."""
     places = np.arange(len(times))

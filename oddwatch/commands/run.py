@@ -31,7 +31,7 @@ def run(config: Path | None, workers: int, host: str | None, *, accept_gap: bool
         # A guess could come out differently at the next start, and no longer fit the state.
         raise OddwatchError(
             "`run` needs the fields under [events]. To get them: "
-            "oddwatch init kafka://HOST:PORT/TOPIC > oddwatch.console.toml"
+            "oddwatch init kafka://HOST:PORT/TOPIC > oddwatch.toml"
         )
     work = partial(_work, settings, accept_gap=accept_gap)
     if workers == 1 and host is None and not settings.cluster.workers:

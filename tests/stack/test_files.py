@@ -145,9 +145,7 @@ def test_addresses_ports_and_health_checks_agree(services):
     assert listening.keys() == {
         name for name, s in services.items() if s.get("restart") == "unless-stopped"
     }
-    assert listening["oddwatch"] == str(
-        load_settings(ROOT / "stack/oddwatch.console.toml").metrics.port
-    )
+    assert listening["oddwatch"] == str(load_settings(ROOT / "stack/oddwatch.toml").metrics.port)
     for name, service in services.items():
         for host, port in re.findall(rf"\b({'|'.join(services)}):(\d{{4}})\b", wording(service)):
             assert listening[host] == port

@@ -24,7 +24,7 @@ from tests.replays import COMMAND
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = (
-    "stack/oddwatch.console.toml",
+    "stack/oddwatch.toml",
     "stack/accounts.sql",
     "prometheus/compose.yml",
     "prometheus/rules.yml",
