@@ -63,8 +63,7 @@ def main() -> None:
                 past[fifths != seed], past[fifths == seed], 1, settings.aims, schema.categorical
             )
             classifier, features = trainer(replace(recipe, seed=seed)), tests["features"].T
-            log_odds = classifier.log_odds(features)
-            decisions[name] = classifier.savings(log_odds, features, tests["size"]) > 0
+            decisions[name] = classifier.predict(features, tests["size"]).flagged
             savings.append(gains[decisions[name]].sum())
             offsets = np.array([voice.offset for voice in classifier.panel.voices])
             votes = classifier.panel.opinions(features) > offsets[:, None]

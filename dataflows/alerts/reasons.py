@@ -95,14 +95,13 @@ class _Facts:
             is_amount = origin.signal == Signal.AMOUNT
             return self._amount(event) if is_amount else _short(value), _short(usual)
         if origin.kind in ("amount", "number", "category"):
-            value, usual = self._values[origin.field][event], float(self._typical[index, event])
-            if origin.kind == "amount":
-                usual **= 3  # as the layout took a root
+            value = self._values[origin.field][event]
+            usual = origin.in_field_units(float(self._typical[index, event]))
             if value != value or value == "":
                 return None
-            return value, None if math.isnan(
-                usual
-            ) else usual if origin.kind == "number" else _short(usual)
+            if math.isnan(usual):
+                return value, None
+            return value, usual if origin.kind == "number" else _short(usual)
         assert explanation is not None
         value, usual = float(explanation.features[index]), float(explanation.typical[index])
         if origin.kind == "history" and not (value > 0 and value != LONG_AGO):
@@ -124,15 +123,14 @@ def message(schema: FeatureSchema, found: list[Reason]) -> str:
     """The leading reasons in one line. Of several about one thing, the most personal speaks."""
     by_topic: dict[object, Reason] = {}
     for reason in [r for r in found if r.share >= _LEAST_SPOKEN_SHARE] or found[:1]:
-        topic = reason.origin.topic
-        payers = reason.origin.field in schema.fields.entities[:1]
-        other = by_topic.get(topic)
+        origin, other = reason.origin, by_topic.get(reason.origin.topic)
+        of_payer = origin.field == schema.fields.payer
         if (
             not other
             or other.origin.kind == "amount"
-            or (payers and other.origin.field != reason.origin.field)
+            or (of_payer and other.origin.field != origin.field)
         ):
-            by_topic[topic] = reason
+            by_topic[origin.topic] = reason
     leading = list(by_topic.values())[:_MOST_PHRASES]
     phrases = [phrase(r.origin, schema.fields, r.value, r.typical) for r in leading]
     return "; ".join(phrases) or "an unusual combination of ordinary values"

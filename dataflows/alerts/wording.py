@@ -104,8 +104,8 @@ def _history(origin: FeatureSource, value: float, typical: float) -> str:
 
 
 def _habit(origin: FeatureSource, fields: Fields, value: float, typical: float) -> str:
-    this, first = f"this {noun(origin.field)}", origin.field == fields.entities[0]
-    events, whose = "payments" if fields.amount else "events", "" if first else f" for {this}"
+    this, is_payer = f"this {noun(origin.field)}", origin.field == fields.payer
+    events, whose = "payments" if fields.amount else "events", "" if is_payer else f" for {this}"
     match origin.signal:
         case Signal.AMOUNT:
             comparison = _against(abs(value), typical)
@@ -119,7 +119,7 @@ def _habit(origin: FeatureSource, fields: Fields, value: float, typical: float) 
         case Signal.SILENCE:
             return f"first event of {this} in {duration(value)}"
         case Signal.NEW_COUNTERPARTS:
-            other = noun(fields.entities[1 if first else 0])
+            other = noun(fields.entities[1 if is_payer else 0])
             run = f"{value:.0f} new {other}s in a row" if value > 1 else f"a new {other}"
             return f"{run} for {this}"
     return f"an unusual time of day for {this}"

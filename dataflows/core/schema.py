@@ -52,6 +52,10 @@ class FeatureSource:
             return f"frauds of {self.field}"
         return self.signal.name if self.kind == "entity" else self.name
 
+    def in_field_units(self, value: float) -> float:
+        """Convert a value of the feature back, undoing the cube root that an amount is given."""
+        return value**3 if self.kind == "amount" else value
+
     @property
     def feature(self) -> Feature:
         match self.kind:

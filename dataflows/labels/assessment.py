@@ -62,14 +62,12 @@ class BatchScorer:
         main, *shadows = school.classifiers
         for (name, all_log_odds), shadow in zip(self._shadows.items(), shadows, strict=True):
             if shadow:
-                all_log_odds[rows] = log_odds = shadow.log_odds(features)
-                savings = shadow.savings(log_odds, features, sizes)
-                self._decisions[name][rows] = shadow.flags(log_odds, savings)
+                all_log_odds[rows], _, self._decisions[name][rows] = shadow.predict(features, sizes)
         if main:
-            self._log_odds[rows] = log_odds = main.log_odds(features)
-            if (savings := main.savings(log_odds, features, sizes)) is not None:
+            self._log_odds[rows], savings, flags = main.predict(features, sizes)
+            if savings is not None:
                 self._savings[rows] = savings
-            self._decisions[school.names[0]][rows] = flags = main.flags(log_odds, savings)
+            self._decisions[school.names[0]][rows] = flags
             if main.proved:
                 self._decide(rows, main, flags)
 
@@ -78,14 +76,10 @@ class BatchScorer:
         examples["key"], examples["features"] = self._profiled.batch.events.keys[rows], features.T
         examples["size"], examples["loss"] = sizes, self._losses[rows]
         examples["distance"] = np.fmax(self._distances[rows], 0)
-        examples["probability"], examples["flagged"] = (
-            expit(self._log_odds[rows]),
-            self._flagged[rows],
-        )
-        entries["time"], entries["hidden"] = (
-            self._times[rows],
-            np.maximum(self._hidden[rows], UNKNOWN),
-        )
+        examples["probability"] = expit(self._log_odds[rows])
+        examples["flagged"] = self._flagged[rows]
+        entries["time"] = self._times[rows]
+        entries["hidden"] = np.maximum(self._hidden[rows], UNKNOWN)
         for index, keys in enumerate(self._entities):
             entries["entities"][:, index] = keys[rows]
         return entries[~misdated] if misdated.any() else entries
@@ -103,9 +97,8 @@ class BatchScorer:
     def scores(self) -> Scores:
         ranking, guessed = self._log_odds.copy(), ~self._decided | np.isnan(self._distances)
         if guessed.any():
-            ranking[guessed] = guessed_log_odds(
-                self._distances[guessed], len(self._schema.features)
-            )
+            p = len(self._schema.features)
+            ranking[guessed] = guessed_log_odds(self._distances[guessed], p)
         shadows = {name: expit(log_odds) for name, log_odds in self._shadows.items()}
         return Scores(
             self._distances,
@@ -123,7 +116,9 @@ class BatchScorer:
             for start in range(0, len(raised), _EXPLAINED_AT_ONCE):
                 rows = raised[start : start + _EXPLAINED_AT_ONCE]
                 features = self.features[:, rows]
-                for row, shares, own in zip(
-                    rows.tolist(), classifier.shares(features).T, features.T, strict=True
-                ):
-                    yield row, Explanation(classifier.version, shares, own, classifier.typical)
+                shares, version = classifier.shares(features), classifier.version
+                for i, row in enumerate(rows.tolist()):
+                    yield (
+                        row,
+                        Explanation(version, shares[:, i], features[:, i], classifier.typical),
+                    )

@@ -6,36 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from detectors.classifiers import scorers
 from detectors.classifiers.classifier import Classifier, CompiledEnsemble, CompiledMember
 from detectors.classifiers.encoder import Encoder
 from detectors.classifiers.evidence import CategoryEvidence
-from detectors.classifiers.scorers import (
-    NODE,
-    Bayes,
-    Dense,
-    Forest,
-    Fourier,
-    Kernel,
-    Linear,
-    LossModel,
-    Sum,
-)
 from detectors.classifiers.stacking import Stacker
-from detectors.robust.breadth import Breadth
-from detectors.robust.calibration import Calibration
-from detectors.robust.distance import Ellipsoid
-from detectors.robust.standardise import Standardiser
 from detectors.stream.features import Frequencies
-from detectors.stream.model import Model, Segments
+from detectors.stream.model import PARTS, Model, Segments
 
 # Files hold these names, so they stay whatever the classes come to be called.
 _PARTS: dict[str, Any] = {
     "detector": Model,
     "frequencies": Frequencies,
-    "standardiser": Standardiser,
-    "ellipsoid": Ellipsoid,
-    "calibration": Calibration,
-    "breadth": Breadth,
+    **PARTS,
     "segments": Segments,
     "classifier": Classifier,
     "panel": CompiledEnsemble,
@@ -43,14 +26,14 @@ _PARTS: dict[str, Any] = {
     "encoder": Encoder,
     "category": CategoryEvidence,
     "blend": Stacker,
-    "loss": LossModel,
-    "linear": Linear,
-    "dense": Dense,
-    "fourier": Fourier,
-    "kernel": Kernel,
-    "sum": Sum,
-    "bayes": Bayes,
-    "forest": Forest,
+    "loss": scorers.LossModel,
+    "linear": scorers.Linear,
+    "dense": scorers.Dense,
+    "fourier": scorers.Fourier,
+    "kernel": scorers.Kernel,
+    "sum": scorers.Sum,
+    "bayes": scorers.Bayes,
+    "forest": scorers.Forest,
 }
 _NAMES = {kind: name for name, kind in _PARTS.items()}
 _NUMBERS = ("float32", "float64", "int64", "uint32", "uint64")
@@ -61,8 +44,8 @@ def encode(part: Any) -> Any:
         names = [field.name for field in fields(part)] if is_dataclass(part) else part._fields
         return {"is": _NAMES[type(part)]} | {name: encode(getattr(part, name)) for name in names}
     match part:
-        case np.ndarray() if part.dtype == NODE:
-            return {"is": "nodes"} | {name: encode(part[name]) for name in NODE.names or ()}
+        case np.ndarray() if part.dtype == scorers.NODE:
+            return {"is": "nodes"} | {name: encode(part[name]) for name in scorers.NODE.names or ()}
         case np.ndarray():
             values = part.ravel().tolist()
             values = values if np.isfinite(part).all() else encode(values)
@@ -89,7 +72,7 @@ def decode(plain: Any) -> Any:
     content = {name: decode(value) for name, value in plain.items() if name != "is"}
     match kind:
         case "nodes":
-            nodes = np.zeros(len(content["vote"]), NODE)
+            nodes = np.zeros(len(content["vote"]), scorers.NODE)
             for name, column in content.items():
                 nodes[name] = column
             return nodes

@@ -42,6 +42,12 @@ class CompiledEnsemble:
         return opinions
 
 
+class Prediction(NamedTuple):
+    log_odds: Floats
+    savings: Floats | None  # expected from investigating each event; None without costs
+    flagged: Mask
+
+
 @dataclass(frozen=True)
 class Classifier:
     version: int
@@ -69,17 +75,17 @@ class Classifier:
         """The calibrated log-odds of fraud for `features` (p, n)."""
         return self.blend(self.panel.opinions(features, self.blend.heard))
 
-    def savings(
-        self, log_odds: Floats, features: Singles, sizes: Floats | Singles
-    ) -> Floats | None:
-        """What looking into each event is expected to save, if there are costs."""
+    def predict(
+        self, features: Singles, sizes: Floats | Singles, log_odds: Floats | None = None
+    ) -> Prediction:
+        """Score and flag events. Pass their `log_odds` if those are already known."""
+        log_odds = self.log_odds(features) if log_odds is None else log_odds
         if self.costs is None:
-            return None
+            return Prediction(log_odds, None, log_odds > self.threshold)
         losses = self.loss(sizes, self.panel.encoder(features)) if self.loss else None
-        return self.costs.expected_saving(log_odds, self.costs.at_stake(sizes, losses))
-
-    def flags(self, log_odds: Floats, savings: Floats | None) -> Mask:
-        return log_odds > self.threshold if savings is None or self.by_threshold else savings > 0
+        savings = self.costs.expected_saving(log_odds, self.costs.at_stake(sizes, losses))
+        flagged = log_odds > self.threshold if self.by_threshold else savings > 0
+        return Prediction(log_odds, savings, flagged)
 
     def shares(self, features: Singles) -> Floats:
         """Each feature's fraction (p, n) of the suspicion: how far it falls if that one is typical.

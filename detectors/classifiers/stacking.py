@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from detectors.arrays import Floats, Ints, Mask
 from detectors.classifiers.config import Combination
+from detectors.classifiers.logistic import gradient_and_hessian
 from detectors.classifiers.scorers import Linear
 
 _SLOPE_PULL, _INTERCEPT_PULL = 100, 1  # towards the plain mean, until labels say otherwise
@@ -63,9 +64,7 @@ def _regress(inputs: Floats, fraud: Mask, weights: Floats, intercept: float) -> 
     pull = np.append(np.full(k, _SLOPE_PULL), _INTERCEPT_PULL)
     fitted, free = start.copy(), np.ones(k + 1, dtype=bool)
     for _ in range(_NEWTON_STEPS):
-        probability = expit(fitted @ design)
-        gradient = design @ (weights * (probability - fraud)) + pull * (fitted - start)
-        hessian = (design * (weights * probability * (1 - probability))) @ design.T + np.diag(pull)
+        gradient, hessian = gradient_and_hessian(design, fraud, fitted, pull, start, weights)
         free[:k] = (fitted[:k] > 0) | (gradient[:k] < 0)
         step = np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
         # Far from the optimum, a full step overshoots.

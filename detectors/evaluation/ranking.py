@@ -50,47 +50,41 @@ def areas(frauds: Floats, genuine: Floats) -> tuple[Floats, Floats]:
 class Ranking:
     levels: Ints  # of each event among the distinct scores; 0 is the highest
     fraud: Mask
+    weights: Floats | float = 1.0  # how many events each stands for
 
     @classmethod
-    def of(cls, scores: Floats, fraud: Mask) -> "Ranking":
-        return cls(np.unique(-scores, return_inverse=True)[1], fraud)
+    def of(cls, scores: Floats, fraud: Mask, weights: Floats | float = 1.0) -> "Ranking":
+        return cls(np.unique(-scores, return_inverse=True)[1], fraud, weights)
+
+    @property
+    def _by_class(self) -> tuple[Floats, Floats]:
+        return np.where(self.fraud, self.weights, 0), np.where(self.fraud, 0, self.weights)
 
     def counts(self, rows: Mask | slice = slice(None)) -> tuple[Floats, Floats]:
         """Frauds and genuine events at each level."""
-        levels, fraud = self.levels[rows], self.fraud[rows]
-        frauds, genuine = (
-            np.bincount(levels, own, 1).astype(np.float64) for own in (fraud, ~fraud)
-        )
-        return frauds, genuine
+        frauds, genuine = (np.bincount(self.levels[rows], w[rows], 1) for w in self._by_class)
+        return frauds.astype(np.float64), genuine.astype(np.float64)
 
     def estimates(self, blocks: Ints) -> tuple[Estimate, Estimate]:
         """Average precision and ROC AUC. For the intervals, neighbouring levels are merged."""
         frauds, genuine = self.counts()
-        exact = areas(frauds, genuine)
+        precision, auc = map(float, areas(frauds, genuine))
         firsts = np.unique(frauds.cumsum().searchsorted(np.linspace(1, frauds.sum(), _LEVELS)))
-        coarse = np.unique(np.append(firsts, firsts + 1)).searchsorted(
-            np.arange(len(frauds)), "right"
-        )
+        edges = np.unique(np.append(firsts, firsts + 1))
+        coarse = edges.searchsorted(np.arange(len(frauds)), "right")
         shape = blocks.max() + 1, coarse[-1] + 1
         cells = blocks * shape[1] + coarse[self.levels]
-        tables = (
-            np.bincount(cells, own, shape[0] * shape[1]).reshape(shape)
-            for own in (self.fraud, ~self.fraud)
-        )
-        resampled = areas(*(resamples(shape[0]) @ table for table in tables))
-        return Estimate.around(float(exact[0]), resampled[0]), Estimate.around(
-            float(exact[1]), resampled[1]
-        )
+        tables = (np.bincount(cells, w, shape[0] * shape[1]).reshape(shape) for w in self._by_class)
+        precisions, aucs = areas(*(resamples(shape[0]) @ table for table in tables))
+        return Estimate.around(precision, precisions), Estimate.around(auc, aucs)
 
     def curves(self, points: int = 200) -> dict[str, Floats]:
         """Recall, precision and the share of all events flagged, as the threshold falls."""
         frauds, genuine = self.counts()
         hits, flagged = frauds.cumsum(), (frauds + genuine).cumsum()
-        marks = [
-            hits.searchsorted(np.linspace(1, hits[-1], points)),
-            np.geomspace(1, len(hits), points) - 1,
-        ]
-        at = np.unique(np.concatenate(marks).astype(np.int64))
+        by_recall = hits.searchsorted(np.linspace(1, hits[-1], points))
+        by_level = np.geomspace(1, len(hits), points) - 1
+        at = np.unique(np.append(by_recall, by_level).astype(np.int64))
         return {
             "recall": hits[at] / hits[-1],
             "precision": hits[at] / flagged[at],

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import chdtrc, expit, log_expit
 
 from detectors.arrays import Floats, Mask
+from detectors.classifiers.logistic import gradient_and_hessian
 
 _RIDGE = 1e-4  # keeps collinear and separating variables finite
 _ENTER, _STAY = 0.01, 0.05
@@ -39,16 +40,15 @@ class Regression:
 def regress(variables: Floats, fraud: Mask) -> Regression:
     """Maximum likelihood on `variables` (n, m). Sampling by label moves only the intercept."""
     design = _with_intercept(variables)
-    fitted, ridge = np.zeros(design.shape[1]), _RIDGE * np.eye(design.shape[1])
+    fitted, ridge = np.zeros(design.shape[1]), np.full(design.shape[1], _RIDGE)
 
     def likelihood(coefficients: Floats) -> float:
         return float(log_expit(np.where(fraud, 1, -1) * (design @ coefficients)).sum())
 
     reached = likelihood(fitted)
     for _ in range(50):
-        probability = expit(design @ fitted)
-        hessian = (design.T * (probability * (1 - probability))) @ design + ridge
-        step = np.linalg.solve(hessian, design.T @ (fraud - probability) - _RIDGE * fitted)
+        gradient, hessian = gradient_and_hessian(design.T, fraud, fitted, ridge)
+        step = np.linalg.solve(hessian, -gradient)
         while (new := likelihood(fitted + step)) < reached - 1e-6:
             step /= 2
         fitted, gain, reached = fitted + step, new - reached, new

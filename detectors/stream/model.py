@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,14 @@ from detectors.robust.calibration import Calibration
 from detectors.robust.distance import Ellipsoid
 from detectors.robust.standardise import Standardiser
 from detectors.stream.features import Frequencies, with_rarity
+
+# The parts of a model that hold only plain data, by their name in both the state and model.json.
+PARTS: dict[str, Any] = {
+    "standardiser": Standardiser,
+    "ellipsoid": Ellipsoid,
+    "calibration": Calibration,
+    "breadth": Breadth,
+}
 
 
 @dataclass(frozen=True)
@@ -103,18 +112,9 @@ class Model:
 
     @classmethod
     def restore(cls, state: State) -> "Model":
-        breadth, segments = state.get("breadth"), state.get("segments")
-        return cls(
-            state["version"],
-            state["sample_size"],
-            state["missing"],
-            {row: Frequencies(**table) for row, table in state["frequencies"].items()},
-            Standardiser(**state["standardiser"]),
-            Ellipsoid(**state["ellipsoid"]),
-            Calibration(**state["calibration"]) if state["calibration"] else None,
-            breadth and Breadth(**breadth),
-            segments
-            and Segments(
-                segments["row"], segments["places"], list(map(cls.restore, segments["models"]))
-            ),
-        )
+        parts = {name: kind(**state[name]) for name, kind in PARTS.items() if state.get(name)}
+        parts["frequencies"] = {row: Frequencies(**t) for row, t in state["frequencies"].items()}
+        if segments := state.get("segments"):
+            models = [cls.restore(model) for model in segments["models"]]
+            parts["segments"] = Segments(segments["row"], segments["places"], models)
+        return cls(**state | parts)

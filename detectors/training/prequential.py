@@ -37,15 +37,15 @@ class PrequentialRecord:
     def sit(cls, classifier: Classifier, tests: Examples) -> "PrequentialRecord":
         features = tests["features"].T
         opinions = classifier.panel.opinions(features)
-        log_odds = classifier.blend(opinions)
-        flagged = classifier.flags(log_odds, classifier.savings(log_odds, features, tests["size"]))
+        log_odds, _, flagged = classifier.predict(
+            features, tests["size"], classifier.blend(opinions)
+        )
         order = log_odds.argsort()
         below = np.append(0, (tests["weight"] * ~tests["fraud"])[order].cumsum(dtype=np.float64))
         # Ties count half, and with no genuine event to compare there is no answer.
         ordered = log_odds[order]
-        ranks = (
-            below[ordered.searchsorted(log_odds)] + below[ordered.searchsorted(log_odds, "right")]
-        ) / 2
+        left, right = ordered.searchsorted(log_odds), ordered.searchsorted(log_odds, "right")
+        ranks = (below[left] + below[right]) / 2
         return cls(tests, opinions, flagged, 1 - ranks / (below[-1] or np.nan))
 
     @classmethod

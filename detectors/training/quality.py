@@ -7,6 +7,7 @@ import numpy as np
 
 from detectors.arrays import Floats, Mask
 from detectors.classifiers.costs import Costs
+from detectors.evaluation.ranking import Ranking, areas
 from detectors.training.examples import Examples
 
 _FEWEST_FRAUDS = 20
@@ -61,18 +62,13 @@ def _share(part: float, whole: float) -> float:
     return float(part / whole) if whole else math.nan
 
 
-def _curve(examples: Examples, scores: Floats) -> tuple[Floats, Floats]:
-    """The weight of frauds and of genuine events down to each distinct score."""
-    order = np.argsort(-scores)
-    fraud, weights = examples["fraud"][order], examples["weight"][order].astype(np.float64)
-    last = np.append(np.diff(scores[order]) != 0, True)[: len(order)]
-    return (weights * fraud).cumsum()[last], (weights * ~fraud).cumsum()[last]
+def _areas(examples: Examples, scores: Floats) -> tuple[Floats, Floats]:
+    ranking = Ranking.of(scores, examples["fraud"], examples["weight"].astype(np.float64))
+    return areas(*ranking.counts())
 
 
 def average_precision(examples: Examples, scores: Floats) -> float:
-    hits, false_alarms = _curve(examples, scores)
-    area = (np.diff(hits, prepend=0) * hits / (hits + false_alarms)).sum()
-    return _share(area, hits[-1] if len(hits) else 0)
+    return float(_areas(examples, scores)[0])
 
 
 def has_proved_itself(examples: Examples, scores: Floats, *, already: bool) -> bool:
@@ -84,17 +80,11 @@ def has_proved_itself(examples: Examples, scores: Floats, *, already: bool) -> b
     fewer = min(frauds, len(examples) - frauds)
     if fewer < _FEWEST_FRAUDS:
         return already
-    hits, false_alarms = _curve(examples, scores)
-    area = (
-        np.trapezoid(np.append(0, hits), np.append(0, false_alarms)) / hits[-1] / false_alarms[-1]
-    )
-    standard_error = 1 / math.sqrt(12 * fewer)  # of the area, for a useless ranking
-    beats_chance = area - 0.5 > (2 if already else 4) * standard_error
+    precision, auc = _areas(examples, scores)
+    standard_error = 1 / math.sqrt(12 * fewer)  # of the AUC of a random ranking
+    beats_chance = auc - 0.5 > (2 if already else 4) * standard_error
     by_distance = average_precision(examples, examples["distance"].astype(np.float64))
-    return bool(
-        beats_chance
-        and average_precision(examples, scores) >= by_distance * (0.8 if already else 1)
-    )
+    return bool(beats_chance and precision >= by_distance * (0.8 if already else 1))
 
 
 def thresholds_for_rates(examples: Examples, scores: Floats, rates: Floats) -> Floats:

@@ -155,14 +155,11 @@ class Explainer:
         for row, feature in enumerate(encoder.sources[: encoder.scores.start].tolist()):
             origin = self.schema.classifier_origins[feature]
             if row < len(encoder.cuts):
-                values = encoder.cuts[row, : 1 + np.count_nonzero(encoder.rises[row, 1:])].clip(
-                    -1e30
-                )
-                edges = values[1:].astype(np.float64) ** (3 if origin.kind == "amount" else 1)
-                names = [
-                    f"below {edges[0]:.4g}" if len(edges) else "any",
-                    *(f"from {edge:.4g}" for edge in edges),
-                ]
+                steps = 1 + np.count_nonzero(encoder.rises[row, 1:])
+                values = encoder.cuts[row, :steps].clip(-1e30)
+                edges = [origin.in_field_units(cut) for cut in values[1:].tolist()]
+                names = [f"below {edges[0]:.4g}" if edges else "any"]
+                names += [f"from {edge:.4g}" for edge in edges]
             else:
                 category = encoder.categories[row - len(encoder.cuts)]
                 values = category.codes[np.argsort(-np.abs(category.shifts[:-1]))[:_MOST_VALUES]]
@@ -235,5 +232,4 @@ class Explainer:
 
 
 def _flags(classifier: Classifier, examples: Examples) -> Mask:
-    log_odds = classifier.log_odds(features := examples["features"].T)
-    return classifier.flags(log_odds, classifier.savings(log_odds, features, examples["size"]))
+    return classifier.predict(examples["features"].T, examples["size"]).flagged

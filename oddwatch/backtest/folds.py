@@ -18,6 +18,7 @@ from oddwatch.backtest.record import BacktestLog
 FOLDS_IN_TIME, ROTATIONS = 5, 11
 _FEWEST_OF_A_KIND = 30
 _CHOOSING, _VALIDATING = 0.6, 0.45  # the shares of the events at which these parts end and begin
+_LATEST_CLASSIFIER = 0.9  # a classifier from later in the stream leaves too few events to test on
 
 
 @dataclass(frozen=True)
@@ -36,31 +37,20 @@ def forward_in_time(
     record: BacktestLog, settings: Settings, schema: FeatureSchema, count: int
 ) -> Split:
     """The flow has scored each event before its label came, so folds are just stretches."""
-    scored = np.all(
-        [~np.isnan(own) for own in (record.distances, *record.probabilities.values())], axis=0
-    )
+    scored = ~np.isnan([record.distances, *record.probabilities.values()]).any(axis=0)
     rows = _enough(np.flatnonzero(scored & record.labelled), record)
     place = np.arange(len(rows)) / len(rows)
-    first_scored_batch, first_validated = (
-        rows[int(share * len(rows))] for share in (_CHOOSING, _VALIDATING)
+    first_validated, first_tested, latest = (
+        rows[int(share * len(rows))] for share in (_VALIDATING, _CHOOSING, _LATEST_CLASSIFIER)
     )
-    # Only labels that would have come by then may have a say.
-    known = record.time[rows] + settings.labels.delay <= np.median(
-        record.time[first_scored_batch:][:9]
-    )
+    # Settings may be chosen only on labels that would have arrived before the test period.
+    known = record.time[rows] + settings.labels.delay <= np.median(record.time[first_tested:][:9])
     sample, sampled = record.sample, record.sampled
-    validating = (sampled >= first_validated) & (sampled < first_scored_batch)
-    trainer = _trainer(
-        record, sample[sampled < first_validated], sample[validating], settings, schema
-    )
-    ready = [
-        (row, own)
-        for row, own in record.classifiers
-        if all(own) and row <= rows[int(0.9 * len(rows))]
-    ]
-    row, classifiers = min(
-        ready, key=lambda pair: abs(pair[0] - first_scored_batch), default=(0, [])
-    )
+    training = sample[sampled < first_validated]
+    validation = sample[(sampled >= first_validated) & (sampled < first_tested)]
+    trainer = Trainer(training, validation, record.genuine_share, settings.aims, schema.categorical)
+    ready = [(row, models) for row, models in record.classifiers if all(models) and row <= latest]
+    row, classifiers = min(ready, key=lambda pair: abs(pair[0] - first_tested), default=(0, []))
     return Split(
         rows,
         (place * count).astype(np.int64),
@@ -68,8 +58,8 @@ def forward_in_time(
         (place < _CHOOSING) & known,
         place >= _CHOOSING,
         trainer,
-        sample[sampled >= max(first_scored_batch, row)],
-        {name: own for name, own in zip(record.probabilities, classifiers, strict=False) if own},
+        sample[sampled >= max(first_tested, row)],
+        {name: c for name, c in zip(record.probabilities, classifiers, strict=False) if c},
     )
 
 
@@ -82,27 +72,18 @@ def rotating(record: BacktestLog, settings: Settings, schema: FeatureSchema, cou
     folds, classifiers = partitions(sample["fraud"], count), {}
     for fold in range(count):
         scored, testing = folds == fold, folds == (fold + 1) % count
-        trainer = _trainer(record, sample[~scored & ~testing], sample[testing], settings, schema)
+        training, validation = sample[~scored & ~testing], sample[testing]
+        trainer = Trainer(
+            training, validation, record.genuine_share, settings.aims, schema.categorical
+        )
         features, sizes = sample["features"][scored].T, sample["size"][scored]
         for recipe in settings.classifier.recipes:
             classifiers[name := recipe.shown_as] = classifier = trainer(recipe)
-            log_odds = classifier.log_odds(features)
-            record.probabilities[name][rows[scored]] = expit(log_odds)
-            savings = classifier.savings(log_odds, features, sizes)
-            record.decisions[name][rows[scored]] = classifier.flags(log_odds, savings)
+            prediction = classifier.predict(features, sizes)
+            record.probabilities[name][rows[scored]] = expit(prediction.log_odds)
+            record.decisions[name][rows[scored]] = prediction.flagged
     choosing, blocks = folds < _CHOOSING * count, np.arange(len(rows)) % BLOCKS
     return Split(rows, folds, blocks, choosing, ~choosing, trainer, sample[scored], classifiers)
-
-
-def _trainer(
-    record: BacktestLog,
-    training: Examples,
-    validation: Examples,
-    settings: Settings,
-    schema: FeatureSchema,
-) -> Trainer:
-    share = record.genuine_share
-    return Trainer(training, validation, share, settings.aims, schema.categorical)
 
 
 def _enough(rows: Ints, record: BacktestLog) -> Ints:

@@ -63,7 +63,7 @@ class BacktestLogger(Writer):
         costs = self._settings.aims.costs
         columns = {
             "time": events.time,
-            "payers": events.hashes(next(iter(fields.entities), None)),
+            "payers": events.hashes(fields.payer),
             "at_stake": costs.at_stake(events.sizes, losses) if costs else np.zeros(len(events)),
             "labels": labels,
             "distances": scores.distances,

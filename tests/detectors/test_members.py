@@ -4,11 +4,11 @@ import typing
 
 import numpy as np
 import pytest
-from detectors.learning import members
 from river import checks
 from scipy.special import expit
 from sklearn.metrics import average_precision_score
 
+from detectors.classifiers import members
 from detectors.classifiers.catalogue import seats
 from detectors.classifiers.config import ModelConfig, ModelName
 from detectors.classifiers.encoder import fit_encoder

@@ -9,8 +9,8 @@ from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_s
 
 from benchmarks.workload import LEARNING
 from dataflows.core.errors import OddwatchError
-from oddwatch.commands import replay as replaying
-from oddwatch.commands.backtest import ReplayRequest, backtest
+from oddwatch.commands.backtest import BacktestRequest, backtest
+from oddwatch.replay.request import ReplayRequest
 from tests.labelled import COLUMN, FIELDS, label_file, labelled
 from tests.pages import shown
 from tests.replays import toml
@@ -23,9 +23,7 @@ def backtested(folder, table, configuration, **options):
     folder.mkdir(exist_ok=True)
     table.to_parquet(source := folder / "events.parquet", index=False)
     (config := folder / "config.toml").write_text(configuration)
-    backtest(
-        ReplayRequest(replaying.ReplayRequest(str(source), folder, config, scores=True), **options)
-    )
+    backtest(BacktestRequest(ReplayRequest(str(source), folder, config, scores=True), **options))
     return json.loads((folder / "backtest.json").read_text())
 
 
