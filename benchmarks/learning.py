@@ -24,9 +24,8 @@ _FOLD_STARTS = ("2018-07-25", "2018-08-01", "2018-08-08", "2018-08-15")
 
 def handbook_folds(table: pd.DataFrame, scores: pd.Series) -> tuple[float, float]:
     """Average precision and card precision@100, by the protocol of the handbook."""
-    events = pd.DataFrame(
-        {"card": table["CUSTOMER_ID"], "fraud": table["TX_FRAUD"], "score": scores}
-    )
+    events = table.assign(card=table["CUSTOMER_ID"], fraud=table["TX_FRAUD"], score=scores)
+    events = events[["card", "fraud", "score"]]
     results = []
     for start in _FOLD_STARTS:
         day = (table["TX_DATETIME"] - pd.Timestamp(start)).dt.days
@@ -38,9 +37,8 @@ def handbook_folds(table: pd.DataFrame, scores: pd.Series) -> tuple[float, float
             card_precisions.append(cards["fraud"].mean())
             caught |= set(cards.index[cards["fraud"] == 1])
         fold = pd.concat(days)
-        results.append(
-            (average_precision_score(fold["fraud"], fold["score"]), np.mean(card_precisions))
-        )
+        precision = average_precision_score(fold["fraud"], fold["score"])
+        results.append((precision, np.mean(card_precisions)))
     precision, card_precision = np.mean(results, axis=0)
     return float(precision), float(card_precision)
 
@@ -84,10 +82,8 @@ def main() -> None:
     if "ulb" in chosen:
         print(f"ULB, second day: average precision {ulb(data):.3f}")
     if "claims" in chosen:
-        for name, text in {
-            "all fields": all_claim_fields(data),
-            "example": CLAIMS_EXAMPLE.read_text(),
-        }.items():
+        texts = {"all fields": all_claim_fields(data), "example": CLAIMS_EXAMPLE.read_text()}
+        for name, text in texts.items():
             savings = ", ".join(f"{year} ${claims(data, text, year):,}" for year in (1995, 1996))
             print(f"claims, {name}: {savings}", flush=True)
     if {"handbook", "models"} & set(chosen):

@@ -42,6 +42,10 @@ EXPERIMENTS = {  # with the savings that he reports
 }
 
 
+def _print_row(name: str, *cells: str) -> None:
+    print(f"{name:<22}" + "".join(f"{cell:>10}" for cell in cells), flush=True)
+
+
 def main() -> None:
     console.quiet, source = True, Path(sys.argv[1], "carclaims.parquet")
     with tempfile.TemporaryDirectory() as out:
@@ -52,16 +56,13 @@ def main() -> None:
     costs, fifths = settings.aims.costs, partitions(past["fraud"], _SEEDS)
     gains = tests["fraud"] * costs.miss - costs.investigation
 
-    print(
-        f"{'Experiment':<22}{'Median':>10}{'Lowest':>10}{'Highest':>10}{'At 0.5':>10}{'Phua':>10}"
-    )
+    _print_row("Experiment", "Median", "Lowest", "Highest", "At 0.5", "Phua")
     decisions = {}
     for name, (recipe, published) in EXPERIMENTS.items():
         savings, uncorrected = [], []
         for seed in range(_SEEDS):  # each calibrates on another fifth
-            trainer = Trainer(
-                past[fifths != seed], past[fifths == seed], 1, settings.aims, schema.categorical
-            )
+            training, validation = past[fifths != seed], past[fifths == seed]
+            trainer = Trainer(training, validation, 1, settings.aims, schema.categorical)
             classifier, features = trainer(replace(recipe, seed=seed)), tests["features"].T
             decisions[name] = classifier.predict(features, tests["size"]).flagged
             savings.append(gains[decisions[name]].sum())
@@ -70,18 +71,13 @@ def main() -> None:
             uncorrected.append(gains[votes[classifier.blend.heard].mean(axis=0) > 0.5].sum())
         figures = np.median(savings), min(savings), max(savings), np.median(uncorrected)
         theirs = "–" if published is None else f"{published:,}"
-        print(
-            f"{name:<22}{''.join(f'{figure:>10,.0f}' for figure in figures)}{theirs:>10}",
-            flush=True,
-        )
+        _print_row(name, *(f"{figure:,.0f}" for figure in figures), theirs)
 
     print("\nA map of the frauds of 1996 with five clusters")
     nodes, best = map_of_fraud(tests, classifier.panel.encoder, 5), "stacking and bagging"
     variables = Variables(record, schema, Redactor(settings))
     for kind in kinds_of_fraud(tests, nodes, variables, {best: decisions[best]}):
-        counts = (
-            f"{kind['frauds']:>4} frauds, {kind['expected']:.0f} expected, z {kind['z_score']:+.1f}"
-        )
+        counts = "{frauds:>4} frauds, {expected:.0f} expected, z {z_score:+.1f}".format(**kind)
         print(f"{counts}, {kind['caught_by'][best]:.0%} caught: {kind['profile']}")
     print("\ndocs/benchmarks.md explains the differences.")
 

@@ -10,8 +10,8 @@ from dataflows.alerts.wording import phrase
 from dataflows.core.batches import Explanation, ScoredBatch
 from dataflows.core.events import Events
 from dataflows.core.schema import FeatureSchema, FeatureSource
-from detectors.arrays import Ints
-from detectors.entities.habits import Signal
+from detectors.arrays import Floats, Ints
+from detectors.entities.habits import Readings, Signal
 from detectors.entities.history import LONG_AGO, LabelFeature
 from detectors.stream.model import Model
 
@@ -40,7 +40,9 @@ def reasons(
     schema: FeatureSchema, scored_batch: ScoredBatch, model: Model, rows: Ints, events: Events
 ) -> Iterator[list[Reason]]:
     """For each of `rows`, whose `events` are given, the main reasons, largest first."""
-    facts = _Facts(schema, scored_batch, model, rows, events)
+    features = scored_batch.profiled.features.take(rows, axis=1)
+    readings = [readings[rows] for readings in scored_batch.profiled.readings]
+    facts = _Facts(schema, events, readings, model.typical(features))
     explained = [scored_batch.explanations.get(row) for row in rows.tolist()]
     # The distance is no reason in itself, so its share goes to the features behind it.
     p, shares = len(schema.origins), np.zeros((len(rows), len(schema.classifier_origins)))
@@ -48,9 +50,7 @@ def reasons(
     for event, explanation in enumerate(explained):
         if explanation:
             shares[event] = explanation.shares
-    shares[:, :p] += (
-        shares[:, p, None] * model.shares(scored_batch.profiled.features.take(rows, axis=1)).T
-    )
+    shares[:, :p] += shares[:, p, None] * model.shares(features).T
     shares[:, p] = 0
     rankings = np.argsort(-shares, axis=1, kind="stable")[:, :_MOST_REASONS]
     leading = np.take_along_axis(shares, rankings, axis=1)
@@ -68,19 +68,12 @@ class _Facts:
     """The values behind the features of some events."""
 
     def __init__(
-        self,
-        schema: FeatureSchema,
-        scored_batch: ScoredBatch,
-        model: Model,
-        rows: Ints,
-        events: Events,
+        self, schema: FeatureSchema, events: Events, readings: list[Readings], typical: Floats
     ) -> None:
-        self._schema, self._fields, profiled = schema, schema.fields, scored_batch.profiled
-        self._typical = model.typical(profiled.features.take(rows, axis=1))
+        self._schema, self._fields, self._typical = schema, schema.fields, typical
         names = self._fields.numeric + self._fields.categories
         self._values = {name: events.column(name).to_pylist() for name in names}
-        by_field = zip(self._fields.entities, profiled.readings, strict=True)
-        self._readings = {name: readings[rows] for name, readings in by_field}
+        self._readings = dict(zip(self._fields.entities, readings, strict=True))
 
     def compare(
         self, event: int, index: int, explanation: Explanation | None
@@ -124,12 +117,8 @@ def message(schema: FeatureSchema, found: list[Reason]) -> str:
     by_topic: dict[object, Reason] = {}
     for reason in [r for r in found if r.share >= _LEAST_SPOKEN_SHARE] or found[:1]:
         origin, other = reason.origin, by_topic.get(reason.origin.topic)
-        of_payer = origin.field == schema.fields.payer
-        if (
-            not other
-            or other.origin.kind == "amount"
-            or (of_payer and other.origin.field != origin.field)
-        ):
+        is_closer = other and origin.field == schema.fields.payer != other.origin.field
+        if not other or other.origin.kind == "amount" or is_closer:
             by_topic[origin.topic] = reason
     leading = list(by_topic.values())[:_MOST_PHRASES]
     phrases = [phrase(r.origin, schema.fields, r.value, r.typical) for r in leading]

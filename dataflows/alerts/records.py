@@ -50,15 +50,18 @@ class CandidateAlert(NamedTuple):
 def new_alert(kind: str, identity: str, **content: Any) -> Alert:
     """An alert with every key that all kinds share. Its id depends on `identity` alone."""
     alert_id = hashlib.blake2b(f"{kind} {identity}".encode(), digest_size=12).hexdigest()
-    shared: Alert = {
+    return {
+        "alert_id": alert_id,
+        "kind": kind,
         "event_id": None,
         "time": None,
         "entities": {},
         "severity": "low",
         "message": "",
-    }
-    shared |= {"reasons": [], "model_version": None, "position": None}
-    return {"alert_id": alert_id, "kind": kind, **shared, **content}
+        "reasons": [],
+        "model_version": None,
+        "position": None,
+    } | content
 
 
 def severity(p_value: float, rate: float) -> str:
@@ -97,24 +100,18 @@ class AlertWriter:
         figures = self._figures(scored_batch.scores, rows)
         values = self._values(scored_batch.scores, rows, events).tolist()
         for i, found in enumerate(reasons(schema, scored_batch, model, rows, events)):
-            own = {name: texts[i] for name, texts in entities.items() if texts[i]}
-            measured = {
-                name: column[i] for name, column in figures.items() if column[i] == column[i]
-            }
-            level, explanation = (
-                severity(measured["p_value"], self._rate),
-                scored_batch.explanations.get(rows[i]),
-            )
-            if explanation:
-                level = max(
-                    level, _by_probability(measured["fraud_probability"]), key=SEVERITIES.index
-                )
+            row = rows[i]
+            measured = {name: x[i] for name, x in figures.items() if not math.isnan(x[i])}
+            level = severity(measured["p_value"], self._rate)
+            if explanation := scored_batch.explanations.get(row):
+                by_probability = _by_probability(measured["fraud_probability"])
+                level = max(level, by_probability, key=SEVERITIES.index)
             alert = new_alert(
                 "event",
                 identities[i],
                 event_id=ids[i],
                 time=self._time(times[i]),
-                entities=own,
+                entities={name: texts[i] for name, texts in entities.items() if texts[i]},
                 severity=level,
                 message=message(schema, found),
                 reasons=[reason.as_json() for reason in found],
@@ -129,16 +126,12 @@ class AlertWriter:
             yield CandidateAlert(
                 alert,
                 subjects=[pair for pair in alert["entities"].items() if pair[0] in concerned],
-                clock=int(scored_batch.profiled.clock[rows[i]]),
+                clock=int(scored_batch.profiled.clock[row]),
                 value=values[i],
-                categories=self._redactor.tokens(
-                    {name: texts[i] for name, texts in categories.items()}
-                ),
-                shares={
-                    name: float(column[rows[i]]) for name, column in scored_batch.shares.items()
-                },
+                categories=self._redactor.tokens({name: x[i] for name, x in categories.items()}),
+                shares={name: float(column[row]) for name, column in scored_batch.shares.items()},
                 topic=found[0].origin.topic if found else "",
-                misdated=bool(scored_batch.profiled.misdated[rows[i]]),
+                misdated=bool(scored_batch.profiled.misdated[row]),
             )
 
     def _figures(self, scores: Scores, rows: Ints) -> dict[str, list[float]]:
@@ -148,12 +141,9 @@ class AlertWriter:
             "fraud_probability": scores.probabilities,
             "expected_saving": scores.savings,
         }
-        figures = {
-            name: column[rows].tolist() for name, column in columns.items() if column is not None
-        }
-        return figures | {
-            "p_value": chdtrc(len(self._schema.features), figures["distance"]).tolist()
-        }
+        figures = {name: x[rows].tolist() for name, x in columns.items() if x is not None}
+        figures["p_value"] = chdtrc(len(self._schema.features), figures["distance"]).tolist()
+        return figures
 
     def _values(self, scores: Scores, rows: Ints, events: Events) -> Floats:
         """What each alert is worth to a budget. A novel event is worth what its distance says."""
@@ -169,12 +159,10 @@ class AlertWriter:
 
     def pattern(self, kind: str, pattern: Pattern, now: int) -> tuple[Alert, dict[str, str]]:
         """Return its alert, and the further values that a mute may name."""
-        about = {
-            "entities": pattern.about,
-            "severity": pattern.severity,
-            "message": pattern.message,
-        }
-        alert = new_alert(kind, pattern.identity, time=self._time(now), **about, **pattern.details)
+        about = {"time": self._time(now), "entities": pattern.about, "severity": pattern.severity}
+        alert = new_alert(
+            kind, pattern.identity, message=pattern.message, **about, **pattern.details
+        )
         return self._redactor.storable(alert), self._redactor.tokens(pattern.context)
 
     def window(self, closed: ClosedWindow, flagged: int) -> Window:
@@ -203,7 +191,7 @@ class AlertWriter:
                 f"traffic as a whole has shifted in this window of {closed.count:,} events; "
                 f"{flagged:,} flagged"
             )
-        return self._about_window("window", closed, severity="high", message=text)
+        return self._about_window("window", closed, text)
 
     def drift_notice(self, closed: ClosedWindow) -> Alert:
         if closed.on_request:
@@ -215,14 +203,15 @@ class AlertWriter:
                 f"an excess of unusual events ({closed.verdict.excess:.1%} in this window) has "
                 "lasted so long that the model now takes it as normal"
             )
-        return self._about_window("drift", closed, severity="high", message=text)
+        return self._about_window("drift", closed, text)
 
-    def _about_window(self, kind: str, closed: ClosedWindow, **content: Any) -> Alert:
+    def _about_window(self, kind: str, closed: ClosedWindow, text: str) -> Alert:
         return new_alert(
             kind,
             f"{closed.number} {closed.start}",
             time=self._time(closed.end),
+            severity="high",
+            message=text,
             model_version=closed.model_version,
             window=closed.number,
-            **content,
         )

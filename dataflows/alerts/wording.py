@@ -52,11 +52,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / length:.0f} {unit}s" if seconds >= 2 else f"{seconds:.2g} seconds"
 
 
-def _against(value: float, typical: float) -> str:
-    if typical > 0 and value >= 1.5 * typical:
-        ratio = value / typical
-        return f"{ratio:.1f}×" if ratio < 10 else f"{figure(round(ratio))}×"
-    return "above" if value > typical else "below"
+def _compared_amount(amount: float, baseline: str, typical: float) -> str:
+    comparison = "above" if abs(amount) > typical else "below"
+    if typical > 0 and abs(amount) >= 1.5 * typical:
+        ratio = abs(amount) / typical
+        comparison = f"{ratio:.1f}×" if ratio < 10 else f"{figure(round(ratio))}×"
+    return f"amount {money(amount)} is {comparison} {baseline} {money(typical)}"
 
 
 def phrase(origin: FeatureSource, fields: Fields, value: Any, typical: float | None) -> str:
@@ -71,8 +72,7 @@ def phrase(origin: FeatureSource, fields: Fields, value: Any, typical: float | N
         return f"{origin.field} is {figure(value)}"
     match origin.kind:
         case "amount":
-            comparison = _against(abs(value), typical)
-            return f"amount {money(value)} is {comparison} the usual {money(typical)}"
+            return _compared_amount(value, "the usual", typical)
         case "number":
             side = "above" if value > typical else "below"
             return f"{origin.field} {figure(value)} is {side} the usual {figure(typical)}"
@@ -87,10 +87,7 @@ def _history(origin: FeatureSource, value: float, typical: float) -> str:
     this = f"this {noun(origin.field)}"
     match origin.signal:
         case LabelFeature.OVER_GENUINE:
-            comparison = _against(abs(value), typical)
-            return (
-                f"amount {money(value)} is {comparison} {this}'s genuine mean of {money(typical)}"
-            )
+            return _compared_amount(value, f"{this}'s genuine mean of", typical)
         case LabelFeature.LARGE_AMOUNTS:
             return f"other large amounts for {this} lately"
         case LabelFeature.FRAUD_RUN:
@@ -108,8 +105,7 @@ def _habit(origin: FeatureSource, fields: Fields, value: float, typical: float) 
     events, whose = "payments" if fields.amount else "events", "" if is_payer else f" for {this}"
     match origin.signal:
         case Signal.AMOUNT:
-            comparison = _against(abs(value), typical)
-            return f"amount {money(value)} is {comparison} {this}'s usual {money(typical)}"
+            return _compared_amount(value, f"{this}'s usual", typical)
         case Signal.BURST:
             return f"{value:.0f} {events} in 10 minutes{whose}"
         case Signal.DAILY_COUNT:

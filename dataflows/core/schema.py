@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -44,9 +45,7 @@ class FeatureSource:
     @cached_property
     def topic(self) -> str:
         """Features with one topic say much the same, so a message mentions only one of them."""
-        if self.kind == "amount" or (
-            self.kind == "history" and self.signal is LabelFeature.OVER_GENUINE
-        ):
+        if self.kind == "amount" or self.signal is LabelFeature.OVER_GENUINE:
             return Signal.AMOUNT.name
         if self.kind == "history" and "FRAUD" in self.signal.name:
             return f"frauds of {self.field}"
@@ -83,18 +82,13 @@ class FeatureSchema:
             Signal.TIME_OF_DAY: timed,
         }
         signals = [signal for signal in Signal if available[signal]]
-        self.origins = [
-            *([FeatureSource("amount", fields.amount)] if fields.amount else []),
-            *(
-                FeatureSource("number", name, sensitive=name in sensitive)
-                for name in fields.numbers
-            ),
-            *(FeatureSource("category", name) for name in fields.categories),
-            *(
-                FeatureSource("entity", name, signal)
-                for name in fields.entities
-                for signal in signals
-            ),
+        self.origins = [FeatureSource("amount", fields.amount)] if fields.amount else []
+        self.origins += [
+            FeatureSource("number", n, sensitive=n in sensitive) for n in fields.numbers
+        ]
+        self.origins += [FeatureSource("category", name) for name in fields.categories]
+        self.origins += [
+            FeatureSource("entity", *pair) for pair in product(fields.entities, signals)
         ]
         if not self.origins:
             raise OddwatchError(
@@ -105,15 +99,10 @@ class FeatureSchema:
             *self.origins,
             FeatureSource("distance", "distance"),
             *([FeatureSource("hour", "hour")] if timed else []),
-            *(
-                FeatureSource("history", name, label_feature)
-                for name in fields.entities
-                for label_feature in LabelFeature
-            ),
+            *(FeatureSource("history", *pair) for pair in product(fields.entities, LabelFeature)),
         ]
-        self.categorical = np.array(
-            [o.kind in ("category", "hour") for o in self.classifier_origins]
-        )
+        kinds = [origin.kind for origin in self.classifier_origins]
+        self.categorical = np.isin(kinds, ["category", "hour"])
         p = len(self.features)
         self.cutoff, self.tail_start = fixed_cutoff(rate, p), fixed_cutoff(TAIL, p)
         self.novelty_cutoff = fixed_cutoff(rate * NOVELTY_SHARE, p)
@@ -133,8 +122,8 @@ class FeatureSchema:
                 case "category":
                     row[:] = category_codes(events.hashes(origin.field))
                 case "entity":
-                    own = readings[self.fields.entities.index(origin.field)]
-                    row[:] = own[:, origin.signal, DEPARTURE]
+                    of_entity = readings[self.fields.entities.index(origin.field)]
+                    row[:] = of_entity[:, origin.signal, DEPARTURE]
         return matrix
 
     def classifier_matrix(self, profiled: ProfiledBatch, distances: Floats) -> Singles:
@@ -144,7 +133,6 @@ class FeatureSchema:
         # Short of the tail, distances swap places from one fit to the next and would mislead.
         matrix[:p], matrix[p] = profiled.features, distances.clip(self.tail_start, 1e30)
         if self.timed:  # the hour at which its part of the day begins
-            matrix[p + 1] = (
-                profiled.batch.events.time % DAY // (DAY // DAY_PARTS) * (24 // DAY_PARTS)
-            )
+            part_of_day = profiled.batch.events.time % DAY // (DAY // DAY_PARTS)
+            matrix[p + 1] = part_of_day * (24 // DAY_PARTS)
         return matrix

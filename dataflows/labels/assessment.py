@@ -30,9 +30,9 @@ class BatchScorer:
         names: Sequence[str],
     ) -> None:
         self._schema, self._profiled = schema, scored_batch.profiled
-        events, self._distances = scored_batch.profiled.batch.events, scored_batch.scores.distances
+        events, self._distances = self._profiled.batch.events, scored_batch.scores.distances
         n, fields = len(events), events.fields
-        self.features = schema.classifier_matrix(scored_batch.profiled, self._distances)
+        self.features = schema.classifier_matrix(self._profiled, self._distances)
         self._sizes = events.sizes
         self._entities = [events.hashes(name) for name in fields.entities]
         self._hidden, self._losses = np.full(n, UNKNOWN, np.int8), np.full(n, np.nan)
@@ -50,14 +50,14 @@ class BatchScorer:
         self._decided = np.zeros(n, dtype=bool)  # by a classifier that has proved itself
         self._raised: list[tuple[Classifier, Ints]] = []
 
-    def assess(self, rows: slice, histories: list[Histories], school: ModelSet) -> Entries:
+    def score_rows(self, rows: slice, histories: list[Histories], school: ModelSet) -> Entries:
         """Score `rows`, and return those that are not misdated as they must be remembered."""
         features, sizes = np.ascontiguousarray(self.features[:, rows]), self._sizes[rows]
-        clues = features[len(features) - len(histories) * len(LabelFeature) :]
+        label_rows = features[len(features) - len(histories) * len(LabelFeature) :]
         clock, misdated = self._profiled.clock[rows], self._profiled.misdated[rows]
         for index, (field, keys) in enumerate(zip(histories, self._entities, strict=True)):
-            field.read(keys[rows], clock, sizes, misdated, clues[index * len(LabelFeature) :])
-        self.features[len(features) - len(clues) :, rows] = clues
+            field.read(keys[rows], clock, sizes, misdated, label_rows[index * len(LabelFeature) :])
+        self.features[len(features) - len(label_rows) :, rows] = label_rows
 
         main, *shadows = school.classifiers
         for (name, all_log_odds), shadow in zip(self._shadows.items(), shadows, strict=True):

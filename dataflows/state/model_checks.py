@@ -39,9 +39,8 @@ def check_classifier(classifier: Classifier, p: int) -> None:
     _require(encoder.sources.ndim == 1, _within(encoder.sources, p), encoder.scores.start <= rows)
     _require(encoder.centre.shape == encoder.scale.shape == classifier.typical.shape == (p,))
     _require(encoder.cuts.ndim == 2, encoder.cuts.shape == encoder.rises.shape)
-    _require(
-        _within(classifier.blend.heard, len(voices)), classifier.thresholds.shape == RATES.shape
-    )
+    _require(_within(classifier.blend.heard, len(voices)))
+    _require(classifier.thresholds.shape == RATES.shape)
     for voice in voices:
         _check_scorer(voice.scorer, len(range(rows)[voice.view]))
     features = classifier.typical[:, None]

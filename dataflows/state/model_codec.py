@@ -53,7 +53,7 @@ def encode(part: Any) -> Any:
         case slice():
             return {"is": "slice", "start": part.start, "stop": part.stop}
         case dict():
-            return {"is": "table", "entries": [[key, encode(own)] for key, own in part.items()]}
+            return {"is": "table", "entries": [[key, encode(value)] for key, value in part.items()]}
         case list():
             return list(map(encode, part))
         case float():

@@ -72,13 +72,10 @@ class ModelWriter(Writer):
 
 
 def _without_rare_codes(model: Model) -> Model:
-    segments = model.segments
-    return replace(
-        model,
-        frequencies={row: _common(table) for row, table in model.frequencies.items()},
-        segments=segments
-        and replace(segments, models=list(map(_without_rare_codes, segments.models))),
-    )
+    if segments := model.segments:
+        segments = replace(segments, models=list(map(_without_rare_codes, segments.models)))
+    frequencies = {row: _common(table) for row, table in model.frequencies.items()}
+    return replace(model, frequencies=frequencies, segments=segments)
 
 
 def _common(table: Frequencies) -> Frequencies:
@@ -101,11 +98,11 @@ def load_models(
         content = orjson.loads(path.read_text(encoding="utf-8-sig"))
         if content["oddwatch_model"] > _FORMAT:
             raise OddwatchError(f"the model in {path} was written by a newer Oddwatch")
-        for name, own in _inputs(settings, schema).items():
-            if (theirs := content["inputs"][name]) != own:
+        for name, ours in _inputs(settings, schema).items():
+            if (theirs := content["inputs"][name]) != ours:
                 raise OddwatchError(
                     f"the model in {path} does not fit: for {name} it has "
-                    f"{orjson.dumps(theirs).decode()}, and this run {orjson.dumps(own).decode()}"
+                    f"{orjson.dumps(theirs).decode()}, and this run {orjson.dumps(ours).decode()}"
                 )
         model, classifier = decode(content["detector"]), decode(content["classifier"])
         check_detector(model, len(schema.features))

@@ -46,9 +46,9 @@ class Classify:
         self._schema = schema
         entities, profiles = schema.fields.entities, settings.profiles
         entry = entry_type(len(schema.classifier_origins), len(entities))
-        pending = Folder(settings.state.directory / PENDING, durable=durable)
-        ledger = PendingEvents(pending, entry, settings.labels.megabytes * 10**6)
-        self._joiner = LabelJoiner(settings.labels, ledger)
+        folder = Folder(settings.state.directory / PENDING, durable=durable)
+        pending = PendingEvents(folder, entry, settings.labels.megabytes * 10**6)
+        self._joiner = LabelJoiner(settings.labels, pending)
         self._histories = [Histories(profiles.capacity, profiles.expiry) for _ in entities]
         recipes = settings.classifier.recipes[: None if settings.labels.has_source else 1]
         self._school = ModelSet(recipes, settings.aims, schema.categorical, borrowed)
@@ -72,11 +72,11 @@ class Classify:
         dated = np.flatnonzero(~scored_batch.profiled.misdated)
         edges, ages = np.append(dated, len(clock)), self._ages(clock[dated])
         if edges[0]:
-            scorer.assess(slice(0, int(edges[0])), self._histories, self._school)
-        for own in self._rounds(clock[dated], ages, live=live):
-            rows = slice(int(edges[own.start]), int(edges[own.stop]))
-            entries = scorer.assess(rows, self._histories, self._school)
-            entries["age"] = ages[own]
+            scorer.score_rows(slice(0, int(edges[0])), self._histories, self._school)
+        for span in self._rounds(clock[dated], ages, live=live):
+            rows = slice(int(edges[span.start]), int(edges[span.stop]))
+            entries = scorer.score_rows(rows, self._histories, self._school)
+            entries["age"] = ages[span]
             joiner.store(entries)
         if batch.last and self._clock is not None:
             self._deliver(StreamTime(self._clock, self._age, live))
@@ -134,19 +134,11 @@ class Classify:
             histories.learn(entities.copy(), times, sizes, verdicts, now)
 
     def _report(self) -> Learning:
-        counts, delays = (
-            dict(self._joiner.counts),
-            np.concatenate([np.empty(0, np.int64), *self._delays]),
-        )
-        self._joiner.counts.clear()
+        joiner, school = self._joiner, self._school
+        counts, delays = dict(joiner.counts), np.concatenate([np.empty(0, np.int64), *self._delays])
+        joiner.counts.clear()
         self._delays = []
-        return Learning(
-            counts,
-            delays,
-            self._joiner.ledger.size,
-            self._school.standings(),
-            self._school.classifiers,
-        )
+        return Learning(counts, delays, joiner.ledger.size, school.standings(), school.classifiers)
 
     def snapshot(self) -> State:
         return {

@@ -37,9 +37,8 @@ def seats(recipe: ModelConfig, encoder: Encoder, frauds: int, genuine: int) -> l
     """The members of a model, for a first lesson with that many examples."""
 
     # The fewer the examples, the more a model must be kept from learning them by heart.
-    recipe = replace(
-        recipe, weight_decay=min(1, recipe.weight_decay * max(1, _AMPLE_FRAUDS / frauds) ** 0.5)
-    )
+    scarcity = max(1, _AMPLE_FRAUDS / frauds) ** 0.5
+    recipe = replace(recipe, weight_decay=min(1, recipe.weight_decay * scarcity))
     fraud_odds = frauds / genuine
 
     def partition(seat: MemberSlot, fraud_share: float, number: int) -> MemberSlot:
@@ -57,14 +56,11 @@ def seats(recipe: ModelConfig, encoder: Encoder, frauds: int, genuine: int) -> l
         ]
     if recipe.name == "phua":
         grid = itertools.product(recipe.members, recipe.fraud_shares, range(recipe.partitions))
-        return [
-            partition(
-                _single(replace(recipe, name=name, seed=recipe.seed + index), encoder),
-                share,
-                number,
-            )
-            for index, (name, share, number) in enumerate(grid)
-        ]
+        slots = []
+        for index, (name, share, number) in enumerate(grid):
+            single = _single(replace(recipe, name=name, seed=recipe.seed + index), encoder)
+            slots.append(partition(single, share, number))
+        return slots
     return [_single(recipe, encoder)]
 
 
@@ -72,7 +68,7 @@ def _single(recipe: ModelConfig, encoder: Encoder) -> MemberSlot:
     view, decay, seed = encoder.evidence, recipe.weight_decay, recipe.seed
     p = view.stop
     member: Member
-    one_tree = _tree(recipe)
+    one_tree, options = _tree(recipe), _tree_options(recipe)
     match recipe.name:
         case "logistic_regression" | "linear_svm":
             member = Logistic(p, decay, hinge=recipe.name == "linear_svm")
@@ -83,9 +79,7 @@ def _single(recipe: ModelConfig, encoder: Encoder) -> MemberSlot:
         case "hoeffding_tree":
             member = Trees(one_tree, p)
         case "adaptive_random_forest":
-            member = Trees(
-                forest.ARFClassifier(recipe.trees, 0.4, seed=seed, **_tree_options(recipe)), p
-            )
+            member = Trees(forest.ARFClassifier(recipe.trees, 0.4, seed=seed, **options), p)
         case "bagging":
             member = Trees(ensemble.BaggingClassifier(one_tree, max(2, recipe.trees), seed), p)
         case "boosting":

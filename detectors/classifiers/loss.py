@@ -1,6 +1,6 @@
 """Learns what a fraud costs, where that is not simply its amount."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,9 @@ def fit_loss(
         regression.learn_one(dict(enumerate(inputs[row].tolist())), float(losses[row]) / unit)
         if count % 50 == 0:
             yield
-    units: Iterator[dict[Any, float]] = (
+    # The prediction for each unit vector is the weight of that input.
+    basis: list[dict[Any, float]] = [
         dict(enumerate(row)) for row in np.eye(inputs.shape[1]).tolist()
-    )
-    weights = unit * np.array([regression.predict_one(x) for x in units])
+    ]
+    weights = unit * np.array([regression.predict_one(x) for x in basis])
     return LossModel(100 * weights[0] / size_unit, Linear(weights[2:], 100 * weights[1]))

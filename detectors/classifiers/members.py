@@ -152,9 +152,8 @@ class SubspaceTrees(Member):
         for model, columns in zip(self.trees, self._columns, strict=True):
             # Each sees some of the rows, weighted up so that it splits as soon as River's do.
             seen = np.flatnonzero(self._random.random(len(rows)) < _ROW_SHARE)
-            for row, label in zip(
-                rows[seen][:, columns].tolist(), fraud[seen].tolist(), strict=True
-            ):
+            values, labels = rows[seen][:, columns].tolist(), fraud[seen].tolist()
+            for row, label in zip(values, labels, strict=True):
                 model.learn_one(dict(zip(columns, row)), label, w=_ROW_WEIGHT)  # noqa: B905
 
     def scorer(self) -> Forest:

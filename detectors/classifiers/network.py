@@ -115,33 +115,31 @@ def _descend(
     steps: int,
 ) -> None:
     units, shrink = weights.shape[1], np.float32(1 - rate * decay)
-    hidden, blame = np.zeros(units, np.float32), np.zeros(units, np.float32)
+    hidden, deltas = np.zeros(units, np.float32), np.zeros(units, np.float32)
     for i in range(len(rows)):
         for unit in range(units):
             hidden[unit] = weights[0, unit]
-        energy = 1.0
+        squared_norm = 1.0
         for feature in range(rows.shape[1]):
             value = rows[i, feature]
-            energy += value * value
+            squared_norm += value * value
             for unit in range(units):
                 hidden[unit] += value * weights[3 + feature, unit]
         logit = offsets[i] + weights[2, 0]
         for unit in range(units):
             logit += max(hidden[unit], 0) * weights[1, unit]
         # One wild event may not throw the weights about.
-        step = rate * (0.5 + math.tanh(logit / 2) / 2 - labels[i]) * min(1.0, 100 / energy)
+        step = rate * (0.5 + math.tanh(logit / 2) / 2 - labels[i]) * min(1.0, 100 / squared_norm)
 
         weights[2, 0] -= step
         for unit in range(units):
-            blame[unit] = step * weights[1, unit] if hidden[unit] > 0 else 0
-            weights[0, unit] -= blame[unit]
+            deltas[unit] = step * weights[1, unit] if hidden[unit] > 0 else 0
+            weights[0, unit] -= deltas[unit]
             weights[1, unit] = weights[1, unit] * shrink - step * max(hidden[unit], 0)
         for feature in range(rows.shape[1]):
-            value = rows[i, feature]
+            value, row = rows[i, feature], 3 + feature
             for unit in range(units):
-                weights[3 + feature, unit] = (
-                    weights[3 + feature, unit] * shrink - value * blame[unit]
-                )
+                weights[row, unit] = weights[row, unit] * shrink - value * deltas[unit]
 
         steps += 1
         if steps % _AVERAGE_EVERY == 0:

@@ -44,9 +44,8 @@ def fit_baselines(
             fits.append(fit)
             capped = np.fmin(np.nan_to_num(fit.residuals) ** 2, (_HARD_LIMIT * fit.scale) ** 2)
             # Schwarz's criterion; these residuals have already paid once for each parameter.
-            costs.append(
-                n * np.log(np.maximum(capped.mean(axis=0), floors**2)) + used * (math.log(n) - 1)
-            )
+            variance = np.maximum(capped.mean(axis=0), floors**2)
+            costs.append(n * np.log(variance) + used * (math.log(n) - 1))
     best = [(fits[index], column) for column, index in enumerate(np.argmin(costs, axis=0))]
     return Baselines(
         np.column_stack([fit.expected[:, column] for fit, column in best]),
@@ -95,9 +94,8 @@ def _robust_fit(
     variance = np.where(inliers, sizes**2, 0).sum(axis=0) / inliers.sum(axis=0).clip(1)
     expected = np.vstack([unaided, basis[n:] @ (known.T @ cleaned)])
     freedom = np.full(len(columns), float(n - basis.shape[1]))
-    return Baselines(
-        expected, residuals, np.maximum(np.sqrt(variance), floors), freedom, [names] * len(columns)
-    )
+    scale = np.maximum(np.sqrt(variance), floors)
+    return Baselines(expected, residuals, scale, freedom, [names] * len(columns))
 
 
 def moderated(scale: Floats, freedom: Floats) -> tuple[Floats, Floats]:
@@ -118,17 +116,12 @@ def recurring_cycles(scores: Floats, periods: Ints, rows: Ints, unit: str) -> di
     Slices of the other cycles overlap their neighbours, since feasts and paydays move a little.
     """
     turns = np.delete(np.arange(-_NEAREST_CYCLES, _NEAREST_CYCLES + 1), _NEAREST_CYCLES)
-    signs, bars = (
-        np.sign(scores[rows, None, None]),
-        np.maximum(2.5, 0.4 * abs(scores[rows, None, None])),
-    )
+    peaks = scores[rows, None, None]
+    signs, bars = np.sign(peaks), np.maximum(2.5, 0.4 * abs(peaks))
     found: dict[int, str] = {}
     for name, (length, slip) in CYCLES[unit].items():
-        wanted = (
-            periods[rows, None, None]
-            + np.rint(turns * length)[:, None]
-            + np.arange(-slip, slip + 1)
-        )
+        offsets = np.rint(turns * length)[:, None] + np.arange(-slip, slip + 1)
+        wanted = periods[rows, None, None] + offsets
         places = periods.searchsorted(wanted).clip(max=len(periods) - 1)
         there = periods[places] == wanted
         cycles = there.any(axis=2).sum(axis=1)

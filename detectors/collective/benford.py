@@ -69,9 +69,8 @@ def first_pairs(values: Floats) -> NDArray[np.uint8]:
     >>> first_pairs(np.array([4999.99, 0.29, 1100, 0]))
     array([ 39,  19,   1, 255], dtype=uint8)
     """
-    return _first_pairs(
-        values.astype(np.float64), _POWERS
-    )  # a read-only one would be compiled for again
+    # It copies, because Numba would compile the kernel a second time for a read-only array.
+    return _first_pairs(values.astype(np.float64), _POWERS)
 
 
 def benford(values: Floats) -> Benford:
@@ -94,9 +93,8 @@ def benford(values: Floats) -> Benford:
 def _test(name: str, pair_counts: Floats) -> DigitTest:
     digit_of_pair, limits = _TESTS[name]
     digits, n = np.unique(digit_of_pair), pair_counts.sum()
-    observed, expected = (
-        (digits[:, None] == digit_of_pair) @ w for w in (pair_counts / n, EXPECTED)
-    )
+    has_digit = digits[:, None] == digit_of_pair
+    observed, expected = has_digit @ (pair_counts / n), has_digit @ EXPECTED
     excess = observed - expected
     chi_square = float(n * (excess**2 / expected).sum())
     p_value, deviation = float(chdtrc(len(digits) - 1, chi_square)), float(np.abs(excess).mean())
@@ -116,14 +114,12 @@ def find_spike(counts: Floats, history: Floats | None = None) -> Spike | None:
 
     With no history it must exceed the pairs on both sides, so that a narrow range is no spike.
     """
-    first, width, expected, evidence = _spike(
-        counts, np.zeros(len(PAIRS)) if history is None else history
-    )
+    history = np.zeros(len(PAIRS)) if history is None else history
+    first, width, expected, evidence = _spike(counts, history)
     if not width:
         return None
-    return Spike(
-        first + 10, first + width + 9, int(counts[first : first + width].sum()), expected, evidence
-    )
+    observed = int(counts[first : first + width].sum())
+    return Spike(first + 10, first + width + 9, observed, expected, evidence)
 
 
 @njit(cache=True)
@@ -144,10 +140,8 @@ def _spike(counts: Floats, history: Floats) -> tuple[int, int, float, float]:
     found = 0, 0, 0.0, float(_LEAST_EVIDENCE)
     for width in _RUNS:
         for first in range(pairs - width + 1):
-            observed, law = (
-                counts[first : first + width].sum(),
-                EXPECTED[first : first + width].sum(),
-            )
+            observed = counts[first : first + width].sum()
+            law = EXPECTED[first : first + width].sum()
             if observed < _LEAST_RATIO * n * law or observed < _LEAST_SURPLUS:
                 continue
             if known:

@@ -32,9 +32,8 @@ def periods_of(times: Ints, unit: str) -> Ints:
 
 def starts_of(periods: Ints, unit: str) -> Ints:
     if unit in _MONTHS:
-        return (
-            (periods * _MONTHS[unit]).view("datetime64[M]").astype("datetime64[us]").view(np.int64)
-        )
+        months = (periods * _MONTHS[unit]).view("datetime64[M]")
+        return months.astype("datetime64[us]").view(np.int64)
     length, shift = _LENGTHS[unit]
     return periods * length - shift
 

@@ -20,7 +20,7 @@ _SLOT = np.dtype(
 _EVERYONE = np.uint64(1)
 
 
-class _Tallies:
+class _DigitCounts:
     """The digits of one field's busiest values. Rivals for a slot vote each other out."""
 
     def __init__(self, slots: int) -> None:
@@ -28,7 +28,7 @@ class _Tallies:
         self.blocks = np.zeros((slots, len(PAIRS)), np.uint16)
         self.histories = np.zeros((slots, len(PAIRS)), np.float32)
 
-    def judge(self, place: int) -> Spike | None:
+    def test_block(self, place: int) -> Spike | None:
         """Test a full block, and make it history."""
         slot, counts = self.slots[place], self.blocks[place].astype(np.float64)
         history = self.histories[place].astype(np.float64) if slot["has_history"] else None
@@ -51,18 +51,20 @@ class DigitWatch:
 
     def __init__(self, scope: Scope) -> None:
         self._amount = scope.amount
-        self._tallies = {"": _Tallies(_WAYS)} | {name: _Tallies(_SLOTS) for name in scope.texts}
+        self._counters = {"": _DigitCounts(_WAYS)} | {
+            name: _DigitCounts(_SLOTS) for name in scope.texts
+        }
 
     def observe(self, rows: Rows) -> Iterator[Pattern]:
         if self._amount is None:
             return
         pairs = first_pairs(rows.numbers[self._amount])
-        for name, tallies in self._tallies.items():
+        for name, counter in self._counters.items():
             keys = rows.texts[name].keys if name else np.full(len(pairs), _EVERYONE)
             row = -1
-            while (full := _count(tallies.slots, tallies.blocks, keys, pairs, row + 1))[0] >= 0:
+            while (full := _count(counter.slots, counter.blocks, keys, pairs, row + 1))[0] >= 0:
                 row, slot = full
-                if spike := tallies.judge(slot):
+                if spike := counter.test_block(slot):
                     whose = f"this {name}'s last" if name else "the last"
                     message = (
                         f"{spike.observed} of {whose} {FEWEST:,} amounts start with {spike}, "
@@ -76,19 +78,18 @@ class DigitWatch:
 
     def snapshot(self) -> State:
         saved = []
-        for tallies in self._tallies.values():
-            used = np.flatnonzero(tallies.slots["count"] | tallies.slots["has_history"])
+        for counter in self._counters.values():
+            used = np.flatnonzero(counter.slots["count"] | counter.slots["has_history"])
             saved.append(
-                (tallies.slots.copy(), used, tallies.blocks[used], tallies.histories[used])
+                (counter.slots.copy(), used, counter.blocks[used], counter.histories[used])
             )
         return {"tallies": saved}
 
     def restore(self, state: State) -> None:
-        for tallies, (slots, used, *rest) in zip(
-            self._tallies.values(), state["tallies"], strict=True
-        ):
-            tallies.slots = slots.copy()
-            tallies.blocks[used], tallies.histories[used] = rest
+        for counter, saved in zip(self._counters.values(), state["tallies"], strict=True):
+            slots, used, blocks, histories = saved
+            counter.slots = slots.copy()
+            counter.blocks[used], counter.histories[used] = blocks, histories
 
 
 @njit(cache=True)

@@ -60,12 +60,12 @@ def grubbs(values: Floats, level: float = 0.05) -> list[Removal]:
     total, squares = middle.sum(), middle @ middle
     removals: list[Removal] = []
     while len(removals) < reach and (n := len(values) - len(removals)) >= _FEWEST:
-        own = ordered[ends]
-        mean = (total + own.sum()) / n
-        if (variance := (squares + own @ own - n * mean**2) / (n - 1)) <= 0:
+        outer = ordered[ends]
+        mean = (total + outer.sum()) / n
+        if (variance := (squares + outer @ outer - n * mean**2) / (n - 1)) <= 0:
             break
-        farthest = int(np.abs(own - mean).argmax())
-        statistic = float(abs(own[farthest] - mean) / math.sqrt(variance))
+        farthest = int(np.abs(outer - mean).argmax())
+        statistic = float(abs(outer[farthest] - mean) / math.sqrt(variance))
         t = statistic * math.sqrt(n * (n - 2) / max((n - 1) ** 2 - n * statistic**2, 1e-300))
         if (p_value := float(2 * n * stdtr(n - 2, -t))) >= level:
             break
@@ -80,9 +80,8 @@ def find_extremes(values: Floats, threshold: float = THRESHOLD, level: float = 0
     values, n = values[rows], len(rows)
     if n < _FEWEST:
         return Extremes(n, rows[:0], rows[:0], [], f"too few values: {_FEWEST} are needed")
-    classic, robust = (
-        rows[np.abs(z_scores(values, robust=way)) > threshold] for way in (False, True)
-    )
+    classic = rows[np.abs(z_scores(values, robust=False)) > threshold]
+    robust = rows[np.abs(z_scores(values, robust=True)) > threshold]
     removals, caveat = grubbs(values, level), None
     if not _is_near_normal(np.delete(values, [removal.row for removal in removals])):
         removals, caveat = [], "too far from normal: skewed, tied or heavy-tailed"
@@ -90,9 +89,8 @@ def find_extremes(values: Floats, threshold: float = THRESHOLD, level: float = 0
         caveat = f"Grubbs's test stopped at {_MOST_REMOVED} outliers"
     elif (n - 1) / math.sqrt(n) <= threshold:
         caveat = f"too few values for a classic z-score to reach {threshold:g}"
-    return Extremes(
-        n, classic, robust, [r._replace(row=int(rows[r.row])) for r in removals], caveat
-    )
+    removals = [removal._replace(row=int(rows[removal.row])) for removal in removals]
+    return Extremes(n, classic, robust, removals, caveat)
 
 
 def _is_near_normal(values: Floats) -> bool:
@@ -129,28 +127,24 @@ class ExtremesWatch:
                 for key, row in zip(*np.unique(keys[start:stop], return_index=True), strict=True):
                     self._names.setdefault(int(key), rows.texts[self._by].spell(start + row))
             if stop is not None:
-                yield from self._judge(int(stop))
+                yield from self._test_window(int(stop))
                 self._parts, self._names, self._windows = [], {}, self._windows + 1
 
-    def _judge(self, row: int) -> Iterator[Pattern]:
+    def _test_window(self, row: int) -> Iterator[Pattern]:
         values, keys = (np.concatenate(parts, axis=-1) for parts in zip(*self._parts, strict=True))
         groups = rows_by_group(keys, _MOST_GROUPS)
-        for own in groups:
-            about = {self._by: self._names[keys[own[0]]]} if self._by else {}
-            for name, column in zip(self._fields, values[:, own], strict=True):
+        for group in groups:
+            about = {self._by: self._names[keys[group[0]]]} if self._by else {}
+            for name, column in zip(self._fields, values[:, group], strict=True):
                 found = find_extremes(column, level=_STREAM_LEVEL / len(groups) / len(values))
                 if found.grubbs and found.count >= _FEWEST_IN_A_WINDOW:
-                    first = found.grubbs[0]
+                    first, count = found.grubbs[0], len(found.grubbs)
                     message = (
-                        f"{len(found.grubbs)} of a window's {found.count:,} values of {name} fail "
+                        f"{count} of a window's {found.count:,} values of {name} fail "
                         f"Grubbs's test, with a z-score of up to {first.statistic:.1f}"
                     )
-                    details = {
-                        "field": name,
-                        "outliers": len(found.grubbs),
-                        "p_value": first.p_value,
-                    }
-                    identity = f"{self._windows} {name} {keys[own[0]]} {column[first.row]}"
+                    details = {"field": name, "outliers": count, "p_value": first.p_value}
+                    identity = f"{self._windows} {name} {keys[group[0]]} {column[first.row]}"
                     yield Pattern(row, identity, message, about, "low", details)
 
     def snapshot(self) -> State:

@@ -92,19 +92,18 @@ class CaseLinker:
             elif self.cases[tie] is not case:
                 self._merge(case, self.cases[tie])
             self.cases[tie] = case
-            case.links[tie] = max(
-                links[tie], case.links.get(tie, links[tie]), key=lambda link: link.surprise
-            )
+            if tie not in case.links or links[tie].surprise >= case.links[tie].surprise:
+                case.links[tie] = links[tie]
         case.add(flag.event)
         return case
 
     def _link(self, tie: Tie, flag: Flag, share: float) -> Link:
         """The chance that so many of the other flags would share the tie with this one."""
         flagged = len(self._by_tie[tie])
-        own = flagged if tie == flag.payer else len(self._witnesses[tie])
+        count = flagged if tie == flag.payer else len(self._witnesses[tie])
         expected = (len(self._flags) - flagged + 1) * share / max(1 - share, 1e-9)
         # Negative binomial: honest entities differ widely in how often they are flagged.
-        chance = betainc(own - 1, _SHAPE, expected / (expected + _SHAPE)) if own > 1 else 1
+        chance = betainc(count - 1, _SHAPE, expected / (expected + _SHAPE)) if count > 1 else 1
         return Link(flagged, expected, -math.log10(max(chance, 1e-300)))
 
     def _binds(self, tie: Tie, link: Link, flag: Flag) -> bool:
@@ -138,14 +137,10 @@ class CaseLinker:
                 self.cases.pop(tie, None)
 
     def snapshot(self) -> State:
-        cases = {
-            case.name: vars(case)
-            | {
-                "events": list(case.events),
-                "links": {tie: tuple(link) for tie, link in case.links.items()},
-            }
-            for case in self.cases.values()
-        }
+        cases = {}
+        for case in self.cases.values():
+            links = {tie: tuple(link) for tie, link in case.links.items()}
+            cases[case.name] = vars(case) | {"events": list(case.events), "links": links}
         names = {tie: case.name for tie, case in self.cases.items()}
         return {"flags": list(map(tuple, self._flags)), "cases": cases, "names": names}
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, ndtri, stdtr, stdtrit
 
-from detectors.arrays import Floats, Ints, Mask
+from detectors.arrays import Floats, Ints
 from detectors.collective.baselines import fit_baselines, moderated, recurring_cycles
 from detectors.collective.signals import Signals, Totals
 from detectors.robust.cutoff import adaptive_cutoff
@@ -64,10 +64,8 @@ class Review:
 
     def driver(self, row: int, signal: int) -> Driver:
         place = int(self.signals.groups[signal]), int(self.signals.columns[signal])
-        figures = (
-            float(table[row, signal]) for table in (self.observed, self.expected, self.scores)
-        )
-        return Driver(signal, *place, *figures)
+        tables = self.observed, self.expected, self.scores
+        return Driver(signal, *place, *(float(table[row, signal]) for table in tables))
 
 
 def review_periods(totals: Totals, level: float, ahead: int = 0) -> Review | None:
@@ -78,24 +76,20 @@ def review_periods(totals: Totals, level: float, ahead: int = 0) -> Review | Non
     values, weights = signals.measure(totals)
     fit = fit_baselines(values, weights, signals.floors, totals.periods, totals.unit, ahead)
     scale, freedom = fit.scale.copy(), fit.freedom.copy()
+    poolable = (signals.groups > 0) & (fit.scale > signals.floors)
     for column in np.unique(signals.columns):
-        alike: Mask = (
-            (signals.columns == column) & (signals.groups > 0) & (fit.scale > signals.floors)
-        )
+        alike = poolable & (signals.columns == column)
         if alike.sum() >= 3:
             scale[alike], freedom[alike] = moderated(scale[alike], freedom[alike])
     scores = np.nan_to_num(fit.residuals / scale)
 
     notable = np.abs(scores) > _NOTABLE + 0.5
-    recurring = {
-        (row, signal): cycle
-        for signal in np.flatnonzero(notable.any(axis=0)).tolist()
-        for row, cycle in recurring_cycles(
-            scores[:, signal], totals.periods, np.flatnonzero(notable[:, signal]), totals.unit
-        ).items()
-    }
-    for cell in recurring:
-        scores[cell] = 0
+    recurring = {}
+    for signal in np.flatnonzero(notable.any(axis=0)).tolist():
+        rows = np.flatnonzero(notable[:, signal])
+        cycles = recurring_cycles(scores[:, signal], totals.periods, rows, totals.unit)
+        for row, cycle in cycles.items():
+            recurring[row, signal], scores[row, signal] = cycle, 0
 
     p = scores.shape[1]
     tails = stdtr(np.minimum(freedom, _tail_freedom(scores)), -np.abs(scores)).clip(1e-300)
@@ -106,10 +100,9 @@ def review_periods(totals: Totals, level: float, ahead: int = 0) -> Review | Non
     distances, cutoff = chdtri(p, p_values), float(chdtri(p, level))
     if distances.max() > cutoff:
         # Its rounding would otherwise add the worst of the ordinary periods to every finding.
-        cutoff = float(
-            np.clip(adaptive_cutoff(distances, p), chdtri(p, _MOST_LENIENT * level), cutoff)
-        )
-    observed, expected = (signals.in_own_units(own, totals) for own in (values, fit.expected[:n]))
+        lowest = chdtri(p, _MOST_LENIENT * level)
+        cutoff = float(np.clip(adaptive_cutoff(distances, p), lowest, cutoff))
+    observed, expected = (signals.in_field_units(v, totals) for v in (values, fit.expected[:n]))
     expected = np.where((observed < 0).any(axis=0), expected, expected.clip(0))
     return Review(
         signals,

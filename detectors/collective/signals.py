@@ -40,9 +40,8 @@ class Signals:
         """Those that can be judged: the whole's first, and then each group's."""
         counts = np.nan_to_num(totals.counts)
         usual = np.median(counts, axis=0)
-        varying = (
-            np.ptp(np.quantile(counts[:, 0], [0.2, 0.8])) > 0 and counts[:, 1:].max(initial=2) > 1
-        )
+        spread = np.ptp(np.quantile(counts[:, 0], [0.2, 0.8]))
+        varying = spread > 0 and counts[:, 1:].max(initial=2) > 1
         shape = counts.shape[1], totals.values.shape[2] + 1
         groups, columns = (indexes.ravel() for indexes in np.indices(shape) - [[[0]], [[1]]])
         raw = _raw(totals, groups, columns)
@@ -53,28 +52,20 @@ class Signals:
         summed = ~averaged & varying
         floors = np.where(summed, _LEAST_SCALE * np.sqrt(size), _LEAST_SCALE)
         floors[columns == COUNT] = floors[columns == COUNT].clip(0.5)  # Poisson's
-        parts = (
-            groups,
-            columns,
-            summed,
-            averaged & varying,
-            size.clip(1e-300) / 5,
-            usual[groups],
-            floors,
-        )
+        knees = size.clip(1e-300) / 5
+        parts = groups, columns, summed, averaged & varying, knees, usual[groups], floors
         return cls(*(part[kept] for part in parts))
 
     def measure(self, totals: Totals) -> tuple[Floats, Floats]:
         """The values (periods, signals) on their own scales, and how precise each is."""
         raw = _raw(totals, self.groups, self.columns)
         rates = np.where(self.summed, raw / _lengths(totals), 0)
-        values = np.where(
-            self.summed, np.sign(rates) * np.sqrt(np.abs(rates)), np.arcsinh(raw / self.knees)
-        )
+        roots = np.sign(rates) * np.sqrt(np.abs(rates))
+        values = np.where(self.summed, roots, np.arcsinh(raw / self.knees))
         fullness = np.nan_to_num(totals.counts)[:, self.groups] / self.usual_counts.clip(1)
         return values, np.where(self.averaged, np.sqrt(fullness.clip(max=1)), 1)
 
-    def in_own_units(self, values: Floats, totals: Totals) -> Floats:
+    def in_field_units(self, values: Floats, totals: Totals) -> Floats:
         """The reverse of `measure`."""
         logarithmic = np.sinh(np.where(self.summed, 0, values).clip(-700, 700)) * self.knees
         return np.where(self.summed, values * np.abs(values) * _lengths(totals), logarithmic)

@@ -31,9 +31,8 @@ class TotalsWatch:
         self._groups: dict[int, str] = {}  # by key, in order of appearance
         self._period: int | None = None
         self._whole = False  # the open period was seen from its start
-        self._open = np.zeros(
-            (2, _MOST_GROUPS + 2)
-        )  # counts and sums by group; the last is the rest
+        # Counts and sums. Column 0 is the total, and the last holds events in no listed group.
+        self._open = np.zeros((2, _MOST_GROUPS + 2))
         self._periods, self._closed = np.empty(0, np.int64), np.empty((0, *self._open.shape))
         self._outlook: tuple[int, Signals, Floats, Floats, float] | None = None  # from which period
 
@@ -68,11 +67,10 @@ class TotalsWatch:
     def _places(self, texts: Texts, start: int, stop: int) -> Ints:
         keys = texts.keys[start:stop]
         places = self._find(keys)
-        if len(self._groups) < _MOST_GROUPS and len(
-            new := np.flatnonzero((places < 0) & (keys != 0))
-        ):
+        room = _MOST_GROUPS - len(self._groups)
+        if room > 0 and len(new := np.flatnonzero((places < 0) & (keys != 0))):
             firsts = np.sort(new[np.unique(keys[new], return_index=True)[1]])
-            for row in firsts[: _MOST_GROUPS - len(self._groups)].tolist():
+            for row in firsts[:room].tolist():
                 self._groups[int(keys[row])] = texts.spell(start + row)
             return self._find(keys)
         return places
@@ -112,9 +110,8 @@ class TotalsWatch:
         # A young history soon knows more than its forecast did.
         if not 0 <= (step := self._periods[-1] - first) < min(_AHEAD, len(self._periods) / 2):
             return False
-        scores = (
-            signals.measure(self._totals(unit, slice(-1, None)))[0][0] - forecast[step]
-        ) / scale
+        values, _ = signals.measure(self._totals(unit, slice(-1, None)))
+        scores = (values[0] - forecast[step]) / scale
         return bool(np.abs(scores).max() < max(_SUSPICIOUS, 0.9 * bar))
 
     def _pattern(self, row: int, review: Review, unit: str) -> Pattern:

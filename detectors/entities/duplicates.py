@@ -53,10 +53,8 @@ class RecentEvents:
             entries if entries.ndim == 2 else np.stack([entries, np.zeros_like(entries)], axis=1)
             for entries in (state["older"], state["newer"])
         )
-        self._older, self._newer = (
-            _new_table(len(older)),
-            _new_table(max(len(newer), self._horizon) + 1),
-        )
+        self._older = _new_table(len(older))
+        self._newer = _new_table(max(len(newer), self._horizon) + 1)
         _fill(self._older, older)
         _fill(self._newer, newer)
         self._room = max(self._horizon - len(newer), 1)

@@ -150,7 +150,7 @@ def _note(readings: Record, signal: Signal, departure: float, value: float, usua
 
 
 @njit(inline="always")
-def _blend(usual: float, value: float, weight: float) -> float:
+def _moved(usual: float, value: float, weight: float) -> float:
     """Move `usual` towards `value` by 1 / `weight`; an attack can drag it only so fast."""
     if usual == 0:
         return value
@@ -172,9 +172,8 @@ def _compare_amount(profile: Record, size: float, silence: int, readings: Record
     if seen < _LEAST_HISTORY or spend == 0:
         _note(readings, Signal.DAILY_SPEND, np.nan, profile.day_spend, 0)
     elif profile.day_count > 1 and profile.day_spend > spend:  # one payment is just its amount
-        departure = math.log(profile.day_spend / spend) / math.sqrt(
-            2 / profile.usual_day_count + 0.1
-        )
+        noise = math.sqrt(2 / profile.usual_day_count + 0.1)
+        departure = math.log(profile.day_spend / spend) / noise
         _note(readings, Signal.DAILY_SPEND, departure, profile.day_spend, spend)
     _note(readings, Signal.AMOUNT, np.nan, size, usual)
     if size == 0:
@@ -191,14 +190,13 @@ def _compare_amount(profile: Record, size: float, silence: int, readings: Record
         spread = max(profile.amount_spread, _LEAST_SPREAD)
         if seen >= _LEAST_HISTORY:
             _note(readings, Signal.AMOUNT, change / (1.25 * spread), size, usual)
-        profile.amount_spread = _blend(
-            spread, abs(change), min(seen + _LEAST_HISTORY, _MEMORY) * slowing
-        )
+        weight = min(seen + _LEAST_HISTORY, _MEMORY) * slowing
+        profile.amount_spread = _moved(spread, abs(change), weight)
     profile.amounts = min(seen + 1, _MEMORY)
     if seen < _LEAST_HISTORY:
         profile.usual_amount = usual + (size - usual) / profile.amounts
     else:
-        profile.usual_amount = _blend(usual, size, profile.amounts * slowing)
+        profile.usual_amount = _moved(usual, size, profile.amounts * slowing)
 
 
 @njit(inline="always")
@@ -214,14 +212,13 @@ def _compare_pace(
         profile.last_seen = profile.burst_start = profile.day_start = now
     if time - profile.burst_start >= BURST_SPAN:
         if profile.burst_count:
-            profile.usual_burst = _blend(profile.usual_burst, profile.burst_count, _SPAN_MEMORY)
+            profile.usual_burst = _moved(profile.usual_burst, profile.burst_count, _SPAN_MEMORY)
             population.spans = min(population.spans + 1, _POPULATION_MEMORY)
-            population.span_count += (
-                profile.burst_count - population.span_count
-            ) / population.spans
+            change = profile.burst_count - population.span_count
+            population.span_count += change / population.spans
         profile.burst_start, profile.burst_count = now, 0
     if time - profile.day_start >= DAY and profile.day_count:
-        profile.usual_day_count = _blend(profile.usual_day_count, profile.day_count, _SPAN_MEMORY)
+        profile.usual_day_count = _moved(profile.usual_day_count, profile.day_count, _SPAN_MEMORY)
         profile.day_start, profile.day_count, profile.day_spend = now, 0, 0
 
     # Midnight to the microsecond is a date without a time, which says nothing about minutes.
@@ -256,20 +253,20 @@ def _compare_time_of_day(profile: Record, population: Record, time: int, reading
     Not how rare it is outright: then every night would look like an attack.
     """
     part = time % DAY * DAY_PARTS // DAY
-    own: Floats = profile.day_parts
+    counts: Floats = profile.day_parts
     everyone: Floats = population.day_parts
     total = 0.0
     for other in range(DAY_PARTS):
-        total += own[other]
+        total += counts[other]
     expected = total * everyone[part]
-    if own[part] < expected:
-        departure = (expected - own[part]) / (expected + 2) * 2
-        _note(readings, Signal.TIME_OF_DAY, departure, own[part] / total, everyone[part])
+    if counts[part] < expected:
+        departure = (expected - counts[part]) / (expected + 2) * 2
+        _note(readings, Signal.TIME_OF_DAY, departure, counts[part] / total, everyone[part])
     for other in range(DAY_PARTS):
         everyone[other] += ((other == part) - everyone[other]) / population.events
         if total >= _POPULATION_MEMORY:
-            own[other] //= 2
-    own[part] += 1
+            counts[other] //= 2
+    counts[part] += 1
 
 
 @njit(inline="always")

@@ -56,12 +56,12 @@ class Histories(EntityTable):
         super().__init__(_HISTORY, capacity, expiry)
 
     def read(
-        self, entities: Hashes, clock: Ints, sizes: Floats, misdated: Mask, clues: Singles
+        self, entities: Hashes, clock: Ints, sizes: Floats, misdated: Mask, out: Singles
     ) -> None:
-        """Fill `clues` (len(Clue), n) for the next events. The `misdated` leave no trace."""
+        """Fill `out` (len(Clue), n) for the next events. The `misdated` leave no trace."""
         for run, places in self.find(entities, clock):
             events = entities[run], clock[run], sizes[run], misdated[run]
-            _read(self.rows, places, *events, clues, run.start)
+            _read(self.rows, places, *events, out, run.start)
 
     def learn(self, entities: Hashes, times: Ints, sizes: Floats, verdicts: Ints, now: int) -> None:
         """Take in labels, in any order, for events that happened at `times`."""
@@ -77,7 +77,7 @@ def _read(
     clock: Ints,
     sizes: Floats,
     misdated: Mask,
-    clues: Singles,
+    out: Singles,
     start: int,
 ) -> None:
     for i in range(len(places)):
@@ -98,10 +98,9 @@ def _read(
                 frauds = row.frauds * math.exp(-since / _FRAUD_FADES)
                 days_since = min(since / DAY, LONG_AGO)
                 run, run_days = row.run, abs(now - row.run_start) / DAY if row.run else 0.0
-        for clue, value in enumerate(
-            (ratio, large, run, run_days, days_since, frauds, fraud_ratio)
-        ):
-            clues[clue, start + i] = value
+        values = ratio, large, run, run_days, days_since, frauds, fraud_ratio
+        for feature, value in enumerate(values):
+            out[feature, start + i] = value
 
 
 @njit(cache=True, error_model="numpy")

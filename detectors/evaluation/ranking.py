@@ -118,6 +118,6 @@ def calibration(probabilities: Floats, fraud: Mask) -> dict[str, Floats]:
     """The predicted and the real share of fraud, in bands of the probability with enough events."""
     edges = [0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9]
     bands = np.searchsorted(edges, probabilities)
-    counts, predicted, real = (np.bincount(bands, own) for own in (None, probabilities, fraud))
+    counts, predicted, real = (np.bincount(bands, w) for w in (None, probabilities, fraud))
     shown = np.maximum(predicted, real) >= 5
     return {"predicted": predicted[shown] / counts[shown], "real": real[shown] / counts[shown]}

@@ -22,12 +22,11 @@ class Paired(NamedTuple):
 
 def mcnemar(first: Mask, second: Mask, fraud: Mask) -> McNemar:
     """The exact test, on the events about which their flags disagree."""
-    ours, theirs = (
-        int(np.count_nonzero((first != second) & (own == fraud))) for own in (first, second)
-    )
-    return McNemar(
-        ours, theirs, stats.binomtest(ours, ours + theirs).pvalue if ours + theirs else 1.0
-    )
+    only_first = int(np.count_nonzero((first == fraud) & (second != fraud)))
+    only_second = int(np.count_nonzero((second == fraud) & (first != fraud)))
+    disputed = only_first + only_second
+    p_value = stats.binomtest(only_first, disputed).pvalue if disputed else 1.0
+    return McNemar(only_first, only_second, p_value)
 
 
 def paired_t(first: Floats, second: Floats) -> Paired:

@@ -27,13 +27,13 @@ def permutation_importance(classifier: Classifier, examples: Examples, repeats: 
     """
     features, random = np.ascontiguousarray(examples["features"].T), np.random.default_rng(0)
     chances = examples["weight"] / examples["weight"].sum(dtype=np.float64)
-    whole, falls = precision_on(examples, classifier), np.zeros(len(features))
+    baseline, falls = precision_on(examples, classifier), np.zeros(len(features))
     for _ in range(repeats):
         donors = random.choice(len(examples), len(examples), p=chances / chances.sum())
         for index in np.unique(classifier.panel.encoder.sources):
-            own, features[index] = features[index].copy(), features[index, donors]
-            falls[index] += whole - average_precision(examples, classifier.log_odds(features))
-            features[index] = own
+            original, features[index] = features[index].copy(), features[index, donors]
+            falls[index] += baseline - average_precision(examples, classifier.log_odds(features))
+            features[index] = original
     return falls / repeats
 
 
@@ -46,9 +46,8 @@ def eliminate(trainer: Trainer, recipe: ModelConfig) -> Elimination:
         classifier = reduced(recipe)
         rounds.append((kept, precision_on(reduced.validation, classifier)))
         importance = permutation_importance(classifier, reduced.validation, 1)[kept]
-        kept = kept[
-            np.argsort(-importance, kind="stable")[: int((1 - _DROPPED_AT_ONCE) * len(kept))]
-        ]
-    best = max(precision for _, precision in rounds)
-    fewest = next(own for own, precision in reversed(rounds) if not precision < _TOLERANCE * best)
-    return Elimination(fewest, [(len(own), precision) for own, precision in rounds])
+        best_first = kept[np.argsort(-importance, kind="stable")]
+        kept = best_first[: int((1 - _DROPPED_AT_ONCE) * len(kept))]
+    bar = _TOLERANCE * max(precision for _, precision in rounds)
+    fewest = next(features for features, precision in reversed(rounds) if not precision < bar)
+    return Elimination(fewest, [(len(features), precision) for features, precision in rounds])

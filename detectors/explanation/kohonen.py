@@ -12,14 +12,12 @@ def organise(points: Floats, nodes: int) -> Floats:
     """A chain of `nodes` through `points` (n, p), in which neighbours are alike."""
     centred = points - points.mean(axis=0)
     along = centred @ np.linalg.svd(centred, full_matrices=False)[2][0]
-    chain: Floats = points[
-        along.argsort(kind="stable")[((np.arange(nodes) + 0.5) / nodes * len(points)).astype(int)]
-    ]
     places = np.arange(nodes)
+    ranks = ((places + 0.5) / nodes * len(points)).astype(int)
+    chain: Floats = points[along.argsort(kind="stable")[ranks]]
     for radius in np.geomspace(nodes / 4, _FINAL_RADIUS, _STEPS):
-        pull = np.exp(-0.5 * ((places[:, None] - nearest(chain, points)) / radius) ** 2).clip(
-            1e-300
-        )
+        gaps = places[:, None] - nearest(chain, points)
+        pull = np.exp(-0.5 * (gaps / radius) ** 2).clip(1e-300)
         chain = pull @ points / pull.sum(axis=1, keepdims=True)
     return chain
 

@@ -39,9 +39,8 @@ class Breadth:
         scores = distances + weight * breadths
         median, upper = (fixed_cutoff(1 - share, len(standard)) for share in _BODY)
         stretch = (upper - median) / _spread(scores)
-        return cls(
-            surprises * weight * stretch, stretch, median - stretch * float(np.median(scores))
-        )
+        offset = median - stretch * float(np.median(scores))
+        return cls(surprises * weight * stretch, stretch, offset)
 
     def __call__(self, standard: Floats, distances: Floats) -> Floats:
         return self.offset + self.per_distance * distances + _summed(standard, self.surprises)
@@ -71,7 +70,7 @@ def _summed(standard: Floats, surprises: Floats) -> Floats:
     """A missing feature counts as its median, which is no surprise."""
     total = np.zeros(standard.shape[1])
     for row in range(len(standard)):
-        values, own = standard[row], surprises[row]
+        values, by_bin = standard[row], surprises[row]
         for i in range(len(total)):
-            total[i] += own[_bin(values[i] if values[i] == values[i] else 0.0)]
+            total[i] += by_bin[_bin(values[i] if values[i] == values[i] else 0.0)]
     return total

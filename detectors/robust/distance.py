@@ -64,15 +64,15 @@ def _quadratic_form(deviations: Floats, precision: Floats) -> Floats:
         size = min(_BLOCK, n - start)
         block = squared[start:]
         for row in range(p):
-            own, weight = deviations[row, start:], precision[row, row]
+            current, weight = deviations[row, start:], precision[row, row]
             for i in range(size):
-                pulls[i] = weight * own[i]
+                pulls[i] = weight * current[i]
             for column in range(row):
                 other, weight = deviations[column, start:], 2 * precision[row, column]
                 for i in range(size):
                     pulls[i] += weight * other[i]
             for i in range(size):
-                block[i] += own[i] * pulls[i]
+                block[i] += current[i] * pulls[i]
     return squared
 
 

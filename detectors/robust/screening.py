@@ -80,12 +80,9 @@ def screen(values: Floats, groups: Ints | None = None) -> Screening:
     standard, noise = _standardised(np.array(columns), groups)
     complete = np.flatnonzero(~np.isnan(standard).any(axis=0))
     fitted = np.random.default_rng(0).permutation(complete)[:_FIT_ROWS]
+    rows = np.ascontiguousarray(standard.T[fitted])
     fit = fit_standardised(
-        np.ascontiguousarray(standard.T[fitted]),
-        0.75,
-        noise=noise,
-        least_variance=_LEAST_VARIANCE,
-        effort="thorough",
+        rows, 0.75, noise=noise, least_variance=_LEAST_VARIANCE, effort="thorough"
     )
     ellipsoid = Ellipsoid(fit.location, fit.scatter)
     inliers = np.zeros(n, dtype=bool)
@@ -112,15 +109,13 @@ def _standardised(values: Floats, groups: Ints | None) -> tuple[Floats, Floats]:
     standard = whole(values)
     for rows in rows_by_group(groups, _MOST_GROUPS) if groups is not None else ():
         if len(rows) >= _FEWEST_IN_A_GROUP:
-            own = standardiser(values[:, rows], whole.scale / 1000)
-            rough = own(values[:, rows])
+            group = standardiser(values[:, rows], whole.scale / 1000)
+            rough = group(values[:, rows])
             # On few rows a median deviation is noisy, which would pass for heavy tails.
             central = np.abs(rough) < _CENTRAL
-            spread = np.sqrt(
-                np.where(central, rough**2, 0).sum(axis=1) / central.sum(axis=1).clip(1)
-            )
-            varied = own.noise < _MOSTLY_TIED  # or any other value would be absurdly far out
-            standard[np.ix_(varied, rows)] = (rough / spread.clip(0.5)[:, None])[varied]
+            variance = np.where(central, rough**2, 0).sum(axis=1) / central.sum(axis=1).clip(1)
+            varied = group.noise < _MOSTLY_TIED  # or any other value would be absurdly far out
+            standard[np.ix_(varied, rows)] = (rough / np.sqrt(variance).clip(0.5)[:, None])[varied]
     return standard, whole.noise
 
 

@@ -111,9 +111,8 @@ class Learner:
         self.model = fit(rows, previous=self.model, afresh=afresh)
         if self._segmentation:
             fewest = 2 * warm_up_events(len(self.features))
-            self.model = self._segmentation.apply(
-                self.model, rows, fewest, partial(fit, previous=None)
-            )
+            fit_segment = partial(fit, previous=None)
+            self.model = self._segmentation.apply(self.model, rows, fewest, fit_segment)
 
     def start_over(self, recent: Sample) -> None:
         """Take `recent` as the new normal. Some of the old stays, in case it comes back."""

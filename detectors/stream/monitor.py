@@ -189,29 +189,22 @@ class Monitor:
             return
         # While profiles fill up, distances grow for no other reason than that more is known.
         outgrown = self._drawn.knows_more_than(model)
-        under_way = quarantine.active
-        verdict = self._judge(
-            tally,
-            model,
-            self._clock - tally.start,
-            comparable=under_way or not outgrown,
-            under_way=under_way,
-        )
+        under_way, length = quarantine.active, self._clock - tally.start
+        comparable = under_way or not outgrown
+        verdict = self._judge(tally, model, length, comparable=comparable, under_way=under_way)
         self._windowed += tally.count
         usual_count = self._windowed // (tally.number + 1)
         # Raw distances show an excess in most real windows, so it says nothing about attacks.
         if not self._calibrated or quarantine.admit(self._drawn, verdict.condition, self._clock):
             learner.sample.add(self._drawn)
-        new_normal = quarantine.has_lasted(self._options.hold, usual_count)
         # The few events of a window that is cut short may show no excess.
-        if new_normal := new_normal or (
-            accept and (under_way or quarantine.active) and bool(quarantine.held.chunks)
-        ):
+        accepted = accept and (under_way or quarantine.active) and bool(quarantine.held.chunks)
+        new_normal = accepted or quarantine.has_lasted(self._options.hold, usual_count)
+        due = warm_up_events(self._p) if outgrown and not quarantine.active else learner.next_fit
+        if new_normal:
             learner.start_over(quarantine.held)
             self._quarantine = Quarantine()
-        elif learner.sample.events >= (
-            warm_up_events(self._p) if outgrown and not quarantine.active else learner.next_fit
-        ):
+        elif learner.sample.events >= due:
             learner.fit(horizon=_HORIZON_WINDOWS * usual_count)
         if learner.model is not model:
             self.model_age = 0

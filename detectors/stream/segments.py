@@ -44,7 +44,6 @@ class Segmentation:
 
         distances = whole.distances(sample)
         central = sample.compress(distances <= np.quantile(distances, 1 - TAIL), axis=1)
-        centres: Floats = kmeans(
-            np.nan_to_num(whole.standard(central)).T, self.clusters, 8, 1e-2, rng=0
-        )[0]
+        points = np.nan_to_num(whole.standard(central)).T
+        centres: Floats = kmeans(points, self.clusters, iter=8, thresh=1e-2, rng=0)[0]
         return centres

@@ -44,9 +44,8 @@ class MemberTrainer:
             encoded, fraud = self.encoder(lesson["features"].T), lesson["fraud"]
             random, partition = np.random.default_rng([self._recipe.seed, number]), draws(lesson, 2)
             for seat in self._seats:
-                taken = np.flatnonzero(
-                    fraud | ((partition - seat.genuine_from) % 1 < seat.genuine_share)
-                )
+                in_slice = (partition - seat.genuine_from) % 1 < seat.genuine_share
+                taken = np.flatnonzero(fraud | in_slice)
                 member, rows = seat.member, np.ascontiguousarray(encoded[seat.view].T)
                 needed = min(max(math.ceil(member.least_steps / len(taken)), 1), _MOST_PASSES)
                 for _ in range(1 if number else self._recipe.passes or needed):
@@ -68,10 +67,8 @@ class MemberTrainer:
         offsets = [math.log(genuine_share * seat.genuine_share) for seat in self._seats]
         corrected, voices = self._recipe.combine == "stacking", []
         for seat, offset in zip(self._seats, offsets, strict=True):
-            member = seat.member
-            voices.append(
-                CompiledMember(member.scorer(), seat.view, member.trust, offset if corrected else 0)
-            )
+            scorer, trust = seat.member.scorer(), seat.member.trust
+            voices.append(CompiledMember(scorer, seat.view, trust, offset if corrected else 0))
             yield
         return CompiledEnsemble(self.encoder, voices), 0 if corrected else float(np.mean(offsets))
 

@@ -27,8 +27,8 @@ class ModelSet:
 
     @property
     def classifiers(self) -> list[Classifier | None]:
-        own, *shadows = (student.classifier for student in self._students)
-        return [own if own and own.proved else self._borrowed or own, *shadows]
+        main, *shadows = (student.classifier for student in self._students)
+        return [main if main and main.proved else self._borrowed or main, *shadows]
 
     def offer(self, examples: Examples) -> None:
         for student in self._students:
@@ -46,12 +46,9 @@ class ModelSet:
 
     def restore(self, state: State) -> None:
         """A model that is new in the settings starts from the examples of the one that decided."""
-        inherited = state["students"][0][1] | {
-            "exam": None,
-            "was_saving": False,
-            "was_proved": False,
-        }
+        no_record = {"exam": None, "was_saving": False, "was_proved": False}
+        inherited = state["students"][0][1] | no_record
         for student in self._students:
             wanted = asdict(student.recipe).items()
-            own = (saved for recipe, saved in state["students"] if recipe.items() <= wanted)
-            student.restore(next(own, inherited))
+            matching = (saved for recipe, saved in state["students"] if recipe.items() <= wanted)
+            student.restore(next(matching, inherited))

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,12 @@ _STARTS = 3
 
 class TooFewExamplesError(Exception):
     """To learn from."""
+
+
+class Trial(NamedTuple):
+    recipe: ModelConfig
+    classifier: Classifier
+    precision: float  # the average precision on the validation examples
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class Trainer:
         training["features"][:, features] = validation["features"][:, features] = 0
         return replace(self, training=training, validation=validation)
 
-    def trials(self) -> Iterator[tuple[ModelConfig, Classifier, float]]:
+    def trials(self) -> Iterator[Trial]:
         """Trees and networks of several sizes, with their average precision on the validation.
 
         A network trains longer until that stops rising, from each of several starting weights.
@@ -56,20 +63,17 @@ class Trainer:
             yield self._trial(name="hoeffding_tree", max_depth=depth)
         for width in _WIDTHS:
             for seed in range(_STARTS):
-                best = None
-                for passes in _PASSES:
-                    trial = self._trial(
-                        name="network", hidden_units=width, seed=seed, passes=passes
-                    )
-                    if best and trial[2] <= best[2]:
+                network = partial(self._trial, name="network", hidden_units=width, seed=seed)
+                best = network(passes=_PASSES[0])
+                for passes in _PASSES[1:]:
+                    if (trial := network(passes=passes)).precision <= best.precision:
                         break
                     best = trial
-                assert best is not None
                 yield best
 
-    def _trial(self, **options: Any) -> tuple[ModelConfig, Classifier, float]:
+    def _trial(self, **options: Any) -> Trial:
         classifier = self(recipe := ModelConfig(**options))
-        return recipe, classifier, precision_on(self.validation, classifier)
+        return Trial(recipe, classifier, precision_on(self.validation, classifier))
 
 
 def precision_on(examples: Examples, classifier: Classifier) -> float:

@@ -59,14 +59,8 @@ class OnlineModel:
     def standing(self) -> ModelStatus:
         proved = self.classifier is not None and self.classifier.proved
         version = self.classifier.version if self.classifier else 0
-        return ModelStatus(
-            self.recipe.shown_as,
-            version,
-            proved,
-            self.quality,
-            self.input_drift,
-            dict(self.rebuilds),
-        )
+        name, rebuilds = self.recipe.shown_as, dict(self.rebuilds)
+        return ModelStatus(name, version, proved, self.quality, self.input_drift, rebuilds)
 
     def study(self) -> bool:
         """Work for a few milliseconds. Return whether there is more to do."""
@@ -156,10 +150,8 @@ class OnlineModel:
 
         exam = exam or PrequentialRecord.blank(syllabus.lessons[0], len(panel.voices))
         examples = exam.examples
-        weights = examples["weight"].astype(np.float64)
-        blend = Stacker.fit(
-            exam.opinions, examples["fraud"].copy(), weights, self.recipe.combine, prior
-        )
+        fraud, weights = examples["fraud"].copy(), examples["weight"].astype(np.float64)
+        blend = Stacker.fit(exam.opinions, fraud, weights, self.recipe.combine, prior)
         yield
         log_odds = blend(exam.opinions)
         bars = thresholds_for_rates(examples, log_odds, np.append(aims.rate, RATES))

@@ -1,6 +1,7 @@
 """Chooses a model, a threshold and a budget on some events, and judges them on the others."""
 
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from detectors.arrays import DAY
 from detectors.classifiers.config import ModelConfig
 from detectors.evaluation import operating, ranking
 from detectors.evaluation.operating import THRESHOLDS
-from detectors.training.offline import precision_on
+from detectors.training.offline import Trial, precision_on
 from oddwatch.backtest.comparison import Comparison
 from oddwatch.backtest.folds import Split
 from oddwatch.console.toml import as_toml
@@ -31,42 +32,33 @@ def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
     choosing, judging, rows = split.choosing, split.judging, split.rows
     if comparison.costs is None or not comparison.fraud[choosing].any():
         return None
-    recipe = max(
-        settings.classifier.recipes,
-        key=lambda r: gains[choosing & record.decisions[r.shown_as][rows]].sum(),
-    )
-    probabilities, flagged = (
-        record.probabilities[recipe.shown_as][rows],
-        record.decisions[recipe.shown_as][rows],
-    )
+    recipes = {recipe.shown_as: recipe for recipe in settings.classifier.recipes}
+    best = max(recipes, key=lambda name: gains[choosing & record.decisions[name][rows]].sum())
+    probabilities, flagged = record.probabilities[best][rows], record.decisions[best][rows]
     parts = {"chosen_on": choosing, "judged_on": judging}
     curves = {
-        name: operating.savings_by_threshold(probabilities[own], gains[own])
-        for name, own in parts.items()
+        name: operating.savings_by_threshold(probabilities[part], gains[part])
+        for name, part in parts.items()
     }
     threshold, unchanged = settings.classifier.threshold, flagged
-    own_savings = gains[choosing & flagged].sum()
-    if curves["chosen_on"].max() > max(own_savings, _CLEARLY_BETTER * own_savings):
+    as_configured = gains[choosing & flagged].sum()
+    if curves["chosen_on"].max() > max(as_configured, _CLEARLY_BETTER * as_configured):
         threshold = float(THRESHOLDS[curves["chosen_on"].argmax()])
         flagged = probabilities > threshold
-    lines = [
-        "[classifier]",
-        model_line(recipe),
-        *([f"threshold = {threshold}"] if threshold else []),
-    ]
-    advice: dict[str, Any] = {"model": recipe.shown_as, "threshold": threshold, "budget": None}
+    lines = ["[classifier]", model_line(recipes[best])]
+    if threshold:
+        lines.append(f"threshold = {threshold}")
+    advice: dict[str, Any] = {"model": best, "threshold": threshold, "budget": None}
     advice["by_threshold"] = {"thresholds": THRESHOLDS, **curves}
 
     if comparison.schema.timed and (flagged & choosing).any():
         raised = np.flatnonzero(flagged)
         values = probabilities[raised] * record.at_stake[rows[raised]]
         ranks = operating.ranks_in_day(values, record.time[rows[raised]] // DAY)
-        advice["by_budget"] = by_budget = {
-            name: operating.savings_by_budget(
-                ranks[own[raised]], gains[raised][own[raised]], int(ranks.max()) + 1
-            )
-            for name, own in parts.items()
-        }
+        advice["by_budget"] = by_budget = {}
+        for name, part in parts.items():
+            kept, largest = part[raised], int(ranks.max()) + 1
+            by_budget[name] = operating.savings_by_budget(ranks[kept], gains[raised][kept], largest)
         if (most := by_budget["chosen_on"].max()) > 0:
             advice["budget"] = budget = int(np.argmax(by_budget["chosen_on"] >= _ENOUGH * most)) + 1
             flagged = flagged.copy()
@@ -74,25 +66,22 @@ def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
             lines += ["", "[alerts]", f"budget = {budget}"]
 
     blocks = np.unique(split.blocks[judging], return_inverse=True)[1]
-    for name, own in (("savings", flagged), ("savings_unchanged", unchanged)):
-        advice[name] = ranking.total(np.where(own, gains, 0)[judging], blocks)
-    return (
-        advice | {name: int(own.sum()) for name, own in parts.items()} | {"lines": "\n".join(lines)}
-    )
+    for name, flags in (("savings", flagged), ("savings_unchanged", unchanged)):
+        advice[name] = ranking.total(np.where(flags, gains, 0)[judging], blocks)
+    counts = {name: int(part.sum()) for name, part in parts.items()}
+    return advice | counts | {"lines": "\n".join(lines)}
 
 
 def tune(split: Split) -> list[dict[str, Any]]:
     """For trees and for networks: each size tried, and the best one's figure on the tests."""
-    trials, tuned = list(split.trainer.trials()), []
-    for name in dict.fromkeys(recipe.name for recipe, _, _ in trials):
-        own = [trial for trial in trials if trial[0].name == name]
-        recipe, classifier, validated = max(own, key=lambda trial: trial[2])
-        tuned.append(
-            {
-                "line": model_line(recipe),
-                "validated": validated,
-                "tested": precision_on(split.tests, classifier),
-                "trials": [{"line": model_line(r), "validated": figure} for r, _, figure in own],
-            }
-        )
+    tuned = []
+    for _, group in groupby(split.trainer.trials(), key=lambda trial: trial.recipe.name):
+        trials = list(group)
+        best = max(trials, key=lambda trial: trial.precision)
+        tested = precision_on(split.tests, best.classifier)
+        tuned.append(_described(best) | {"tested": tested, "trials": list(map(_described, trials))})
     return tuned
+
+
+def _described(trial: Trial) -> dict[str, Any]:
+    return {"line": model_line(trial.recipe), "validated": trial.precision}

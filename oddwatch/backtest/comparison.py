@@ -39,9 +39,9 @@ class Comparison:
     def results(self) -> dict[str, Any]:
         record, rows = self.record, self.split.rows
         distances = np.nan_to_num(record.distances[rows])
-        flags = {name: own[rows] for name, own in record.decisions.items()}
+        flags = {name: flagged[rows] for name, flagged in record.decisions.items()}
         flags |= {DISTANCE: distances > self.schema.cutoff, NOTHING: np.zeros(len(rows), bool)}
-        models = {name: self._decided(own) for name, own in flags.items()}
+        models = {name: self._decided(flagged) for name, flagged in flags.items()}
         for name, probabilities in record.probabilities.items():
             self._add_ranking(models[name], probabilities[rows])
             models[name]["calibration"] = ranking.calibration(probabilities[rows], self.fraud)
@@ -49,19 +49,13 @@ class Comparison:
 
         figure = "savings" if self.costs else "average_precision"
         best = max(record.probabilities, key=lambda name: models[name][figure].value)
-        differences = [
-            {
-                "against": name,
-                "mcnemar": mcnemar(flags[best], flags[name], self.fraud),
-                **{
-                    key: paired_t(models[best]["folds"][key], own["folds"][key])
-                    for key in ("average_precision", "savings")
-                    if key in own["folds"]
-                },
-            }
-            for name, own in models.items()
-            if name != best
-        ]
+        differences = []
+        for name in (name for name in models if name != best):
+            ours, theirs = models[best]["folds"], models[name]["folds"]
+            shared = [key for key in ("average_precision", "savings") if key in theirs]
+            tests = {key: paired_t(ours[key], theirs[key]) for key in shared}
+            disagreement = mcnemar(flags[best], flags[name], self.fraud)
+            differences.append({"against": name, "mcnemar": disagreement, **tests})
         return {
             "events": len(rows),
             "frauds": int(self.fraud.sum()),
@@ -75,11 +69,10 @@ class Comparison:
         folds, times = self.split.folds, self.record.time[self.split.rows]
         described = []
         for fold in range(folds.max() + 1):
-            own = folds == fold
-            start = iso_time(int(times[own.argmax()])) if self.schema.timed else None
-            described.append(
-                {"start": start, "events": int(own.sum()), "frauds": int(self.fraud[own].sum())}
-            )
+            in_fold = folds == fold
+            start = iso_time(int(times[in_fold.argmax()])) if self.schema.timed else None
+            events, frauds = int(in_fold.sum()), int(self.fraud[in_fold].sum())
+            described.append({"start": start, "events": events, "frauds": frauds})
         return described
 
     def _decided(self, flagged: Mask) -> dict[str, Any]:
@@ -99,9 +92,8 @@ class Comparison:
     def _add_ranking(self, measured: dict[str, Any], scores: Floats) -> None:
         record, split, ranked = self.record, self.split, Ranking.of(scores, self.fraud)
         measured["average_precision"], measured["roc_auc"] = ranked.estimates(split.blocks)
-        by_fold = [
-            ranking.areas(*ranked.counts(split.folds == f)) for f in range(split.folds.max() + 1)
-        ]
+        folds = range(split.folds.max() + 1)
+        by_fold = [ranking.areas(*ranked.counts(split.folds == fold)) for fold in folds]
         measured["folds"]["average_precision"], measured["folds"]["roc_auc"] = np.array(by_fold).T
         measured["curves"] = ranked.curves()
         if self.schema.timed and (cards := record.payers[split.rows]).any():

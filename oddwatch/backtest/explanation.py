@@ -1,5 +1,6 @@
 """What drives the models, in forms that a person can check."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args
@@ -35,6 +36,7 @@ class Explainer:
     def results(self, best: str) -> dict[str, Any]:
         split, network = self.split, self.split.trainer(NETWORK)
         compared = split.classifiers or {"network": network}
+        imitated = best if best in compared else "network"
         tree = trees.grow(self._values, self._examples["fraud"], self._weights, _LEAVES, self._bar)
         return {
             "importance": {
@@ -47,9 +49,7 @@ class Explainer:
             "evidence": self._evidence(split.trainer(ModelConfig(name="naive_bayes"))),
             "network": self._hinton(network),
             "tree": self._described(tree),
-            "rule_sets": self._rule_sets(
-                tree, network, best if best in compared else "network", compared
-            ),
+            "rule_sets": self._rule_sets(tree, network, imitated, compared[imitated]),
         }
 
     @cached_property
@@ -82,47 +82,38 @@ class Explainer:
         examples = self._examples
         drawn = examples["fraud"] | (draws(examples, 1) < self.split.trainer.genuine_share)
         values, fraud = self._values[drawn], examples["fraud"][drawn]
+        indicators = Counter(variable.feature for variable in self.variables.all)
         named, columns, seen = [], [], set()
         for variable, column in zip(self.variables.all, values.T, strict=True):
             unit, known = 1.0, column[~np.isnan(column)]
             if variable.code is None and len(known):
-                column = np.nan_to_num(column, nan=np.median(known)).clip(
-                    *np.quantile(known, [0.001, 0.999])
-                )
+                bounds = np.quantile(known, [0.001, 0.999])
+                column = np.nan_to_num(column, nan=np.median(known)).clip(*bounds)
                 unit = float(column.std())
-            elif (
-                variable.feature not in seen
-                and sum(v.feature == variable.feature for v in self.variables.all) > 1
-            ):
-                seen.add(
-                    variable.feature
-                )  # a category's commonest value is what the rest compare with
+            elif variable.feature not in seen and indicators[variable.feature] > 1:
+                seen.add(variable.feature)  # a category's commonest value is its reference level
                 continue
             if np.ptp(column) > 0:
                 named.append((variable.name, unit))
                 columns.append((column - column.mean()) / unit)
         design = np.column_stack(columns)
         fit = regress(design, fraud)
+        # Each estimate is followed by the two ends of its 95% interval.
+        intervals = fit.coefficients[:, None] + fit.errors[:, None] * np.array([0, -1.96, 1.96])
         coefficients = [
             {
                 "variable": name,
                 "per": unit,
-                "coefficient": coefficient,
-                "odds_ratio": np.exp(
-                    (coefficient + error * np.array([0, -1.96, 1.96])).clip(-50, 50)
-                ),
-                "p_value": p_value,
+                "coefficient": fit.coefficients[i],
+                "odds_ratio": np.exp(intervals[i].clip(-50, 50)),
+                "p_value": fit.p_values[i],
             }
-            for (name, unit), coefficient, error, p_value in zip(
-                named, fit.coefficients[1:], fit.errors[1:], fit.p_values[1:], strict=True
-            )
+            for i, (name, unit) in enumerate(named, 1)
         ]
+        ways = get_args(Direction)
         return {
             "coefficients": [coefficients[i] for i in np.argsort(-fit.statistics[1:])],
-            "selection": {
-                way: [named[i][0] for i in select(design, fraud, way)]
-                for way in get_args(Direction)
-            },
+            "selection": {way: [named[i][0] for i in select(design, fraud, way)] for way in ways},
         }
 
     def _eliminated(self, recipe: ModelConfig) -> dict[str, Any]:
@@ -171,32 +162,26 @@ class Explainer:
         return dict(sorted(evidence.items(), key=lambda pair: -np.ptp([*pair[1].values()])))
 
     def _described(self, node: Node) -> dict[str, Any]:
-        described = {
-            "events": round(node.events),
-            "fraud_share": node.share,
-            "flagged": node.share > self._bar,
-        }
+        flagged = node.share > self._bar
+        described = {"events": round(node.events), "fraud_share": node.share, "flagged": flagged}
         if node.test is None:
             return described
         no, yes = map(self._described, node.children)
         return described | {"test": self.variables.spelled((node.test,)), "no": no, "yes": yes}
 
     def _rule_sets(
-        self, tree: Node, network: Classifier, name: str, compared: dict[str, Classifier]
+        self, tree: Node, network: Classifier, name: str, imitated: Classifier
     ) -> list[dict[str, Any]]:
         examples, values, weights = self._examples, self._values, self._weights
-        surrogate = trees.grow(values, _flags(compared[name], examples), weights, _LEAVES).rules(
-            0.5
-        )
+        surrogate = trees.grow(values, _flags(imitated, examples), weights, _LEAVES).rules(0.5)
         layer = network.panel.voices[0].scorer
         assert isinstance(layer, Dense)
-        hidden = (
-            network.panel.encoder(examples["features"].T).T @ layer.weights + layer.biases
-        ).clip(0)
+        encoded = network.panel.encoder(examples["features"].T).T
+        hidden = (encoded @ layer.weights + layer.biases).clip(0)
         inner = trees.through_hidden_units(values, hidden, _flags(network, examples), weights)
         return [
-            self._measured("a tree trained on the labels", tree.rules(self._bar), compared[name]),
-            self._measured(f"a tree that imitates {name}", surrogate, compared[name]),
+            self._measured("a tree trained on the labels", tree.rules(self._bar), imitated),
+            self._measured(f"a tree that imitates {name}", surrogate, imitated),
             self._measured("the hidden units of a network", inner, network),
         ]
 
@@ -207,25 +192,21 @@ class Explainer:
 
         def share(part: Mask, whole: Mask | bool = True) -> float:
             among = float((weights * whole).sum(dtype=np.float64))
-            return (
-                float((weights * (part & whole)).sum(dtype=np.float64)) / among if among else np.nan
-            )
+            within = float((weights * (part & whole)).sum(dtype=np.float64))
+            return within / among if among else np.nan
 
-        each = [(rule, trees.matches([rule], values)) for rule in rules]
+        def quality(hits: Mask) -> dict[str, float]:
+            return {"precision": share(fraud, hits), "recall": share(hits, fraud)}
+
         return {
             "from": source,
             "rules": [
-                {
-                    "rule": self.variables.spelled(rule),
-                    "precision": share(fraud, own),
-                    "recall": share(own, fraud),
-                }
-                for rule, own in each
+                {"rule": self.variables.spelled(rule), **quality(trees.matches([rule], values))}
+                for rule in rules
             ],
             "conditions": sum(map(len, rules)),
             "accuracy": share(matched == fraud),
-            "precision": share(fraud, matched),
-            "recall": share(matched, fraud),
+            **quality(matched),
             "fidelity": share(matched == flagged),
             "fidelity_on_flags": share(matched == flagged, matched | flagged),
         }

@@ -27,24 +27,19 @@ def kinds_of_fraud(
     """The largest first. `decisions` are each model's flags on `examples`."""
     fraud, weights = examples["fraud"], examples["weight"].astype(np.float64)
     values, rate = variables.values(examples), weights[fraud].sum() / weights.sum()
-    genuine = np.random.default_rng(0).choice(
-        np.flatnonzero(~fraud), 5000, p=weights[~fraud] / weights[~fraud].sum()
-    )
+    chances = weights[~fraud] / weights[~fraud].sum()
+    genuine = np.random.default_rng(0).choice(np.flatnonzero(~fraud), 5000, p=chances)
     decisions = decisions | {"no model": ~np.any([*decisions.values()], axis=0)}
     kinds = []
     for node in np.unique(nodes[fraud]).tolist():
-        own = fraud & (nodes == node)
-        frauds, expected = weights[own].sum(), rate * weights[nodes == node].sum()
-        traits = [
-            _trait(v, a, b)
-            for v, a, b in zip(variables.all, values[own].T, values[genuine].T, strict=True)
-        ]
-        traits = sorted(traits, key=lambda trait: -abs(trait["effect"]))[:_MOST_TRAITS]
-        marked = [
-            trait["words"]
-            for trait in traits[:_MOST_SPOKEN]
-            if abs(trait["effect"]) >= _LEAST_TRAIT
-        ]
+        in_kind = fraud & (nodes == node)
+        frauds, expected = weights[in_kind].sum(), rate * weights[nodes == node].sum()
+        every_trait = map(_trait, variables.all, values[in_kind].T, values[genuine].T)
+        traits = sorted(every_trait, key=lambda trait: -abs(trait["effect"]))[:_MOST_TRAITS]
+        marked = [t["words"] for t in traits[:_MOST_SPOKEN] if abs(t["effect"]) >= _LEAST_TRAIT]
+        caught = {
+            name: weights[in_kind & flags].sum() / frauds for name, flags in decisions.items()
+        }
         kinds.append(
             {
                 "node": node,
@@ -53,29 +48,25 @@ def kinds_of_fraud(
                 "z_score": (frauds - expected) / np.sqrt(expected * (1 - rate)),
                 "profile": "; ".join(marked) or "much like genuine events",
                 "traits": traits,
-                "caught_by": {
-                    name: weights[own & flags].sum() / frauds for name, flags in decisions.items()
-                },
+                "caught_by": caught,
             }
         )
     return sorted(kinds, key=lambda kind: -kind["frauds"])
 
 
-def _trait(variable: Variable, own: Floats, genuine: Floats) -> dict[str, Any]:
+def _trait(variable: Variable, frauds: Floats, genuine: Floats) -> dict[str, Any]:
     """The effect is how much likelier a fraud is to be above a genuine event than below it."""
-    own, genuine = own[~np.isnan(own)], np.sort(genuine[~np.isnan(genuine)])
-    if not (len(own) and len(genuine)):
+    frauds, genuine = frauds[~np.isnan(frauds)], np.sort(genuine[~np.isnan(genuine)])
+    if not (len(frauds) and len(genuine)):
         return {"variable": variable.name, "effect": 0.0, "words": ""}
-    effect = float(
-        (genuine.searchsorted(own) + genuine.searchsorted(own, "right")).mean() / len(genuine) - 1
-    )
+    ranks = genuine.searchsorted(frauds) + genuine.searchsorted(frauds, "right")
+    effect = float(ranks.mean() / len(genuine) - 1)
     if variable.code is None:
         level = "high" if effect > 0 else "low"
-        ours, usual = (figure(float(np.median(column))) for column in (own, genuine))
+        ours, usual = (figure(float(np.median(column))) for column in (frauds, genuine))
         words = f"{variable.name} is {level} ({ours} against {usual})"
     else:
-        shares = f"{own.mean():.0%} (against {genuine.mean():.0%})"
-        words = f"{variable.spelled} is {variable.value} in {shares}".replace(
-            " is [", " is one of ["
-        )
+        shares = f"{frauds.mean():.0%} (against {genuine.mean():.0%})"
+        verb = "is one of" if variable.value.startswith("[") else "is"
+        words = f"{variable.spelled} {verb} {variable.value} in {shares}"
     return {"variable": variable.name, "effect": effect, "words": words}

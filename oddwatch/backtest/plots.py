@@ -1,6 +1,7 @@
 """The figures of a backtest, each drawn from its results."""
 
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,59 +9,43 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from dataflows.alerts.wording import figure
 from oddwatch.backtest.comparison import DISTANCE
-from oddwatch.report.drawing import FIXED, FLAGGED, INK, ORDINARY, PALETTE, drawing, label
+from oddwatch.backtest.summary import FIGURES
+from oddwatch.report.drawing import FIXED, FLAGGED, INK, ORDINARY, PALETTE, Drawing, drawing, label
 
 Results = dict[str, Any]
 _PLAIN = FuncFormatter(lambda value, _: figure(value))
 _MOST_BARS, _MOST_PANELS = 12, 9
 
 
-def _ranked(models: Results) -> list[tuple[str, Results, dict[str, Any]]]:
-    """Those that give scores, with the style that each keeps throughout the page."""
-    scoring = [(name, own) for name, own in models.items() if "curves" in own]
-    return [
-        (
-            name,
-            own,
-            {
-                "label": label(name),
-                "color": ORDINARY if name == DISTANCE else PALETTE[i % len(PALETTE)],
-                "linestyle": "-" if i < len(PALETTE) else "--",
-            },
-        )
-        for i, (name, own) in enumerate(scoring)
-    ]
+def _ranked(models: Results) -> Iterator[tuple[Results, dict[str, Any]]]:
+    """Yield each model that gives scores, with the line style that it has throughout the page."""
+    for i, name in enumerate(name for name in models if "curves" in models[name]):
+        colour = ORDINARY if name == DISTANCE else PALETTE[i % len(PALETTE)]
+        dashes = "-" if i < len(PALETTE) else "--"
+        yield models[name], {"label": label(name), "color": colour, "linestyle": dashes}
 
 
-def _legend(made: Any) -> None:
-    made.figure.legend(
-        *made.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5
-    )
+def _legend(made: Drawing) -> None:
+    handles, labels = made.axes[0].get_legend_handles_labels()
+    made.figure.legend(handles, labels, loc="outside lower center", ncols=5)
+
+
+def _colours(values: Iterable[float]) -> list[str]:
+    return [FLAGGED if value > 0 else FIXED for value in values]
 
 
 def curves(models: Results) -> str:
     with drawing(3, height=3.6) as made:
         precision, gain, calibration = made.axes
-        for _, own, style in _ranked(models):
-            precision.plot(own["curves"]["recall"], own["curves"]["precision"], **style)
-            gain.plot(own["curves"]["share"], own["curves"]["recall"], **style)
-            if "calibration" in own:
-                calibration.plot(*own["calibration"].values(), marker=".", **style)
-        precision.set(
-            title="Precision and recall",
-            xlabel="recall",
-            ylabel="precision",
-            xlim=(0, 1),
-            ylim=(0, 1.02),
-        )
-        gain.set(
-            title="Cumulative gain",
-            xlabel="share of events reviewed",
-            ylabel="fraud found",
-            xscale="log",
-            xlim=(1e-4, 1),
-            ylim=(0, 1.02),
-        )
+        for model, style in _ranked(models):
+            precision.plot(model["curves"]["recall"], model["curves"]["precision"], **style)
+            gain.plot(model["curves"]["share"], model["curves"]["recall"], **style)
+            if "calibration" in model:
+                calibration.plot(*model["calibration"].values(), marker=".", **style)
+        precision.set(title="Precision and recall", xlabel="recall", ylabel="precision")
+        precision.set(xlim=(0, 1), ylim=(0, 1.02))
+        gain.set(title="Cumulative gain", xlabel="share of events reviewed", ylabel="fraud found")
+        gain.set(xscale="log", xlim=(1e-4, 1), ylim=(0, 1.02))
         gain.plot(shares := np.geomspace(1e-4, 1), shares, color=INK, linewidth=0.6, linestyle=":")
         gain.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
         calibration.plot([0, 1], [0, 1], color=INK, linewidth=0.6, linestyle=":")
@@ -72,21 +57,14 @@ def curves(models: Results) -> str:
 
 
 def over_folds(models: Results, folds: list[Results]) -> str:
-    titles = {
-        "average_precision": "Average precision",
-        "card_precision": "Card precision",
-        "savings": "Savings",
-    }
-    keys = [key for key in titles if key in models[DISTANCE]["folds"]]
+    keys = [key for key in FIGURES if key != "roc_auc" and key in models[DISTANCE]["folds"]]
+    names = [fold["start"][:10] if fold["start"] else str(i) for i, fold in enumerate(folds, 1)]
     with drawing(len(keys), height=3.2) as made:
         for axes, key in zip(made.axes, keys, strict=True):
-            for _, own, style in _ranked(models):
-                axes.plot(own["folds"][key], marker=".", **style)
-            names = [
-                fold["start"][:10] if fold["start"] else str(i + 1) for i, fold in enumerate(folds)
-            ]
+            for model, style in _ranked(models):
+                axes.plot(model["folds"][key], marker=".", **style)
             axes.set_xticks(range(len(folds)), names, rotation=30 if folds[0]["start"] else 0)
-            axes.set(title=titles[key])
+            axes.set(title=FIGURES[key][0])
             axes.yaxis.set_major_formatter(_PLAIN)
         _legend(made)
     return made.image
@@ -95,20 +73,15 @@ def over_folds(models: Results, folds: list[Results]) -> str:
 def operating(advice: Results) -> str:
     with drawing(1 + ("by_budget" in advice)) as made:
         for axes, key in zip(made.axes, ("threshold", "budget"), strict=False):
-            own = advice[f"by_{key}"]
-            across = own.get("thresholds", np.arange(len(own["chosen_on"])) + 1)
+            curve = advice[f"by_{key}"]
+            across = curve.get("thresholds", np.arange(len(curve["chosen_on"])) + 1)
+            highest = 0
             for part, colour in (("chosen_on", ORDINARY), ("judged_on", FIXED)):
-                axes.plot(
-                    across,
-                    own[part] / advice[part] * 1000,
-                    color=colour,
-                    label=f"the events it was {part.replace('_', ' ')}",
-                )
+                savings, words = curve[part] / advice[part] * 1000, part.replace("_", " ")
+                axes.plot(across, savings, color=colour, label=f"the events it was {words}")
+                highest = max(highest, savings.max())
             if advice[key]:
                 axes.axvline(advice[key], color=FLAGGED, linestyle="--", linewidth=1)
-            highest = max(
-                own[part].max() / advice[part] * 1000 for part in ("chosen_on", "judged_on")
-            )
             axes.set(title=f"Savings by {key}", ylabel="for each 1,000 events")
             if highest > 0:
                 axes.set(ylim=(-0.2 * highest, 1.1 * highest))
@@ -129,9 +102,7 @@ def bars(panels: dict[str, dict[str, float]]) -> str:
     with drawing(columns, rows, height=rows * (0.7 + 0.2 * longest)) as made:
         for axes, (title, values) in zip(made.axes, panels.items(), strict=False):
             names, sizes = zip(*[*values.items()][:_MOST_BARS], strict=True)
-            axes.barh(
-                range(len(names)), sizes, color=[FLAGGED if size > 0 else FIXED for size in sizes]
-            )
+            axes.barh(range(len(names)), sizes, color=_colours(sizes))
             axes.set_yticks(range(len(names)), map(label, names), fontsize=8)
             axes.set(title=label(title), ylim=(longest - 0.4, -0.6))
         for axes in made.axes[len(panels) :]:
@@ -147,19 +118,9 @@ def hinton(network: Results) -> str:
         (axes,) = made.axes
         rows, units = np.indices(weights.shape)
         sizes = 200 * np.abs(weights) / np.abs(weights).max()
-        axes.scatter(
-            units,
-            rows,
-            sizes,
-            np.where(weights > 0, FLAGGED, FIXED).ravel(),
-            marker="s",
-            linewidths=0,
-        )
-        axes.set_yticks(
-            range(len(weights)),
-            [*(label(network["inputs"][i]) for i in strongest), "to the output"],
-            fontsize=8,
-        )
+        axes.scatter(units, rows, sizes, _colours(weights.ravel()), marker="s", linewidths=0)
+        names = [label(network["inputs"][i]) for i in strongest]
+        axes.set_yticks(range(len(weights)), [*names, "to the output"], fontsize=8)
         axes.set_xticks(range(weights.shape[1]), map(str, range(1, weights.shape[1] + 1)))
         axes.axhline(len(weights) - 1.5, color=INK, linewidth=0.6)
         axes.set(xlabel="hidden unit", ylim=(len(weights) - 0.4, -0.6))
@@ -175,7 +136,7 @@ def tree(root: Results) -> str:
         if "test" in node:
             heights = {answer: placed(node[answer], depth + 1) for answer in ("yes", "no")}
             height = sum(heights.values()) / 2
-            branches.extend((depth, height, own, answer) for answer, own in heights.items())
+            branches.extend((depth, height, end, answer) for answer, end in heights.items())
         else:
             height = sum("test" not in box for _, _, box in boxes)
         boxes.append((depth, height, node))
@@ -187,31 +148,16 @@ def tree(root: Results) -> str:
         (axes,) = made.axes
         for depth, start, end, answer in branches:
             axes.plot([depth, depth, depth + 1], [start, end, end], color=ORDINARY, linewidth=1)
-            axes.annotate(
-                answer,
-                (depth, end),
-                (3, 3 if answer == "no" else -9),
-                textcoords="offset points",
-                fontsize=7,
-                color=INK,
-            )
+            at, shift = (depth, end), (3, 3 if answer == "no" else -9)
+            axes.annotate(answer, at, shift, textcoords="offset points", fontsize=7, color=INK)
         for depth, height, node in boxes:
             text = f"{node['fraud_share']:.1%} fraud\nof {node['events']:,}"
             colour = "#f6c9c2" if node["flagged"] else "#eef1f5"
             if "test" in node:
-                text, colour = (
-                    "\n".join(map(label, re.split(r" (?=[>=]=? )", node["test"], maxsplit=1))),
-                    "white",
-                )
-            axes.text(
-                depth,
-                height,
-                text,
-                ha="center",
-                va="center",
-                fontsize=8,
-                bbox={"facecolor": colour, "edgecolor": ORDINARY},
-            )
+                lines = re.split(r" (?=[>=]=? )", node["test"], maxsplit=1)
+                text, colour = "\n".join(map(label, lines)), "white"
+            frame = {"facecolor": colour, "edgecolor": ORDINARY}
+            axes.text(depth, height, text, ha="center", va="center", fontsize=8, bbox=frame)
         axes.set(xlim=(-0.6, deepest + 0.5), ylim=(leaves - 0.4, -0.6))
         axes.set_axis_off()
     return made.image
@@ -224,11 +170,7 @@ def kinds(found: list[Results]) -> str:
     with drawing(columns, rows, height=3.1 * rows) as made:
         for number, (axes, kind) in enumerate(zip(made.axes, found, strict=False), 1):
             effects = [trait["effect"] for trait in kind["traits"]]
-            axes.bar(
-                range(len(effects)),
-                effects,
-                color=[FLAGGED if own > 0 else FIXED for own in effects],
-            )
+            axes.bar(range(len(effects)), effects, color=_colours(effects))
             names = [label(trait["variable"]) for trait in kind["traits"]]
             axes.set_xticks(range(len(names)), names, rotation=50, ha="right", fontsize=7)
             axes.set(title=f"Kind {number}", ylim=(-1, 1))

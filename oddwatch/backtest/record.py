@@ -68,12 +68,10 @@ class BacktestLogger(Writer):
             "labels": labels,
             "distances": scores.distances,
         }
-        probabilities = {
-            self._settings.classifier.model.shown_as: scores.probabilities,
-            **scores.shadows,
-        }
-        for group, own in (("", columns), ("p", probabilities), ("flag", scores.decisions)):
-            for name, column in own.items():
+        main = self._settings.classifier.model.shown_as
+        probabilities = {main: scores.probabilities, **scores.shadows}
+        for group, named in (("", columns), ("p", probabilities), ("flag", scores.decisions)):
+            for name, column in named.items():
                 self._columns[group, name].append(np.array(column))  # a view would keep its batch
         self._refunds |= bool(fields.amount and (events.number(fields.amount) < 0).any())
         self._draw(outcome, outcome.features, labels, losses)
@@ -90,14 +88,11 @@ class BacktestLogger(Writer):
         if events.fields.loss:
             losses = events.number(events.fields.loss)
         if len(self._feed):
-            found = self._feed[
-                self._feed["key"].searchsorted(events.keys).clip(max=len(self._feed) - 1)
-            ]
+            places = self._feed["key"].searchsorted(events.keys).clip(max=len(self._feed) - 1)
+            found = self._feed[places]
             reported = found["key"] == events.keys
-            labels, losses = (
-                np.where(reported, found["verdict"], labels),
-                np.where(reported, found["loss"], losses),
-            )
+            labels = np.where(reported, found["verdict"], labels)
+            losses = np.where(reported, found["loss"], losses)
         if self._matures:
             labels = labels.clip(GENUINE)
         return labels, losses
@@ -113,19 +108,11 @@ class BacktestLogger(Writer):
         new["flagged"] = np.any([*outcome.scores.decisions.values()], axis=0)
         rows = np.flatnonzero(self._chosen(new) & (labels != UNKNOWN))
         new = new[rows]
-        new["features"], new["size"], new["loss"] = (
-            features[:, rows].T,
-            events.sizes[rows],
-            losses[rows],
-        )
+        new["features"] = features[:, rows].T
+        new["size"], new["loss"] = events.sizes[rows], losses[rows]
         self._sample = joined([self._sample, new])
         self._sampled = np.append(self._sampled, self._rows + rows)
-        while (
-            self._schema.timed
-            and (
-                crowded := np.bincount(_notable(self._sample), minlength=2) > _MOST_OF_A_KIND
-            ).any()
-        ):
+        while self._schema.timed and (crowded := self._crowded()).any():
             self._shares[crowded] *= 0.75
             self._shares[0] = self._shares.min()
             kept = self._chosen(self._sample)
@@ -136,22 +123,23 @@ class BacktestLogger(Writer):
             if len(known) < _MOST_NAMES:
                 known.update(zip(codes.tolist(), texts, strict=False))
 
+    def _crowded(self) -> Mask:
+        return np.bincount(_notable(self._sample), minlength=2) > _MOST_OF_A_KIND
+
     def _chosen(self, examples: Examples) -> Mask:
         return draws(examples, 1) < self._shares[_notable(examples)]
 
-    def record(self) -> BacktestLog:
-        joined_columns = {key: np.concatenate(self._columns.pop(key)) for key in [*self._columns]}
-
+    def finish(self) -> BacktestLog:
         def group(wanted: str) -> dict[str, Any]:
-            return {name: column for (own, name), column in joined_columns.items() if own == wanted}
+            keys = [key for key in self._columns if key[0] == wanted]
+            return {key[1]: np.concatenate(self._columns.pop(key)) for key in keys}
 
         columns, sample = group(""), self._sample
         labels = columns.pop("labels")
         labelled = labels != UNKNOWN
         if self._matures and self._settings.labels.timed:  # the latest frauds are not reported yet
-            end = max(
-                int(np.quantile(columns["time"], 0.999)), self._feed["arrival"].max(initial=0)
-            )
+            last_label = self._feed["arrival"].max(initial=0)
+            end = max(int(np.quantile(columns["time"], 0.999)), last_label)
             labelled &= columns["time"] <= end - (self._settings.labels.maturity or 0)
         sample["weight"] = 1 / self._shares[_notable(sample)]
         sample["flagged"], sample["probability"], kept = False, np.nan, labelled[self._sampled]

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from oddwatch.console.terminal import printable
 
-_FIGURES = {
+FIGURES = {
     "average_precision": ("Average precision", "{:.4f}"),
     "roc_auc": ("ROC AUC", "{:.4f}"),
     "card_precision": ("Card precision", "{:.4f}"),
@@ -18,13 +18,13 @@ _FIGURES = {
 
 def sentences(results: dict[str, Any]) -> Iterator[str]:
     best, models, advice = results["best"], results["models"], results["advice"]
-    own, caught = models[best], models[best]["confusion"]["caught"]
-    key, figure = (
-        ("savings", "saved most") if "savings" in own else ("average_precision", "ranked best")
-    )
+    model, confusion = models[best], models[best]["confusion"]
+    key = "savings" if "savings" in model else "average_precision"
+    verb = "saved most" if key == "savings" else "ranked best"
     yield (
-        f"{best} {figure}: {_FIGURES[key][1].format(own[key].value)}. It caught {caught:,} of "
-        f"{results['frauds']:,} frauds, with {own['confusion']['false_alarms']:,} false alarms."
+        f"{best} {verb}: {FIGURES[key][1].format(model[key].value)}. "
+        f"It caught {confusion['caught']:,} of {results['frauds']:,} frauds, "
+        f"with {confusion['false_alarms']:,} false alarms."
     )
     level = [d["against"] for d in results["differences"] if key in d and not d[key].p_value < 0.05]
     if level:
@@ -42,13 +42,11 @@ def sentences(results: dict[str, Any]) -> Iterator[str]:
 
 
 def table(results: dict[str, Any]) -> Table:
-    shown = {key: own for key, own in _FIGURES.items() if key in results["models"][results["best"]]}
+    keys = [key for key in FIGURES if key in results["models"][results["best"]]]
     rows = Table("Model", box=None, pad_edge=False)
-    for title, _ in shown.values():
-        rows.add_column(title, justify="right")
-    for name, own in results["models"].items():
-        figures = (
-            form.format(own[key].value) if key in own else "" for key, (_, form) in shown.items()
-        )
+    for key in keys:
+        rows.add_column(FIGURES[key][0], justify="right")
+    for name, model in results["models"].items():
+        figures = (FIGURES[key][1].format(model[key].value) if key in model else "" for key in keys)
         rows.add_row(Text(printable(name)), *figures)
     return rows

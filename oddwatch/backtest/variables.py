@@ -41,26 +41,22 @@ class Variable:
         if self.code is not None:
             holds, fails = self.name, f"{self.spelled} {self._comparisons[1]} {self.value}"
         else:
-            holds, fails = (
-                f"{self.spelled} {sign} {condition.threshold:.10g}" for sign in (">", "<=")
-            )
+            holds = f"{self.spelled} > {condition.threshold:.10g}"
+            fails = f"{self.spelled} <= {condition.threshold:.10g}"
         return holds if condition.above else f"not {holds}" if self.has_gaps else fails
 
 
 class Variables:
     def __init__(self, record: BacktestLog, schema: FeatureSchema, redactor: Redactor) -> None:
         self._schema, self._record, self._redactor = schema, record, redactor
-        features, numbers, indicators = record.sample["features"].T, [], []
-        for index, (origin, column) in enumerate(
-            zip(schema.classifier_origins, features, strict=True)
-        ):
+        numbers, indicators = [], []
+        for index, origin in enumerate(schema.classifier_origins):
+            column = record.sample["features"][:, index]
             spelled, gaps = spelled_field(origin.name), bool(np.isnan(column).any())
             codes, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-            if (
-                len(codes) < 2
-                or origin.sensitive
-                or (origin.kind in ("distance", "hour") and origin.name in schema.fields.names)
-            ):
+            # In a rule, this name would mean the event's field and not the feature.
+            shadowed = origin.kind in ("distance", "hour") and origin.name in schema.fields.names
+            if len(codes) < 2 or origin.sensitive or shadowed:
                 continue
             if origin.kind == "amount":
                 numbers.append(Variable(index, f"abs({spelled})" if record.refunds else spelled))
@@ -74,7 +70,7 @@ class Variables:
                         variable = Variable(index, spelled, code, self.spell(index, code), gaps)
                         indicators.append((counts[place], variable))
         commonest = sorted(indicators, key=lambda pair: -pair[0])[:_MOST_INDICATORS]
-        self.all = sorted([*numbers, *(own for _, own in commonest)], key=lambda own: own.feature)
+        self.all = sorted([*numbers, *(v for _, v in commonest)], key=lambda v: v.feature)
 
     def spell(self, feature: int, code: float) -> str:
         origin = self._schema.classifier_origins[feature]

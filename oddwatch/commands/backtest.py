@@ -51,11 +51,8 @@ class BacktestRequest:
 def backtest(request: BacktestRequest) -> None:
     place, out = Location.named(request.replay.source, request.replay.config), request.replay.out
     settings, schema, record = recorded(place, request.replay)
-    split_up, count = (
-        (folds.forward_in_time, folds.FOLDS_IN_TIME)
-        if schema.timed
-        else (folds.rotating, folds.ROTATIONS)
-    )
+    split_up = folds.forward_in_time if schema.timed else folds.rotating
+    count = folds.FOLDS_IN_TIME if schema.timed else folds.ROTATIONS
     try:
         split = split_up(record, settings, schema, request.folds or count)
     except TooFewExamplesError:
@@ -89,7 +86,7 @@ def recorded(
     if not settings.labels.has_source:
         raise OddwatchError('a backtest needs labels: set labels.column, as in column = "is_fraud"')
     if "shadows" not in settings.classifier.model_fields_set:
-        rivals = (own for own in _RIVALS if own.name != settings.classifier.model.shown_as)
+        rivals = (rival for rival in _RIVALS if rival.name != settings.classifier.model.shown_as)
         settings = settings.changed("classifier", shadows=tuple(rivals))
     schema = schema_for(place, settings)
     recorders: dict[str, BacktestLogger] = {}
@@ -104,7 +101,7 @@ def recorded(
     conclude(totals)
     if not totals.complete or not totals.counts["scored"]:
         raise OddwatchError("there is nothing to compare: the replay was interrupted, or too short")
-    return settings, schema, recorders["record"].record()
+    return settings, schema, recorders["record"].finish()
 
 
 def _rewrite_scores(path: Path, record: BacktestLog) -> None:
@@ -112,22 +109,15 @@ def _rewrite_scores(path: Path, record: BacktestLog) -> None:
     table = pyarrow.parquet.read_table(path)
     for index, (name, probabilities) in enumerate(record.probabilities.items()):
         column = f"shadows.{name}" if index else "fraud_probability"
-        table = table.set_column(
-            table.column_names.index(column), column, pa.array(probabilities, from_pandas=True)
-        )
+        values = pa.array(probabilities, from_pandas=True)
+        table = table.set_column(table.column_names.index(column), column, values)
     pyarrow.parquet.write_table(table, path)
 
 
 def _report(source: str, results: dict[str, Any], out: Path) -> None:
     sentences = list(summary.sentences(results))
-    page = render_template(
-        "backtest",
-        source=source,
-        results=results,
-        sentences=sentences,
-        plots=plots,
-        as_toml=as_toml,
-    )
+    content = {"source": source, "results": results, "sentences": sentences}
+    page = render_template("backtest", **content, plots=plots, as_toml=as_toml)
     (out / "report.html").write_text(page, encoding="utf-8")
     write_json(out / "backtest.json", results)
     console.print(summary.table(results))
