@@ -50,32 +50,33 @@ def main() -> None:
     console.quiet, source = True, Path(sys.argv[1], "carclaims.parquet")
     with tempfile.TemporaryDirectory() as out:
         request = ReplayRequest(str(source), Path(out), CONFIGURATION)
-        settings, schema, record = recorded(Location.named(str(source), CONFIGURATION), request)
-    years = pyarrow.parquet.read_table(source)["Year"].to_numpy()[record.sampled]
-    past, tests = record.sample[years < 1996], record.sample[years == 1996]
+        settings, schema, log = recorded(Location.named(str(source), CONFIGURATION), request)
+    years = pyarrow.parquet.read_table(source)["Year"].to_numpy()[log.sampled]
+    past, tests = log.sample[years < 1996], log.sample[years == 1996]
     costs, fifths = settings.aims.costs, partitions(past["fraud"], _SEEDS)
     gains = tests["fraud"] * costs.miss - costs.investigation
 
     _print_row("Experiment", "Median", "Lowest", "Highest", "At 0.5", "Phua")
     decisions = {}
-    for name, (recipe, published) in EXPERIMENTS.items():
+    for name, (config, published) in EXPERIMENTS.items():
         savings, uncorrected = [], []
         for seed in range(_SEEDS):  # each calibrates on another fifth
             training, validation = past[fifths != seed], past[fifths == seed]
             trainer = Trainer(training, validation, 1, settings.aims, schema.categorical)
-            classifier, features = trainer(replace(recipe, seed=seed)), tests["features"].T
+            classifier, features = trainer(replace(config, seed=seed)), tests["features"].T
             decisions[name] = classifier.predict(features, tests["size"]).flagged
             savings.append(gains[decisions[name]].sum())
-            offsets = np.array([voice.offset for voice in classifier.panel.voices])
-            votes = classifier.panel.opinions(features) > offsets[:, None]
-            uncorrected.append(gains[votes[classifier.blend.heard].mean(axis=0) > 0.5].sum())
+            offsets = np.array([member.offset for member in classifier.ensemble.members])
+            votes = classifier.ensemble.member_log_odds(features) > offsets[:, None]
+            majority = votes[classifier.stacker.active_members].mean(axis=0) > 0.5
+            uncorrected.append(gains[majority].sum())
         figures = np.median(savings), min(savings), max(savings), np.median(uncorrected)
         theirs = "–" if published is None else f"{published:,}"
         _print_row(name, *(f"{figure:,.0f}" for figure in figures), theirs)
 
     print("\nA map of the frauds of 1996 with five clusters")
-    nodes, best = map_of_fraud(tests, classifier.panel.encoder, 5), "stacking and bagging"
-    variables = Variables(record, schema, Redactor(settings))
+    nodes, best = map_of_fraud(tests, classifier.ensemble.encoder, 5), "stacking and bagging"
+    variables = Variables(log, schema, Redactor(settings))
     for kind in kinds_of_fraud(tests, nodes, variables, {best: decisions[best]}):
         counts = "{frauds:>4} frauds, {expected:.0f} expected, z {z_score:+.1f}".format(**kind)
         print(f"{counts}, {kind['caught_by'][best]:.0%} caught: {kind['profile']}")

@@ -22,16 +22,16 @@ _LEAST_SPOKEN_SHARE = 0.1
 
 
 class Reason(NamedTuple):
-    origin: FeatureSource
+    source: FeatureSource
     value: Any
     typical: float | None
     share: float
 
     def as_json(self) -> dict[str, Any]:
         return {
-            "feature": self.origin.name,
-            "value": None if self.origin.sensitive else self.value,
-            "typical": None if self.origin.sensitive else self.typical,
+            "feature": self.source.name,
+            "value": None if self.source.sensitive else self.value,
+            "typical": None if self.source.sensitive else self.typical,
             "share": round(self.share, 3),
         }
 
@@ -79,27 +79,27 @@ class _Facts:
         self, event: int, index: int, explanation: Explanation | None
     ) -> tuple[Any, float | None] | None:
         """A feature's value and its typical one, unless there is nothing to point at."""
-        origin = self._schema.classifier_origins[index]
-        if origin.kind == "entity":
-            departure, value, usual = self._readings[origin.field][event, origin.signal].tolist()
+        source = self._schema.classifier_origins[index]
+        if source.kind == "entity":
+            departure, value, usual = self._readings[source.field][event, source.signal].tolist()
             # At 0 it counts only for not having moved with the others.
             if departure == 0 or math.isnan(departure):
                 return None
-            is_amount = origin.signal == Signal.AMOUNT
+            is_amount = source.signal == Signal.AMOUNT
             return self._amount(event) if is_amount else _short(value), _short(usual)
-        if origin.kind in ("amount", "number", "category"):
-            value = self._values[origin.field][event]
-            usual = origin.in_field_units(float(self._typical[index, event]))
+        if source.kind in ("amount", "number", "category"):
+            value = self._values[source.field][event]
+            usual = source.in_field_units(float(self._typical[index, event]))
             if value != value or value == "":
                 return None
             if math.isnan(usual):
                 return value, None
-            return value, usual if origin.kind == "number" else _short(usual)
+            return value, usual if source.kind == "number" else _short(usual)
         assert explanation is not None
         value, usual = float(explanation.features[index]), float(explanation.typical[index])
-        if origin.kind == "history" and not (value > 0 and value != LONG_AGO):
+        if source.kind == "history" and not (value > 0 and value != LONG_AGO):
             return None
-        if origin.kind == "history" and origin.signal is LabelFeature.OVER_GENUINE:
+        if source.kind == "history" and source.signal is LabelFeature.OVER_GENUINE:
             return self._amount(event), _short(abs(self._amount(event)) / value)
         return None if math.isnan(value + usual) else (_short(value), _short(usual))
 
@@ -116,10 +116,10 @@ def message(schema: FeatureSchema, found: list[Reason]) -> str:
     """The leading reasons in one line. Of several about one thing, the most personal speaks."""
     by_topic: dict[object, Reason] = {}
     for reason in [r for r in found if r.share >= _LEAST_SPOKEN_SHARE] or found[:1]:
-        origin, other = reason.origin, by_topic.get(reason.origin.topic)
-        is_closer = other and origin.field == schema.fields.payer != other.origin.field
-        if not other or other.origin.kind == "amount" or is_closer:
-            by_topic[origin.topic] = reason
+        source, other = reason.source, by_topic.get(reason.source.topic)
+        is_closer = other and source.field == schema.fields.payer != other.source.field
+        if not other or other.source.kind == "amount" or is_closer:
+            by_topic[source.topic] = reason
     leading = list(by_topic.values())[:_MOST_PHRASES]
-    phrases = [phrase(r.origin, schema.fields, r.value, r.typical) for r in leading]
+    phrases = [phrase(r.source, schema.fields, r.value, r.typical) for r in leading]
     return "; ".join(phrases) or "an unusual combination of ordinary values"

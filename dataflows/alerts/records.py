@@ -122,7 +122,7 @@ class AlertWriter:
             )
             alert = self._redactor.storable(alert)
             # An alert is about the first entity, and about the one its leading reason concerns.
-            concerned = {schema.fields.payer, *(r.origin.field for r in found[:1])}
+            concerned = {schema.fields.payer, *(r.source.field for r in found[:1])}
             yield CandidateAlert(
                 alert,
                 subjects=[pair for pair in alert["entities"].items() if pair[0] in concerned],
@@ -130,7 +130,7 @@ class AlertWriter:
                 value=values[i],
                 categories=self._redactor.tokens({name: x[i] for name, x in categories.items()}),
                 shares={name: float(column[row]) for name, column in scored_batch.shares.items()},
-                topic=found[0].origin.topic if found else "",
+                topic=found[0].source.topic if found else "",
                 misdated=bool(scored_batch.profiled.misdated[row]),
             )
 

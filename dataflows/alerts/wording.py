@@ -60,32 +60,32 @@ def _compared_amount(amount: float, baseline: str, typical: float) -> str:
     return f"amount {money(amount)} is {comparison} {baseline} {money(typical)}"
 
 
-def phrase(origin: FeatureSource, fields: Fields, value: Any, typical: float | None) -> str:
+def phrase(source: FeatureSource, fields: Fields, value: Any, typical: float | None) -> str:
     """One reason, as part of an alert's message."""
-    if origin.sensitive:
-        return f"{origin.field} is unusual"
-    if origin.kind == "category":
+    if source.sensitive:
+        return f"{source.field} is unusual"
+    if source.kind == "category":
         if typical is None or typical >= _RARE:
-            return f"{origin.field} is {quoted(value)}"
-        return f"{origin.field} {quoted(value)} is rare ({typical:.2%} of recent events)"
+            return f"{source.field} is {quoted(value)}"
+        return f"{source.field} {quoted(value)} is rare ({typical:.2%} of recent events)"
     if typical is None:
-        return f"{origin.field} is {figure(value)}"
-    match origin.kind:
+        return f"{source.field} is {figure(value)}"
+    match source.kind:
         case "amount":
             return _compared_amount(value, "the usual", typical)
         case "number":
             side = "above" if value > typical else "below"
-            return f"{origin.field} {figure(value)} is {side} the usual {figure(typical)}"
+            return f"{source.field} {figure(value)} is {side} the usual {figure(typical)}"
         case "hour":
             return f"between {value:02.0f}:00 and {value + 24 // DAY_PARTS:02.0f}:00 UTC"
         case "history":
-            return _history(origin, value, typical)
-    return _habit(origin, fields, value, typical)
+            return _history(source, value, typical)
+    return _habit(source, fields, value, typical)
 
 
-def _history(origin: FeatureSource, value: float, typical: float) -> str:
-    this = f"this {noun(origin.field)}"
-    match origin.signal:
+def _history(source: FeatureSource, value: float, typical: float) -> str:
+    this = f"this {noun(source.field)}"
+    match source.signal:
         case LabelFeature.OVER_GENUINE:
             return _compared_amount(value, f"{this}'s genuine mean of", typical)
         case LabelFeature.LARGE_AMOUNTS:
@@ -100,10 +100,10 @@ def _history(origin: FeatureSource, value: float, typical: float) -> str:
     return f"{this} has had known frauds"
 
 
-def _habit(origin: FeatureSource, fields: Fields, value: float, typical: float) -> str:
-    this, is_payer = f"this {noun(origin.field)}", origin.field == fields.payer
+def _habit(source: FeatureSource, fields: Fields, value: float, typical: float) -> str:
+    this, is_payer = f"this {noun(source.field)}", source.field == fields.payer
     events, whose = "payments" if fields.amount else "events", "" if is_payer else f" for {this}"
-    match origin.signal:
+    match source.signal:
         case Signal.AMOUNT:
             return _compared_amount(value, f"{this}'s usual", typical)
         case Signal.BURST:

@@ -94,14 +94,14 @@ class FeatureSchema:
             raise OddwatchError(
                 "there is nothing to measure: name an amount, numbers or categories under [events]"
             )
-        self.features = [origin.feature for origin in self.origins]
+        self.features = [source.feature for source in self.origins]
         self.classifier_origins = [
             *self.origins,
             FeatureSource("distance", "distance"),
             *([FeatureSource("hour", "hour")] if timed else []),
             *(FeatureSource("history", *pair) for pair in product(fields.entities, LabelFeature)),
         ]
-        kinds = [origin.kind for origin in self.classifier_origins]
+        kinds = [source.kind for source in self.classifier_origins]
         self.categorical = np.isin(kinds, ["category", "hour"])
         p = len(self.features)
         self.cutoff, self.tail_start = fixed_cutoff(rate, p), fixed_cutoff(TAIL, p)
@@ -110,20 +110,20 @@ class FeatureSchema:
     def matrix(self, events: Events, readings: list[Readings]) -> Floats:
         """The detector's features (p, n) of `events`, given their `readings` by entity field."""
         matrix = np.empty((len(self.origins), len(events)))
-        for row, origin in zip(matrix, self.origins if len(events) else (), strict=False):
-            match origin.kind:
+        for row, source in zip(matrix, self.origins if len(events) else (), strict=False):
+            match source.kind:
                 case "amount":  # a refund is as ordinary as a payment of its size
                     # The cube root tames the skew of money but, unlike a logarithm, does not
                     # make outliers of tiny amounts. Zero has no size to judge.
                     np.cbrt(events.sizes, out=row)
                     row[row == 0] = np.nan
                 case "number":
-                    row[:] = events.number(origin.field)
+                    row[:] = events.number(source.field)
                 case "category":
-                    row[:] = category_codes(events.hashes(origin.field))
+                    row[:] = category_codes(events.hashes(source.field))
                 case "entity":
-                    of_entity = readings[self.fields.entities.index(origin.field)]
-                    row[:] = of_entity[:, origin.signal, DEPARTURE]
+                    of_entity = readings[self.fields.entities.index(source.field)]
+                    row[:] = of_entity[:, source.signal, DEPARTURE]
         return matrix
 
     def classifier_matrix(self, profiled: ProfiledBatch, distances: Floats) -> Singles:

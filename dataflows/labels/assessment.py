@@ -50,7 +50,7 @@ class BatchScorer:
         self._decided = np.zeros(n, dtype=bool)  # by a classifier that has proved itself
         self._raised: list[tuple[Classifier, Ints]] = []
 
-    def score_rows(self, rows: slice, histories: list[Histories], school: ModelSet) -> Entries:
+    def score_rows(self, rows: slice, histories: list[Histories], models: ModelSet) -> Entries:
         """Score `rows`, and return those that are not misdated as they must be remembered."""
         features, sizes = np.ascontiguousarray(self.features[:, rows]), self._sizes[rows]
         label_rows = features[len(features) - len(histories) * len(LabelFeature) :]
@@ -59,7 +59,7 @@ class BatchScorer:
             field.read(keys[rows], clock, sizes, misdated, label_rows[index * len(LabelFeature) :])
         self.features[len(features) - len(label_rows) :, rows] = label_rows
 
-        main, *shadows = school.classifiers
+        main, *shadows = models.classifiers
         for (name, all_log_odds), shadow in zip(self._shadows.items(), shadows, strict=True):
             if shadow:
                 all_log_odds[rows], _, self._decisions[name][rows] = shadow.predict(features, sizes)
@@ -67,7 +67,7 @@ class BatchScorer:
             self._log_odds[rows], savings, flags = main.predict(features, sizes)
             if savings is not None:
                 self._savings[rows] = savings
-            self._decisions[school.names[0]][rows] = flags
+            self._decisions[models.names[0]][rows] = flags
             if main.proved:
                 self._decide(rows, main, flags)
 

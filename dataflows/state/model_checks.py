@@ -34,17 +34,17 @@ def check_detector(model: Model, p: int) -> None:
 
 
 def check_classifier(classifier: Classifier, p: int) -> None:
-    encoder, voices = classifier.panel.encoder, classifier.panel.voices
+    encoder, members = classifier.ensemble.encoder, classifier.ensemble.members
     rows = len(encoder.sources)
     _require(encoder.sources.ndim == 1, _within(encoder.sources, p), encoder.scores.start <= rows)
     _require(encoder.centre.shape == encoder.scale.shape == classifier.typical.shape == (p,))
     _require(encoder.cuts.ndim == 2, encoder.cuts.shape == encoder.rises.shape)
-    _require(_within(classifier.blend.heard, len(voices)))
+    _require(_within(classifier.stacker.active_members, len(members)))
     _require(classifier.thresholds.shape == RATES.shape)
-    for voice in voices:
-        _check_scorer(voice.scorer, len(range(rows)[voice.view]))
+    for member in members:
+        _check_scorer(member.scorer, len(range(rows)[member.view]))
     features = classifier.typical[:, None]
-    classifier.panel.opinions(features)
+    classifier.ensemble.member_log_odds(features)
     _require(np.isfinite(classifier.log_odds(features)).all())
     if classifier.loss:
         classifier.loss(np.ones(1), encoder(features))

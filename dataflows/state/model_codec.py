@@ -36,13 +36,17 @@ _PARTS: dict[str, Any] = {
     "forest": scorers.Forest,
 }
 _NAMES = {kind: name for name, kind in _PARTS.items()}
+# The keys of the attributes that have another name in files.
+_KEYS = {"ensemble": "panel", "members": "voices", "stacker": "blend"}
+_ATTRIBUTES = {key: name for name, key in _KEYS.items()}
 _NUMBERS = ("float32", "float64", "int64", "uint32", "uint64")
 
 
 def encode(part: Any) -> Any:
     if type(part) in _NAMES:
         names = [field.name for field in fields(part)] if is_dataclass(part) else part._fields
-        return {"is": _NAMES[type(part)]} | {name: encode(getattr(part, name)) for name in names}
+        content = {_KEYS.get(name, name): encode(getattr(part, name)) for name in names}
+        return {"is": _NAMES[type(part)]} | content
     match part:
         case np.ndarray() if part.dtype == scorers.NODE:
             return {"is": "nodes"} | {name: encode(part[name]) for name in scorers.NODE.names or ()}
@@ -69,7 +73,7 @@ def decode(plain: Any) -> Any:
         return float(plain) if isinstance(plain, str) else plain
     if (kind := plain["is"]) in _NUMBERS:
         return np.fromiter(plain["values"], kind).reshape(plain["shape"])
-    content = {name: decode(value) for name, value in plain.items() if name != "is"}
+    content = {_ATTRIBUTES.get(key, str(key)): decode(plain[key]) for key in plain if key != "is"}
     match kind:
         case "nodes":
             nodes = np.zeros(len(content["vote"]), scorers.NODE)

@@ -26,13 +26,13 @@ from detectors.training.model_set import ModelSet
 _SHORTEST_ROUND, _LONGEST_ROUND = 64, 4096  # events between two deliveries of labels
 _ROUNDS_PER_DELAY = 20
 _WILD_LEAP = 366 * DAY
-_LIVE_STUDY, _IDLE_STUDY = 0.005, 0.03  # seconds of training after a batch, at the live edge
+_LIVE_TRAINING, _IDLE_TRAINING = 0.005, 0.03  # seconds of training after a batch, at the live edge
 
 
 class Classify:
     """Works in rounds that the data sets. Labels are delivered, and models change, between them.
 
-    On a backlog a lesson takes effect at once. At the live edge it is spread over many batches.
+    On a backlog a batch takes effect at once. At the live edge it is spread over many batches.
     """
 
     def __init__(
@@ -50,8 +50,8 @@ class Classify:
         pending = PendingEvents(folder, entry, settings.labels.megabytes * 10**6)
         self._joiner = LabelJoiner(settings.labels, pending)
         self._histories = [Histories(profiles.capacity, profiles.expiry) for _ in entities]
-        recipes = settings.classifier.recipes[: None if settings.labels.has_source else 1]
-        self._school = ModelSet(recipes, settings.aims, schema.categorical, borrowed)
+        configs = settings.classifier.recipes[: None if settings.labels.has_source else 1]
+        self._models = ModelSet(configs, settings.aims, schema.categorical, borrowed)
         self._round_time = max(settings.labels.delay // _ROUNDS_PER_DELAY, HOUR)
         self._clock: int | None = None
         self._age = self._seen = 0
@@ -61,7 +61,7 @@ class Classify:
     def __call__(self, scored_batch: ScoredBatch) -> ScoredBatch:
         batch, joiner = scored_batch.profiled.batch, self._joiner
         live, clock = batch.progress.live, scored_batch.profiled.clock
-        scorer = BatchScorer(self._schema, scored_batch, joiner.ledger.entry, self._school.names)
+        scorer = BatchScorer(self._schema, scored_batch, joiner.ledger.entry, self._models.names)
         joiner.counts["rejected"] += scorer.unreadable_labels
         joiner.counts["rejected"] += sum(rejection.label for rejection in batch.rejections)
         if batch.labels is not None:
@@ -72,17 +72,17 @@ class Classify:
         dated = np.flatnonzero(~scored_batch.profiled.misdated)
         edges, ages = np.append(dated, len(clock)), self._ages(clock[dated])
         if edges[0]:
-            scorer.score_rows(slice(0, int(edges[0])), self._histories, self._school)
+            scorer.score_rows(slice(0, int(edges[0])), self._histories, self._models)
         for span in self._rounds(clock[dated], ages, live=live):
             rows = slice(int(edges[span.start]), int(edges[span.stop]))
-            entries = scorer.score_rows(rows, self._histories, self._school)
+            entries = scorer.score_rows(rows, self._histories, self._models)
             entries["age"] = ages[span]
             joiner.store(entries)
         if batch.last and self._clock is not None:
             self._deliver(StreamTime(self._clock, self._age, live))
             joiner.give_up()
-        until = time.monotonic() + (_LIVE_STUDY if len(clock) else _IDLE_STUDY)
-        while self._school.study() and time.monotonic() < until:
+        until = time.monotonic() + (_LIVE_TRAINING if len(clock) else _IDLE_TRAINING)
+        while self._models.train_step() and time.monotonic() < until:
             pass
         status = replace(scored_batch.status, learning=self._report())
         explanations = dict(scorer.explanations())
@@ -121,8 +121,8 @@ class Classify:
         self._delays.append(delays)
         if len(entries):
             self._tell_histories(entries, now.clock)
-            self._school.offer(entries["example"])
-        while not now.live and self._school.study():
+            self._models.offer(entries["example"])
+        while not now.live and self._models.train_step():
             pass
 
     def _tell_histories(self, entries: Entries, now: int) -> None:
@@ -134,17 +134,17 @@ class Classify:
             histories.learn(entities.copy(), times, sizes, verdicts, now)
 
     def _report(self) -> Learning:
-        joiner, school = self._joiner, self._school
+        joiner, models = self._joiner, self._models
         counts, delays = dict(joiner.counts), np.concatenate([np.empty(0, np.int64), *self._delays])
         joiner.counts.clear()
         self._delays = []
-        return Learning(counts, delays, joiner.ledger.size, school.standings(), school.classifiers)
+        return Learning(counts, delays, joiner.ledger.size, models.statuses(), models.classifiers)
 
     def snapshot(self) -> State:
         return {
             "inbox": self._joiner.snapshot(),
             "histories": [histories.snapshot() for histories in self._histories],
-            "school": self._school.snapshot(),
+            "school": self._models.snapshot(),
             "progress": (self._clock, self._age, self._seen, self._round_ends),
         }
 
@@ -152,5 +152,5 @@ class Classify:
         self._joiner.restore(state["inbox"])
         for histories, saved in zip(self._histories, state["histories"], strict=True):
             histories.restore(saved)
-        self._school.restore(state["school"])
+        self._models.restore(state["school"])
         self._clock, self._age, self._seen, self._round_ends = state["progress"]

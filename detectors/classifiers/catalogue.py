@@ -1,4 +1,4 @@
-"""Builds the models that a recipe names. To add one, name it in `recipe.py` and build it here."""
+"""Builds the models that a config names. To add one, name it in `config.py` and build it here."""
 
 import itertools
 from dataclasses import dataclass, replace
@@ -33,45 +33,47 @@ class MemberSlot:
     genuine_from: float = 0
 
 
-def seats(recipe: ModelConfig, encoder: Encoder, frauds: int, genuine: int) -> list[MemberSlot]:
-    """The members of a model, for a first lesson with that many examples."""
+def build_members(
+    config: ModelConfig, encoder: Encoder, frauds: int, genuine: int
+) -> list[MemberSlot]:
+    """The members of a model, for a first batch with that many examples."""
 
     # The fewer the examples, the more a model must be kept from learning them by heart.
     scarcity = max(1, _AMPLE_FRAUDS / frauds) ** 0.5
-    recipe = replace(recipe, weight_decay=min(1, recipe.weight_decay * scarcity))
+    config = replace(config, weight_decay=min(1, config.weight_decay * scarcity))
     fraud_odds = frauds / genuine
 
-    def partition(seat: MemberSlot, fraud_share: float, number: int) -> MemberSlot:
+    def partition(slot: MemberSlot, fraud_share: float, number: int) -> MemberSlot:
         """All the fraud, and the `number`-th slice of the rest that gives it this share."""
         share = min(1.0, fraud_odds * (1 - fraud_share) / fraud_share)
-        return replace(seat, genuine_share=share, genuine_from=number * share)
+        return replace(slot, genuine_share=share, genuine_from=number * share)
 
-    if recipe.name == "ensemble":
-        units, decay, seed = recipe.hidden_units, recipe.weight_decay, recipe.seed
-        grove = SubspaceTrees(_tree(recipe), recipe.trees, encoder.evidence.stop, seed)
+    if config.name == "ensemble":
+        units, decay, seed = config.hidden_units, config.weight_decay, config.seed
+        subspace_trees = SubspaceTrees(_tree(config), config.trees, encoder.evidence.stop, seed)
         return [
             MemberSlot(Network(units, decay, seed), encoder.evidence),
             MemberSlot(Network(units, decay, seed + 1), encoder.smooth),
-            partition(MemberSlot(grove, encoder.evidence), _FOREST_FRAUD_SHARE, 0),
+            partition(MemberSlot(subspace_trees, encoder.evidence), _FOREST_FRAUD_SHARE, 0),
         ]
-    if recipe.name == "phua":
-        grid = itertools.product(recipe.members, recipe.fraud_shares, range(recipe.partitions))
+    if config.name == "phua":
+        grid = itertools.product(config.members, config.fraud_shares, range(config.partitions))
         slots = []
         for index, (name, share, number) in enumerate(grid):
-            single = _single(replace(recipe, name=name, seed=recipe.seed + index), encoder)
+            single = _single(replace(config, name=name, seed=config.seed + index), encoder)
             slots.append(partition(single, share, number))
         return slots
-    return [_single(recipe, encoder)]
+    return [_single(config, encoder)]
 
 
-def _single(recipe: ModelConfig, encoder: Encoder) -> MemberSlot:
-    view, decay, seed = encoder.evidence, recipe.weight_decay, recipe.seed
+def _single(config: ModelConfig, encoder: Encoder) -> MemberSlot:
+    view, decay, seed = encoder.evidence, config.weight_decay, config.seed
     p = view.stop
     member: Member
-    one_tree, options = _tree(recipe), _tree_options(recipe)
-    match recipe.name:
+    one_tree, options = _tree(config), _tree_options(config)
+    match config.name:
         case "logistic_regression" | "linear_svm":
-            member = Logistic(p, decay, hinge=recipe.name == "linear_svm")
+            member = Logistic(p, decay, hinge=config.name == "linear_svm")
         case "kernel_svm":
             member = KernelSVM(p, decay, seed)
         case "naive_bayes":
@@ -79,30 +81,30 @@ def _single(recipe: ModelConfig, encoder: Encoder) -> MemberSlot:
         case "hoeffding_tree":
             member = Trees(one_tree, p)
         case "adaptive_random_forest":
-            member = Trees(forest.ARFClassifier(recipe.trees, 0.4, seed=seed, **options), p)
+            member = Trees(forest.ARFClassifier(config.trees, 0.4, seed=seed, **options), p)
         case "bagging":
-            member = Trees(ensemble.BaggingClassifier(one_tree, max(2, recipe.trees), seed), p)
+            member = Trees(ensemble.BaggingClassifier(one_tree, max(2, config.trees), seed), p)
         case "boosting":
-            member = Trees(ensemble.AdaBoostClassifier(one_tree, max(2, recipe.trees), seed), p)
+            member = Trees(ensemble.AdaBoostClassifier(one_tree, max(2, config.trees), seed), p)
         case "two_stage":
-            network = Network(recipe.hidden_units, decay, seed)
-            second = network if recipe.corrector == "network" else KernelSVM(p, decay, seed)
+            network = Network(config.hidden_units, decay, seed)
+            second = network if config.corrector == "network" else KernelSVM(p, decay, seed)
             member = TwoStage(Logistic(p, decay), second)
         case _:
-            view, member = slice(0, len(encoder.sources)), Network(recipe.hidden_units, decay, seed)
+            view, member = slice(0, len(encoder.sources)), Network(config.hidden_units, decay, seed)
     return MemberSlot(member, view)
 
 
-def _tree(recipe: ModelConfig) -> tree.HoeffdingTreeClassifier:
-    return tree.HoeffdingTreeClassifier(**_tree_options(recipe))
+def _tree(config: ModelConfig) -> tree.HoeffdingTreeClassifier:
+    return tree.HoeffdingTreeClassifier(**_tree_options(config))
 
 
-def _tree_options(recipe: ModelConfig) -> dict[str, Any]:
+def _tree_options(config: ModelConfig) -> dict[str, Any]:
     # Fraud is scarce, so they split far sooner than River's defaults allow. Leaves that only
     # count classes can be compiled.
     return {
-        "split_criterion": "info_gain" if recipe.criterion == "entropy" else "gini",
-        "max_depth": recipe.max_depth,
+        "split_criterion": "info_gain" if config.criterion == "entropy" else "gini",
+        "max_depth": config.max_depth,
         "grace_period": 200,
         "delta": 0.01,
         "tau": 0.15,

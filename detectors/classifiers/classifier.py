@@ -30,16 +30,16 @@ class CompiledEnsemble:
     """The compiled members of a model."""
 
     encoder: Encoder
-    voices: list[CompiledMember]
+    members: list[CompiledMember]
 
-    def opinions(self, features: Singles, asked: Ints | None = None) -> Floats:
-        """The log-odds (members, n) of every member, or of those `asked` and 0 for the rest."""
+    def member_log_odds(self, features: Singles, wanted: Ints | None = None) -> Floats:
+        """Return the log-odds (members, n) of all members, or of those `wanted` and 0 elsewhere."""
         encoded = self.encoder(features)
-        opinions = np.zeros((len(self.voices), encoded.shape[1]))
-        for member in range(len(opinions)) if asked is None else asked:
-            scorer, view, trust, offset = self.voices[member]
-            opinions[member] = trust * np.arcsinh(scorer(encoded[view]) / trust) + offset
-        return opinions
+        log_odds = np.zeros((len(self.members), encoded.shape[1]))
+        for member in range(len(log_odds)) if wanted is None else wanted:
+            scorer, view, trust, offset = self.members[member]
+            log_odds[member] = trust * np.arcsinh(scorer(encoded[view]) / trust) + offset
+        return log_odds
 
 
 class Prediction(NamedTuple):
@@ -51,8 +51,8 @@ class Prediction(NamedTuple):
 @dataclass(frozen=True)
 class Classifier:
     version: int
-    panel: CompiledEnsemble
-    blend: Stacker
+    ensemble: CompiledEnsemble
+    stacker: Stacker
     typical: Singles  # the raw features (p,) of an ordinary genuine event
     costs: Costs | None
     loss: LossModel | None
@@ -61,19 +61,19 @@ class Classifier:
     thresholds: Floats  # for each of RATES
     by_threshold: bool = False  # in spite of costs
 
-    def aimed_at(self, aims: DecisionSettings) -> "Classifier":
+    def with_settings(self, decision: DecisionSettings) -> "Classifier":
         """The same model, for a run with another rate or other costs."""
-        threshold = float(np.interp(np.log(aims.rate), np.log(RATES), self.thresholds))
-        return replace(self, costs=aims.costs, threshold=threshold).overruled(aims)
+        threshold = float(np.interp(np.log(decision.rate), np.log(RATES), self.thresholds))
+        return replace(self, costs=decision.costs, threshold=threshold).with_override(decision)
 
-    def overruled(self, aims: DecisionSettings) -> "Classifier":
-        if aims.threshold is None:
+    def with_override(self, decision: DecisionSettings) -> "Classifier":
+        if decision.threshold is None:
             return replace(self, by_threshold=False)
-        return replace(self, threshold=float(logit(aims.threshold)), by_threshold=True)
+        return replace(self, threshold=float(logit(decision.threshold)), by_threshold=True)
 
     def log_odds(self, features: Singles) -> Floats:
         """The calibrated log-odds of fraud for `features` (p, n)."""
-        return self.blend(self.panel.opinions(features, self.blend.heard))
+        return self.stacker(self.ensemble.member_log_odds(features, self.stacker.active_members))
 
     def predict(
         self, features: Singles, sizes: Floats | Singles, log_odds: Floats | None = None
@@ -82,7 +82,7 @@ class Classifier:
         log_odds = self.log_odds(features) if log_odds is None else log_odds
         if self.costs is None:
             return Prediction(log_odds, None, log_odds > self.threshold)
-        losses = self.loss(sizes, self.panel.encoder(features)) if self.loss else None
+        losses = self.loss(sizes, self.ensemble.encoder(features)) if self.loss else None
         savings = self.costs.expected_saving(log_odds, self.costs.at_stake(sizes, losses))
         flagged = log_odds > self.threshold if self.by_threshold else savings > 0
         return Prediction(log_odds, savings, flagged)
@@ -90,13 +90,14 @@ class Classifier:
     def shares(self, features: Singles) -> Floats:
         """Each feature's fraction (p, n) of the suspicion: how far it falls if that one is typical.
 
-        Voters' opinions are added up, not counted, since a vote ignores small changes.
+        Voters' member_log_odds are added up, not counted, since a vote ignores small changes.
         """
         p, n = features.shape
         variants = np.repeat(features[:, None], p + 1, axis=1)
         variants[np.arange(p), np.arange(p)] = self.typical[:, None]
-        opinions = self.panel.opinions(variants.reshape(p, -1), self.blend.heard)
-        suspicion = self.blend(opinions) if self.blend.voters is None else sum(opinions)
+        stacker = self.stacker
+        log_odds = self.ensemble.member_log_odds(variants.reshape(p, -1), stacker.active_members)
+        suspicion = stacker(log_odds) if stacker.voters is None else sum(log_odds)
         by_variant = np.reshape(suspicion, (p + 1, n))
         falls = (by_variant[p] - by_variant[:p]).clip(0)
         # Summed row by row, since NumPy would add in another order for a single event.

@@ -34,7 +34,7 @@ class ModelConfig:
     max_depth: int = 8
     hidden_units: int = 32
     weight_decay: float = 0.001
-    passes: int = 0  # over its first lesson; 0 leaves it to the model
+    passes: int = 0  # over its first batch; 0 leaves it to the model
     corrector: Literal["network", "kernel_svm"] = "network"
     members: tuple[ModelName, ...] = ("naive_bayes", "hoeffding_tree", "network")
     fraud_shares: tuple[float, ...] = (0.5, 0.4, 0.3)

@@ -65,7 +65,7 @@ def fit_encoder(
     categories = {}
     for index, row in enumerate(features):
         if categorical[index]:
-            if CategoryEvidence.carries_over(row, fraud):
+            if CategoryEvidence.generalises(row, fraud):
                 categories[index] = CategoryEvidence.fit(row, fraud)
         elif len(present := row[~np.isnan(row)][:: len(row) // _SCALE_ROWS + 1].astype(np.float64)):
             present.sort()

@@ -44,18 +44,18 @@ class CategoryEvidence:
         return cls(np.append(distinct[common], np.float32(np.inf)), np.append(shifts[common], 0))
 
     @classmethod
-    def carries_over(cls, codes: Singles, fraud: Mask) -> bool:
+    def generalises(cls, codes: Singles, fraud: Mask) -> bool:
         """Whether earlier examples predict later ones, and nowhere clearly mislead.
 
         Noise does not, and nor does a category like the month, which only dates its examples.
         """
         agreements, variances = [0.0], [0.0]
         for stretch in np.array_split(np.arange(len(codes)), _STRETCHES)[1:]:
-            earlier, own = fraud[: stretch[0]], fraud[stretch]
+            earlier, later = fraud[: stretch[0]], fraud[stretch]
             if earlier.any() and not earlier.all():
                 shifts = cls.fit(codes[: stretch[0]], earlier)(codes[stretch])
-                agreements.append((shifts - shifts.mean()) @ own)
-                variances.append(shifts.var() * own.var() * len(own) + 1e-12)
+                agreements.append((shifts - shifts.mean()) @ later)
+                variances.append(shifts.var() * later.var() * len(later) + 1e-12)
         misleads = (agreements < -_STANDARD_ERRORS * np.sqrt(variances)).any()
         return bool(sum(agreements) > _STANDARD_ERRORS * sum(variances) ** 0.5 and not misleads)
 

@@ -31,7 +31,7 @@ class Member(ABC):
     """One model. Its features are named 0 to p - 1."""
 
     least_steps = 0  # a new model goes over few rows several times, if that suits it
-    pace = 100  # rows that take it a few milliseconds
+    rows_per_step = 100  # rows that take it a few milliseconds
     trust = 16.0  # the log-odds up to which it can be believed
 
     @abstractmethod
@@ -69,7 +69,7 @@ class Logistic(RiverMember):
 class KernelSVM(Logistic):
     """River's own sampler expands each feature alone, and so would miss interactions."""
 
-    pace = 20
+    rows_per_step = 20
 
     def __init__(self, p: int, weight_decay: float, seed: int) -> None:
         super().__init__(_COMPONENTS, weight_decay, hinge=True)
@@ -104,7 +104,7 @@ class NaiveBayes(Member):
         likelihood, prior = self.model.p_feature_given_class, self.model.p_class
         cells = itertools.product(range(self._p), range(LEVELS))
         odds = [likelihood(cell, True) / likelihood(cell, False) for cell in cells]
-        # A partition of a small first lesson can lack the genuine class altogether.
+        # A partition of a small first batch can lack the genuine class altogether.
         prior_odds = max(prior(True), 1e-6) / max(prior(False), 1e-6)
         return Bayes(np.log(odds).reshape(self._p, LEVELS), math.log(prior_odds))
 
@@ -113,7 +113,7 @@ class Trees(RiverMember):
     """A Hoeffding tree, or River's forest, bagging or boosting of them."""
 
     least_steps = 5000
-    pace = 50
+    rows_per_step = 50
     trust = 2.0
 
     def scorer(self) -> Forest:
@@ -137,7 +137,7 @@ class SubspaceTrees(Member):
     """
 
     least_steps = 5000
-    pace = 200
+    rows_per_step = 200
     trust = 4.0
 
     def __init__(
@@ -180,7 +180,7 @@ def _flattened(trees: Sequence[Any], weights: Sequence[float]) -> Forest:
 
 class Network(Member):
     least_steps = 40_000
-    pace = 2000
+    rows_per_step = 2000
 
     def __init__(self, hidden_units: int, weight_decay: float, seed: int) -> None:
         self.model = NeuralNetwork(hidden_units, weight_decay=weight_decay, seed=seed)
@@ -196,7 +196,7 @@ class TwoStage(Member):
     """Logistic regression, which can be read, plus a second model for what it gets wrong."""
 
     least_steps = 20_000
-    pace = 20
+    rows_per_step = 20
 
     def __init__(self, first: Logistic, second: Network | KernelSVM) -> None:
         self.first, self.second = first, second

@@ -1,4 +1,4 @@
-"""Combines the members' opinions into one calibrated log-odds of fraud."""
+"""Combines the members' log_odds into one calibrated log-odds of fraud."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from detectors.classifiers.config import Combination
 from detectors.classifiers.logistic import gradient_and_hessian
 from detectors.classifiers.scorers import Linear
 
-_SLOPE_PULL, _INTERCEPT_PULL = 100, 1  # towards the plain mean, until labels say otherwise
+_SLOPE_PENALTY, _INTERCEPT_PENALTY = 100, 1  # towards the plain mean, until labels say otherwise
 _NEWTON_STEPS = 12
 _SELECTED = 5
 
@@ -27,33 +27,33 @@ class Stacker:
 
     @classmethod
     def fit(
-        cls, opinions: Floats, fraud: Mask, weights: Floats, how: Combination, prior: float
+        cls, log_odds: Floats, fraud: Mask, weights: Floats, how: Combination, prior: float
     ) -> "Stacker":
-        """Fit to `opinions` (members, n) on examples that the members had not yet learned from.
+        """Fit to `log_odds` (members, n) on examples that the members had not yet learned from.
 
         `prior` is the intercept to expect.
         """
-        voters = np.arange(len(opinions))
+        voters = np.arange(len(log_odds))
         if how != "vote":
-            stacked = _regress(opinions, fraud, weights, prior)
+            stacked = _regress(log_odds, fraud, weights, prior)
             if how == "stacking":
                 return cls(stacked)
             voters = np.argsort(-stacked.weights, kind="stable")[:_SELECTED]
-        return cls(_regress(_vote(opinions, voters), fraud, weights, prior), voters)
+        return cls(_regress(_vote(log_odds, voters), fraud, weights, prior), voters)
 
     @property
-    def heard(self) -> Ints:
+    def active_members(self) -> Ints:
         """The members whose opinion counts."""
         return np.flatnonzero(self.line.weights) if self.voters is None else self.voters
 
-    def __call__(self, opinions: Floats) -> Floats:
-        return self.line(opinions if self.voters is None else _vote(opinions, self.voters))
+    def __call__(self, log_odds: Floats) -> Floats:
+        return self.line(log_odds if self.voters is None else _vote(log_odds, self.voters))
 
 
-def _vote(opinions: Floats, voters: Ints) -> Floats:
-    ayes = (opinions[voters] > 0).sum(axis=0, keepdims=True)
-    log_odds: Floats = logit((ayes + 0.5) / (len(voters) + 1))
-    return log_odds
+def _vote(log_odds: Floats, voters: Ints) -> Floats:
+    for_fraud = (log_odds[voters] > 0).sum(axis=0, keepdims=True)
+    margin: Floats = logit((for_fraud + 0.5) / (len(voters) + 1))
+    return margin
 
 
 def _regress(inputs: Floats, fraud: Mask, weights: Floats, intercept: float) -> Linear:
@@ -61,10 +61,10 @@ def _regress(inputs: Floats, fraud: Mask, weights: Floats, intercept: float) -> 
     k = len(inputs)
     design = np.vstack([inputs, np.ones(inputs.shape[1])])
     start = np.append(np.full(k, 1 / k), intercept)
-    pull = np.append(np.full(k, _SLOPE_PULL), _INTERCEPT_PULL)
+    penalty = np.append(np.full(k, _SLOPE_PENALTY), _INTERCEPT_PENALTY)
     fitted, free = start.copy(), np.ones(k + 1, dtype=bool)
     for _ in range(_NEWTON_STEPS):
-        gradient, hessian = gradient_and_hessian(design, fraud, fitted, pull, start, weights)
+        gradient, hessian = gradient_and_hessian(design, fraud, fitted, penalty, start, weights)
         free[:k] = (fitted[:k] > 0) | (gradient[:k] < 0)
         step = np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
         # Far from the optimum, a full step overshoots.

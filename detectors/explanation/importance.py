@@ -30,20 +30,20 @@ def permutation_importance(classifier: Classifier, examples: Examples, repeats: 
     baseline, falls = precision_on(examples, classifier), np.zeros(len(features))
     for _ in range(repeats):
         donors = random.choice(len(examples), len(examples), p=chances / chances.sum())
-        for index in np.unique(classifier.panel.encoder.sources):
+        for index in np.unique(classifier.ensemble.encoder.sources):
             original, features[index] = features[index].copy(), features[index, donors]
             falls[index] += baseline - average_precision(examples, classifier.log_odds(features))
             features[index] = original
     return falls / repeats
 
 
-def eliminate(trainer: Trainer, recipe: ModelConfig) -> Elimination:
+def eliminate(trainer: Trainer, config: ModelConfig) -> Elimination:
     """Drop the least important features and train again. The fewest that do as well are kept."""
     everything = kept = np.arange(len(trainer.categorical))
     rounds = []
     while len(kept):
         reduced = trainer.without(np.setdiff1d(everything, kept))
-        classifier = reduced(recipe)
+        classifier = reduced(config)
         rounds.append((kept, precision_on(reduced.validation, classifier)))
         importance = permutation_importance(classifier, reduced.validation, 1)[kept]
         best_first = kept[np.argsort(-importance, kind="stable")]

@@ -92,9 +92,9 @@ class Monitor:
         self._learner.model = borrowed
         self.model_age = 0  # the events that it has scored
         self._quarantine = Quarantine()
-        self._tally, self._drawn = WindowCounts(0), Sample()  # of the open window
+        self._counts, self._drawn = WindowCounts(0), Sample()  # of the open window
         self._first_clocks = np.empty(0, dtype=np.int64)
-        self._judge = WindowTest(self._p, options.method)
+        self._window_test = WindowTest(self._p, options.method)
         self._schedule: Schedule | None = None
         self._clock = self._windowed = 0
 
@@ -111,7 +111,7 @@ class Monitor:
     @property
     def refit_after(self) -> int:
         """About how many events a model serves, unless windows are kept from the next."""
-        usual_window = self._windowed // max(self._tally.number, 1)
+        usual_window = self._windowed // max(self._counts.number, 1)
         return self._learner.next_fit - self._learner.fitted_on + usual_window
 
     def observe(self, events: Observations, misdated: Mask) -> Iterator[ScoredRows | ClosedWindow]:
@@ -156,7 +156,7 @@ class Monitor:
         schedule = self._schedule
         boundaries = start + schedule.boundaries(events.clock[start:], self._clock)
         while start < size:
-            count = self._tally.count
+            count = self._counts.count
             later = boundaries[boundaries.searchsorted(start + max(0, schedule.fewest - count)) :]
             end = min(start + max(0, schedule.most - count), later[0] if len(later) else math.inf)
             early_fit = start + self._events_before_early_fit()
@@ -183,17 +183,19 @@ class Monitor:
 
         With `accept`, a change that is being held becomes normal at once.
         """
-        tally, learner, quarantine = self._tally, self._learner, self._quarantine
+        counts, learner, quarantine = self._counts, self._learner, self._quarantine
         model = learner.model
-        if model is None or tally.count == 0:
+        if model is None or counts.count == 0:
             return
         # While profiles fill up, distances grow for no other reason than that more is known.
         outgrown = self._drawn.knows_more_than(model)
-        under_way, length = quarantine.active, self._clock - tally.start
+        under_way, length = quarantine.active, self._clock - counts.start
         comparable = under_way or not outgrown
-        verdict = self._judge(tally, model, length, comparable=comparable, under_way=under_way)
-        self._windowed += tally.count
-        usual_count = self._windowed // (tally.number + 1)
+        verdict = self._window_test(
+            counts, model, length, comparable=comparable, under_way=under_way
+        )
+        self._windowed += counts.count
+        usual_count = self._windowed // (counts.number + 1)
         # Raw distances show an excess in most real windows, so it says nothing about attacks.
         if not self._calibrated or quarantine.admit(self._drawn, verdict.condition, self._clock):
             learner.sample.add(self._drawn)
@@ -208,12 +210,12 @@ class Monitor:
             learner.fit(horizon=_HORIZON_WINDOWS * usual_count)
         if learner.model is not model:
             self.model_age = 0
-        self._tally, self._drawn = WindowCounts(tally.number + 1), Sample()
+        self._counts, self._drawn = WindowCounts(counts.number + 1), Sample()
         yield ClosedWindow(
-            tally.number,
-            tally.start,
+            counts.number,
+            counts.start,
             self._clock,
-            tally.count,
+            counts.count,
             verdict,
             model.version,
             new_normal,
@@ -233,14 +235,14 @@ class Monitor:
 
     def _score(self, rows: slice, events: Observations, model: Model) -> ScoredRows:
         features, keys, payers, clock = events
-        (distances, ranking), tally = model.measures(features), self._tally
-        if tally.count == 0:
-            tally.start = int(clock[0])
-        tally.count += len(distances)
+        (distances, ranking), counts = model.measures(features), self._counts
+        if counts.count == 0:
+            counts.start = int(clock[0])
+        counts.count += len(distances)
         self.model_age += len(distances)
-        tally.central += int(np.count_nonzero(distances < self._median))
+        counts.central += int(np.count_nonzero(distances < self._median))
         if len(tail := distances[distances >= self._tail_start]):
-            tally.tail.append(tail)
+            counts.tail.append(tail)
         self._learner.repeaters.note(payers, keys, distances > self._far_start)
         self._drawn.add(self._learner.draw(features, keys))
         self._clock = int(clock[-1])
@@ -258,18 +260,20 @@ class Monitor:
         """Whether the open window would be kept from the model if it closed now."""
         if not self._calibrated or self._drawn.knows_more_than(model):
             return False
-        tally, length = self._tally, self._clock - self._tally.start
-        verdict = self._judge(tally, model, length, comparable=True, under_way=False, final=False)
+        counts, length = self._counts, self._clock - self._counts.start
+        verdict = self._window_test(
+            counts, model, length, comparable=True, under_way=False, final=False
+        )
         return verdict.condition != "clean"
 
     def snapshot(self) -> State:
         return {
             "learner": self._learner.snapshot(),
             "quarantine": self._quarantine.snapshot(),
-            "tally": asdict(self._tally),
+            "tally": asdict(self._counts),
             "drawn": asdict(self._drawn),
             "first_clocks": self._first_clocks,
-            "judge": self._judge.snapshot(),
+            "judge": self._window_test.snapshot(),
             "clock": self._clock,
             "windowed": self._windowed,
             "model_age": self.model_age,
@@ -278,7 +282,7 @@ class Monitor:
     def restore(self, state: State) -> None:
         self._learner.restore(state["learner"])
         self._quarantine = Quarantine.restore(state["quarantine"])
-        self._tally, self._drawn = WindowCounts(**state["tally"]), Sample(**state["drawn"])
+        self._counts, self._drawn = WindowCounts(**state["tally"]), Sample(**state["drawn"])
         self._first_clocks, self._clock = state["first_clocks"], state["clock"]
         self._windowed, self.model_age = state["windowed"], state["model_age"]
-        self._judge.restore(state["judge"])
+        self._window_test.restore(state["judge"])

@@ -54,7 +54,7 @@ class WindowTest:
 
     def __call__(
         self,
-        tally: WindowCounts,
+        counts: WindowCounts,
         model: Model,
         length: int,
         *,
@@ -66,8 +66,8 @@ class WindowTest:
 
         A verdict that is not `final` leaves no trace.
         """
-        n, p = tally.count, self._p
-        tail = np.sort(np.concatenate([np.empty(0), *tally.tail]))
+        n, p = counts.count, self._p
+        tail = np.sort(np.concatenate([np.empty(0), *counts.tail]))
         excess = tail_excess(tail, n, p)
         if self._method != "calibrated":
             if self._method == "adaptive" and excess > max(published_critical(n, p), 0):
@@ -94,7 +94,7 @@ class WindowTest:
         if not len(proven := excesses[excesses >= critical]):
             return WindowVerdict("clean", excess)
         # An attack leaves the other events as they were; a shift moves them all.
-        central_shortfall = (1 - excess) / 2 - tally.central / n
+        central_shortfall = (1 - excess) / 2 - counts.central / n
         if excess > 0.5 or central_shortfall > _BODY_SLACK + 1.5 / math.sqrt(n):
             return WindowVerdict("shifted", excess)
         return WindowVerdict("contaminated", excess, cutoff_for_excess(tail, n, p, proven[0]))

@@ -1,4 +1,4 @@
-"""Teaches a syllabus to River models, a few milliseconds at a time."""
+"""Teaches a training_set to River models, a few milliseconds at a time."""
 
 import math
 from collections.abc import Generator, Iterator
@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from detectors.arrays import Mask, Singles
-from detectors.classifiers.catalogue import seats
+from detectors.classifiers.catalogue import build_members
 from detectors.classifiers.classifier import CompiledEnsemble, CompiledMember
 from detectors.classifiers.config import ModelConfig
 from detectors.classifiers.encoder import Encoder, fit_encoder
@@ -17,63 +17,63 @@ _MOST_PASSES = 8
 
 
 class MemberTrainer:
-    """The members of one model. The same syllabus always brings them to the same state."""
+    """The members of one model. The same training_set always brings them to the same state."""
 
     def __init__(
-        self, recipe: ModelConfig, encoder: Encoder, first: Examples, categorical: Mask
+        self, config: ModelConfig, encoder: Encoder, first: Examples, categorical: Mask
     ) -> None:
-        self.encoder, self._recipe, self._taught = encoder, recipe, 0
+        self.encoder, self._config, self._learned = encoder, config, 0  # a count of batches
         frauds = int(first["fraud"].sum())
-        self._seats = seats(recipe, encoder, frauds, len(first) - frauds)
+        self._slots = build_members(config, encoder, frauds, len(first) - frauds)
         genuine = first["features"][~first["fraud"]][-1000:]
         self.typical = _typical(genuine, categorical)
         scores = encoder(genuine.T)[encoder.scores]
         self._means, self._spreads = scores.mean(axis=1), np.maximum(scores.std(axis=1), 0.5)
 
     @classmethod
-    def open(
-        cls, recipe: ModelConfig, first: Examples, categorical: Mask
+    def create(
+        cls, config: ModelConfig, first: Examples, categorical: Mask
     ) -> Generator[None, None, "MemberTrainer"]:
         features = np.ascontiguousarray(first["features"].T)
         encoder = yield from fit_encoder(features, first["fraud"].copy(), categorical)
-        return cls(recipe, encoder, first, categorical)
+        return cls(config, encoder, first, categorical)
 
-    def catch_up(self, syllabus: TrainingSet) -> Iterator[None]:
-        """Teach the lessons that the members have not had."""
-        for number, lesson in enumerate(syllabus.lessons[self._taught :], self._taught):
-            encoded, fraud = self.encoder(lesson["features"].T), lesson["fraud"]
-            random, partition = np.random.default_rng([self._recipe.seed, number]), draws(lesson, 2)
-            for seat in self._seats:
-                in_slice = (partition - seat.genuine_from) % 1 < seat.genuine_share
+    def catch_up(self, training_set: TrainingSet) -> Iterator[None]:
+        """Teach the batches that the members have not had."""
+        for number, batch in enumerate(training_set.batches[self._learned :], self._learned):
+            encoded, fraud = self.encoder(batch["features"].T), batch["fraud"]
+            random, partition = np.random.default_rng([self._config.seed, number]), draws(batch, 2)
+            for slot in self._slots:
+                in_slice = (partition - slot.genuine_from) % 1 < slot.genuine_share
                 taken = np.flatnonzero(fraud | in_slice)
-                member, rows = seat.member, np.ascontiguousarray(encoded[seat.view].T)
+                member, rows = slot.member, np.ascontiguousarray(encoded[slot.view].T)
                 needed = min(max(math.ceil(member.least_steps / len(taken)), 1), _MOST_PASSES)
-                for _ in range(1 if number else self._recipe.passes or needed):
+                for _ in range(1 if number else self._config.passes or needed):
                     order = random.permutation(taken)
-                    for start in range(0, len(order), member.pace):
-                        chosen = order[start : start + member.pace]
+                    for start in range(0, len(order), member.rows_per_step):
+                        chosen = order[start : start + member.rows_per_step]
                         member.learn(rows[chosen], fraud[chosen])
                         yield
-            self._taught = number + 1
+            self._learned = number + 1
 
     def compile(
         self, genuine_share: float
     ) -> Generator[None, None, tuple[CompiledEnsemble, float]]:
-        """The members as they stand, and the offset that their opinions still need.
+        """The members as they stand, and the offset that their member_log_odds still need.
 
         Learning from a share of the genuine events raises the log-odds by its logarithm. Stacking
-        takes corrected opinions; a vote is cast on those that the members learned.
+        takes corrected member_log_odds; a vote is cast on those that the members learned.
         """
-        offsets = [math.log(genuine_share * seat.genuine_share) for seat in self._seats]
-        corrected, voices = self._recipe.combine == "stacking", []
-        for seat, offset in zip(self._seats, offsets, strict=True):
-            scorer, trust = seat.member.scorer(), seat.member.trust
-            voices.append(CompiledMember(scorer, seat.view, trust, offset if corrected else 0))
+        offsets = [math.log(genuine_share * slot.genuine_share) for slot in self._slots]
+        corrected, members = self._config.combine == "stacking", []
+        for slot, offset in zip(self._slots, offsets, strict=True):
+            scorer, trust = slot.member.scorer(), slot.member.trust
+            members.append(CompiledMember(scorer, slot.view, trust, offset if corrected else 0))
             yield
-        return CompiledEnsemble(self.encoder, voices), 0 if corrected else float(np.mean(offsets))
+        return CompiledEnsemble(self.encoder, members), 0 if corrected else float(np.mean(offsets))
 
     def input_drift(self, genuine: Examples) -> float:
-        """The largest move of a number's mean since lesson 0, in standard deviations."""
+        """The largest move of a number's mean since batch 0, in standard deviations."""
         scores = self.encoder(genuine["features"].T)[self.encoder.scores]
         return float(np.max(np.abs(scores.mean(axis=1) - self._means) / self._spreads, initial=0))
 

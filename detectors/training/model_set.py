@@ -12,43 +12,43 @@ from detectors.training.quality import ModelStatus
 
 
 class ModelSet:
-    """The first of `recipes` decides. While it has not proved itself, a `borrowed` one does."""
+    """The first of `configs` decides. While it has not proved itself, a `borrowed` one does."""
 
     def __init__(
         self,
-        recipes: Sequence[ModelConfig],
-        aims: DecisionSettings,
+        configs: Sequence[ModelConfig],
+        decision: DecisionSettings,
         categorical: Mask,
         borrowed: Classifier | None = None,
     ) -> None:
-        self._borrowed = borrowed and borrowed.aimed_at(aims)
-        self._students = [OnlineModel(recipe, aims, categorical) for recipe in recipes]
-        self.names = [recipe.shown_as for recipe in recipes]
+        self._borrowed = borrowed and borrowed.with_settings(decision)
+        self._models = [OnlineModel(config, decision, categorical) for config in configs]
+        self.names = [config.shown_as for config in configs]
 
     @property
     def classifiers(self) -> list[Classifier | None]:
-        main, *shadows = (student.classifier for student in self._students)
+        main, *shadows = (model.classifier for model in self._models)
         return [main if main and main.proved else self._borrowed or main, *shadows]
 
     def offer(self, examples: Examples) -> None:
-        for student in self._students:
-            student.offer(examples)
+        for model in self._models:
+            model.offer(examples)
 
-    def study(self) -> bool:
+    def train_step(self) -> bool:
         """Work for a few milliseconds. Return whether there is more to do."""
-        return any(student.study() for student in self._students)
+        return any(model.train_step() for model in self._models)
 
-    def standings(self) -> list[ModelStatus]:
-        return [student.standing() for student in self._students]
+    def statuses(self) -> list[ModelStatus]:
+        return [model.status() for model in self._models]
 
     def snapshot(self) -> State:
-        return {"students": [(asdict(s.recipe), s.snapshot()) for s in self._students]}
+        return {"students": [(asdict(model.config), model.snapshot()) for model in self._models]}
 
     def restore(self, state: State) -> None:
         """A model that is new in the settings starts from the examples of the one that decided."""
         no_record = {"exam": None, "was_saving": False, "was_proved": False}
         inherited = state["students"][0][1] | no_record
-        for student in self._students:
-            wanted = asdict(student.recipe).items()
-            matching = (saved for recipe, saved in state["students"] if recipe.items() <= wanted)
-            student.restore(next(matching, inherited))
+        for model in self._models:
+            wanted = asdict(model.config).items()
+            matching = (saved for config, saved in state["students"] if config.items() <= wanted)
+            model.restore(next(matching, inherited))

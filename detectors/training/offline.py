@@ -23,7 +23,7 @@ class TooFewExamplesError(Exception):
 
 
 class Trial(NamedTuple):
-    recipe: ModelConfig
+    config: ModelConfig
     classifier: Classifier
     precision: float  # the average precision on the validation examples
 
@@ -35,18 +35,18 @@ class Trainer:
     training: Examples
     validation: Examples
     genuine_share: float
-    aims: DecisionSettings
+    decision: DecisionSettings
     categorical: Mask
 
-    def __call__(self, recipe: ModelConfig) -> Classifier:
+    def __call__(self, config: ModelConfig) -> Classifier:
         """A model that has learned the training examples, and is calibrated on the others."""
-        student = OnlineModel(recipe, self.aims, self.categorical)
-        student.syllabus.genuine_share = self.genuine_share
-        student.offer(self.training)
-        student.examine(self.validation)
-        if student.classifier is None:
+        model = OnlineModel(config, self.decision, self.categorical)
+        model.training_set.genuine_share = self.genuine_share
+        model.offer(self.training)
+        model.calibrate(self.validation)
+        if model.classifier is None:
             raise TooFewExamplesError
-        return student.classifier
+        return model.classifier
 
     def without(self, features: Ints) -> "Trainer":
         """The same, with those features blank."""
@@ -72,8 +72,8 @@ class Trainer:
                 yield best
 
     def _trial(self, **options: Any) -> Trial:
-        classifier = self(recipe := ModelConfig(**options))
-        return Trial(recipe, classifier, precision_on(self.validation, classifier))
+        classifier = self(config := ModelConfig(**options))
+        return Trial(config, classifier, precision_on(self.validation, classifier))
 
 
 def precision_on(examples: Examples, classifier: Classifier) -> float:

@@ -10,13 +10,13 @@ from detectors.classifiers.classifier import Classifier
 from detectors.training.examples import Examples, draws, is_current, joined, newest
 
 _MOST_FRAUDS, _MOST_ROWS = 1000, 15_000
-_SUSPECT_BOOST = 10
+_HIGH_SCORE_BOOST = 10
 _FALSE_DRIFT = 0.002
 
 
-def exam_sample(examples: Examples, genuine_share: float) -> Examples:
+def evaluation_sample(examples: Examples, genuine_share: float) -> Examples:
     """All the fraud and a weighted sample of the rest, denser where alerts are decided."""
-    chance = np.fmax(_SUSPECT_BOOST * examples["probability"], genuine_share).clip(max=1)
+    chance = np.fmax(_HIGH_SCORE_BOOST * examples["probability"], genuine_share).clip(max=1)
     chance[examples["fraud"] | examples["flagged"] | examples["corrected"]] = 1
     drawn = draws(examples, 1) < chance
     sample: Examples = examples[drawn]
@@ -29,16 +29,16 @@ class PrequentialRecord:
     """The latest such events, oldest first, with what the model made of each."""
 
     examples: Examples
-    opinions: Floats  # (members, n)
+    opinions: Floats  # each member's log-odds (members, n); the stored state fixes this name
     flagged: Mask
     outranked: Floats  # the share of genuine events, tested along with it, that scored higher
 
     @classmethod
-    def sit(cls, classifier: Classifier, tests: Examples) -> "PrequentialRecord":
+    def evaluate(cls, classifier: Classifier, tests: Examples) -> "PrequentialRecord":
         features = tests["features"].T
-        opinions = classifier.panel.opinions(features)
+        member_log_odds = classifier.ensemble.member_log_odds(features)
         log_odds, _, flagged = classifier.predict(
-            features, tests["size"], classifier.blend(opinions)
+            features, tests["size"], classifier.stacker(member_log_odds)
         )
         order = log_odds.argsort()
         below = np.append(0, (tests["weight"] * ~tests["fraud"])[order].cumsum(dtype=np.float64))
@@ -46,10 +46,10 @@ class PrequentialRecord:
         ordered = log_odds[order]
         left, right = ordered.searchsorted(log_odds), ordered.searchsorted(log_odds, "right")
         ranks = (below[left] + below[right]) / 2
-        return cls(tests, opinions, flagged, 1 - ranks / (below[-1] or np.nan))
+        return cls(tests, member_log_odds, flagged, 1 - ranks / (below[-1] or np.nan))
 
     @classmethod
-    def blank(cls, like: Examples, members: int) -> "PrequentialRecord":
+    def empty(cls, like: Examples, members: int) -> "PrequentialRecord":
         return cls(like[:0], np.empty((members, 0)), np.empty(0, dtype=bool), np.empty(0))
 
     def __getitem__(self, rows: slice | Ints) -> "PrequentialRecord":

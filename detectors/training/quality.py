@@ -51,7 +51,7 @@ class ModelStatus:
     """How one model is doing."""
 
     name: str
-    version: int  # 0 until it has had a lesson
+    version: int  # 0 until it has had a batch
     proved: bool
     quality: Quality | None
     input_drift: float

@@ -13,9 +13,9 @@ _MOST_ROWS = 60_000
 
 @dataclass
 class TrainingSet:
-    """All the fraud and a sample of the rest. A new model starts with lesson 0, shuffled."""
+    """All the fraud and a sample of the rest. A new model starts with batch 0, shuffled."""
 
-    lessons: list[Examples] = field(default_factory=list)
+    batches: list[Examples] = field(default_factory=list)
     genuine_share: float = 1.0
 
     def select(self, examples: Examples) -> Examples:
@@ -26,32 +26,32 @@ class TrainingSet:
 
     @property
     def rows(self) -> int:
-        return sum(map(len, self.lessons))
+        return sum(map(len, self.batches))
 
     @property
     def frauds(self) -> int:
-        return sum(int(lesson["fraud"].sum()) for lesson in self.lessons)
+        return sum(int(batch["fraud"].sum()) for batch in self.batches)
 
     @property
-    def can_teach(self) -> bool:
-        """Whether lesson 0 is enough. Verdicts on alerts alone say nothing of the other events."""
-        if not self.lessons:
+    def is_trainable(self) -> bool:
+        """Whether batch 0 is enough. Verdicts on alerts alone say nothing of the other events."""
+        if not self.batches:
             return False
-        fraud, flagged = self.lessons[0]["fraud"], self.lessons[0]["flagged"]
+        fraud, flagged = self.batches[0]["fraud"], self.batches[0]["flagged"]
         ordinary, alarms = (~fraud & ~flagged).sum(), (~fraud & flagged).sum()
         return bool(fraud.sum() >= FEWEST_FRAUDS and ordinary >= max(_FEWEST_GENUINE, alarms / 4))
 
     @property
     def is_outgrown(self) -> bool:
         """Whether a new model, with a new encoding, would do clearly better or bound the state."""
-        first_frauds = int(self.lessons[0]["fraud"].sum())
+        first_frauds = int(self.batches[0]["fraud"].sum())
         young = first_frauds < _MOST_FRAUDS / 3
-        growth = 2 if len(self.lessons[0]) < _ENOUGH_GENUINE / 2 else 3  # a small model is cheap
+        growth = 2 if len(self.batches[0]) < _ENOUGH_GENUINE / 2 else 3  # a small model is cheap
         return (young and self.frauds >= growth * first_frauds) or self.rows > _MOST_ROWS
 
     def start_over(self, frauds: int = _MOST_FRAUDS) -> None:
-        """Make one lesson of the newest examples, back to that many `frauds`."""
-        examples = joined(self.lessons)
+        """Make one batch of the newest examples, back to that many `frauds`."""
+        examples = joined(self.batches)
         examples = examples.compress(is_current(examples))
         examples["corrected"] = False
         examples = examples[newest(examples["fraud"], frauds)]
@@ -61,4 +61,4 @@ class TrainingSet:
         # The share can rise for later examples alone, so it does only when it is far too low.
         if change < 1 or len(examples) < 2 * count:
             self.genuine_share = min(1.0, self.genuine_share * min(change, 2))
-        self.lessons = [self.select(examples)]
+        self.batches = [self.select(examples)]

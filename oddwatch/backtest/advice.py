@@ -20,21 +20,21 @@ _CLEARLY_BETTER = 1.02  # a threshold must beat the model's own decisions by thi
 _ENOUGH = 0.98  # of the savings, for a budget
 
 
-def model_line(recipe: ModelConfig) -> str:
+def model_line(config: ModelConfig) -> str:
     usual = asdict(ModelConfig()) | {"name": None}
-    options = {key: value for key, value in asdict(recipe).items() if value != usual[key]}
-    return f"model = {as_toml(options if len(options) > 1 else recipe.name)}"
+    options = {key: value for key, value in asdict(config).items() if value != usual[key]}
+    return f"model = {as_toml(options if len(options) > 1 else config.name)}"
 
 
 def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
     """None without costs, or if no label would have come in time to choose by."""
-    record, split, gains = comparison.record, comparison.split, comparison.gains
+    log, split, gains = comparison.log, comparison.split, comparison.gains
     choosing, judging, rows = split.choosing, split.judging, split.rows
     if comparison.costs is None or not comparison.fraud[choosing].any():
         return None
-    recipes = {recipe.shown_as: recipe for recipe in settings.classifier.recipes}
-    best = max(recipes, key=lambda name: gains[choosing & record.decisions[name][rows]].sum())
-    probabilities, flagged = record.probabilities[best][rows], record.decisions[best][rows]
+    configs = {config.shown_as: config for config in settings.classifier.recipes}
+    best = max(configs, key=lambda name: gains[choosing & log.decisions[name][rows]].sum())
+    probabilities, flagged = log.probabilities[best][rows], log.decisions[best][rows]
     parts = {"chosen_on": choosing, "judged_on": judging}
     curves = {
         name: operating.savings_by_threshold(probabilities[part], gains[part])
@@ -45,7 +45,7 @@ def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
     if curves["chosen_on"].max() > max(as_configured, _CLEARLY_BETTER * as_configured):
         threshold = float(THRESHOLDS[curves["chosen_on"].argmax()])
         flagged = probabilities > threshold
-    lines = ["[classifier]", model_line(recipes[best])]
+    lines = ["[classifier]", model_line(configs[best])]
     if threshold:
         lines.append(f"threshold = {threshold}")
     advice: dict[str, Any] = {"model": best, "threshold": threshold, "budget": None}
@@ -53,8 +53,8 @@ def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
 
     if comparison.schema.timed and (flagged & choosing).any():
         raised = np.flatnonzero(flagged)
-        values = probabilities[raised] * record.at_stake[rows[raised]]
-        ranks = operating.ranks_in_day(values, record.time[rows[raised]] // DAY)
+        values = probabilities[raised] * log.at_stake[rows[raised]]
+        ranks = operating.ranks_in_day(values, log.time[rows[raised]] // DAY)
         advice["by_budget"] = by_budget = {}
         for name, part in parts.items():
             kept, largest = part[raised], int(ranks.max()) + 1
@@ -75,7 +75,7 @@ def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
 def tune(split: Split) -> list[dict[str, Any]]:
     """For trees and for networks: each size tried, and the best one's figure on the tests."""
     tuned = []
-    for _, group in groupby(split.trainer.trials(), key=lambda trial: trial.recipe.name):
+    for _, group in groupby(split.trainer.trials(), key=lambda trial: trial.config.name):
         trials = list(group)
         best = max(trials, key=lambda trial: trial.precision)
         tested = precision_on(split.tests, best.classifier)
@@ -84,4 +84,4 @@ def tune(split: Split) -> list[dict[str, Any]]:
 
 
 def _described(trial: Trial) -> dict[str, Any]:
-    return {"line": model_line(trial.recipe), "validated": trial.precision}
+    return {"line": model_line(trial.config), "validated": trial.precision}

@@ -20,7 +20,7 @@ DISTANCE, NOTHING = "distance alone", "flag nothing"
 
 @dataclass(frozen=True)
 class Comparison:
-    record: BacktestLog
+    log: BacktestLog
     split: Split
     schema: FeatureSchema
     costs: Costs | None
@@ -28,27 +28,27 @@ class Comparison:
 
     @property
     def fraud(self) -> Mask:
-        return self.record.fraud[self.split.rows]
+        return self.log.fraud[self.split.rows]
 
     @property
     def gains(self) -> Floats:
         """What flagging each event would bring."""
         investigation = self.costs.investigation if self.costs else 0
-        return self.fraud * self.record.at_stake[self.split.rows] - investigation
+        return self.fraud * self.log.at_stake[self.split.rows] - investigation
 
     def results(self) -> dict[str, Any]:
-        record, rows = self.record, self.split.rows
-        distances = np.nan_to_num(record.distances[rows])
-        flags = {name: flagged[rows] for name, flagged in record.decisions.items()}
+        log, rows = self.log, self.split.rows
+        distances = np.nan_to_num(log.distances[rows])
+        flags = {name: flagged[rows] for name, flagged in log.decisions.items()}
         flags |= {DISTANCE: distances > self.schema.cutoff, NOTHING: np.zeros(len(rows), bool)}
         models = {name: self._decided(flagged) for name, flagged in flags.items()}
-        for name, probabilities in record.probabilities.items():
+        for name, probabilities in log.probabilities.items():
             self._add_ranking(models[name], probabilities[rows])
             models[name]["calibration"] = ranking.calibration(probabilities[rows], self.fraud)
         self._add_ranking(models[DISTANCE], distances)
 
         figure = "savings" if self.costs else "average_precision"
-        best = max(record.probabilities, key=lambda name: models[name][figure].value)
+        best = max(log.probabilities, key=lambda name: models[name][figure].value)
         differences = []
         for name in (name for name in models if name != best):
             ours, theirs = models[best]["folds"], models[name]["folds"]
@@ -66,7 +66,7 @@ class Comparison:
         }
 
     def _folds(self) -> list[dict[str, Any]]:
-        folds, times = self.split.folds, self.record.time[self.split.rows]
+        folds, times = self.split.folds, self.log.time[self.split.rows]
         described = []
         for fold in range(folds.max() + 1):
             in_fold = folds == fold
@@ -90,14 +90,14 @@ class Comparison:
         return measured
 
     def _add_ranking(self, measured: dict[str, Any], scores: Floats) -> None:
-        record, split, ranked = self.record, self.split, Ranking.of(scores, self.fraud)
+        log, split, ranked = self.log, self.split, Ranking.of(scores, self.fraud)
         measured["average_precision"], measured["roc_auc"] = ranked.estimates(split.blocks)
         folds = range(split.folds.max() + 1)
         by_fold = [ranking.areas(*ranked.counts(split.folds == fold)) for fold in folds]
         measured["folds"]["average_precision"], measured["folds"]["roc_auc"] = np.array(by_fold).T
         measured["curves"] = ranked.curves()
-        if self.schema.timed and (cards := record.payers[split.rows]).any():
-            days = record.time[split.rows] // DAY
+        if self.schema.timed and (cards := log.payers[split.rows]).any():
+            days = log.time[split.rows] // DAY
             daily = ranking.daily_card_precision(scores, self.fraud, days, cards, self.top)
             stretches = np.arange(len(daily)) * min(ranking.BLOCKS, len(daily)) // len(daily)
             measured["card_precision"] = ranking.total(daily / len(daily), stretches)

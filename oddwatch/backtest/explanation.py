@@ -44,7 +44,7 @@ class Explainer:
                 for name, classifier in compared.items()
             },
             **self._regression(),
-            "elimination": {recipe.name: self._eliminated(recipe) for recipe in (NETWORK, SVM)},
+            "elimination": {config.name: self._eliminated(config) for config in (NETWORK, SVM)},
             "svm_weights": self._svm_weights(split.trainer(SVM)),
             "evidence": self._evidence(split.trainer(ModelConfig(name="naive_bayes"))),
             "network": self._hinton(network),
@@ -67,14 +67,14 @@ class Explainer:
     @property
     def _bar(self) -> float:
         """The share of fraud from which flagging a leaf pays."""
-        frauds, costs = self._examples[self._examples["fraud"]], self.split.trainer.aims.costs
+        frauds, costs = self._examples[self._examples["fraud"]], self.split.trainer.decision.costs
         if costs is None:
             return 0.5
         at_stake = costs.at_stake(frauds["size"], frauds["loss"]).mean()
         return min(0.5, costs.investigation / max(at_stake, 1e-9))
 
     def _by_feature(self, values: Floats) -> dict[str, float]:
-        names = [origin.name for origin in self.schema.classifier_origins]
+        names = [source.name for source in self.schema.classifier_origins]
         return {names[index]: float(values[index]) for index in np.argsort(-values, kind="stable")}
 
     def _regression(self) -> dict[str, Any]:
@@ -116,39 +116,39 @@ class Explainer:
             "selection": {way: [named[i][0] for i in select(design, fraud, way)] for way in ways},
         }
 
-    def _eliminated(self, recipe: ModelConfig) -> dict[str, Any]:
-        kept, steps = eliminate(self.split.trainer, recipe)
+    def _eliminated(self, config: ModelConfig) -> dict[str, Any]:
+        kept, steps = eliminate(self.split.trainer, config)
         return {"kept": [self.schema.classifier_origins[i].name for i in kept], "steps": steps}
 
     def _inputs(self, classifier: Classifier) -> list[str]:
         """The names of the rows that its one member sees."""
-        encoder, names = classifier.panel.encoder, []
+        encoder, names = classifier.ensemble.encoder, []
         for row, source in enumerate(encoder.sources):
             suffix = " (steps)" if row < len(encoder.cuts) else ""
             names.append(self.schema.classifier_origins[source].name + suffix)
-        return names[classifier.panel.voices[0].view]
+        return names[classifier.ensemble.members[0].view]
 
     def _svm_weights(self, svm: Classifier) -> dict[str, float]:
-        line = svm.panel.voices[0].scorer
+        line = svm.ensemble.members[0].scorer
         assert isinstance(line, Linear)
         weights = zip(self._inputs(svm), line.weights.tolist(), strict=True)
         return dict(sorted(weights, key=lambda pair: -abs(pair[1])))
 
     def _hinton(self, network: Classifier) -> dict[str, Any]:
-        layer = network.panel.voices[0].scorer
+        layer = network.ensemble.members[0].scorer
         assert isinstance(layer, Dense)
         return {"inputs": self._inputs(network), "hidden": layer.weights, "output": layer.output}
 
     def _evidence(self, bayes: Classifier) -> dict[str, dict[str, float]]:
         """The log-odds that each value, or each range of a number, adds."""
-        encoder, table, evidence = bayes.panel.encoder, bayes.panel.voices[0].scorer, {}
+        encoder, table, evidence = bayes.ensemble.encoder, bayes.ensemble.members[0].scorer, {}
         assert isinstance(table, Bayes)
         for row, feature in enumerate(encoder.sources[: encoder.scores.start].tolist()):
-            origin = self.schema.classifier_origins[feature]
+            source = self.schema.classifier_origins[feature]
             if row < len(encoder.cuts):
                 steps = 1 + np.count_nonzero(encoder.rises[row, 1:])
                 values = encoder.cuts[row, :steps].clip(-1e30)
-                edges = [origin.in_field_units(cut) for cut in values[1:].tolist()]
+                edges = [source.in_field_units(cut) for cut in values[1:].tolist()]
                 names = [f"below {edges[0]:.4g}" if edges else "any"]
                 names += [f"from {edge:.4g}" for edge in edges]
             else:
@@ -158,7 +158,7 @@ class Explainer:
             probes = np.repeat(bayes.typical[:, None], len(values), axis=1)
             probes[feature] = values
             shifts = table.table[row, Bayes.levels(encoder(probes)[row])]
-            evidence[origin.name] = dict(zip(names, shifts.tolist(), strict=True))
+            evidence[source.name] = dict(zip(names, shifts.tolist(), strict=True))
         return dict(sorted(evidence.items(), key=lambda pair: -np.ptp([*pair[1].values()])))
 
     def _described(self, node: Node) -> dict[str, Any]:
@@ -174,9 +174,9 @@ class Explainer:
     ) -> list[dict[str, Any]]:
         examples, values, weights = self._examples, self._values, self._weights
         surrogate = trees.grow(values, _flags(imitated, examples), weights, _LEAVES).rules(0.5)
-        layer = network.panel.voices[0].scorer
+        layer = network.ensemble.members[0].scorer
         assert isinstance(layer, Dense)
-        encoded = network.panel.encoder(examples["features"].T).T
+        encoded = network.ensemble.encoder(examples["features"].T).T
         hidden = (encoded @ layer.weights + layer.biases).clip(0)
         inner = trees.through_hidden_units(values, hidden, _flags(network, examples), weights)
         return [

@@ -23,7 +23,7 @@ _LATEST_CLASSIFIER = 0.9  # a classifier from later in the stream leaves too few
 
 @dataclass(frozen=True)
 class Split:
-    rows: Ints  # of the record: those that every model scored, and that have a label
+    rows: Ints  # of the log: those that every model scored, and that have a label
     folds: Ints  # for each of them
     blocks: Ints
     choosing: Mask  # which of them thresholds are chosen on
@@ -34,22 +34,22 @@ class Split:
 
 
 def forward_in_time(
-    record: BacktestLog, settings: Settings, schema: FeatureSchema, count: int
+    log: BacktestLog, settings: Settings, schema: FeatureSchema, count: int
 ) -> Split:
     """The flow has scored each event before its label came, so folds are just stretches."""
-    scored = ~np.isnan([record.distances, *record.probabilities.values()]).any(axis=0)
-    rows = _enough(np.flatnonzero(scored & record.labelled), record)
+    scored = ~np.isnan([log.distances, *log.probabilities.values()]).any(axis=0)
+    rows = _enough(np.flatnonzero(scored & log.labelled), log)
     place = np.arange(len(rows)) / len(rows)
     first_validated, first_tested, latest = (
         rows[int(share * len(rows))] for share in (_VALIDATING, _CHOOSING, _LATEST_CLASSIFIER)
     )
     # Settings may be chosen only on labels that would have arrived before the test period.
-    known = record.time[rows] + settings.labels.delay <= np.median(record.time[first_tested:][:9])
-    sample, sampled = record.sample, record.sampled
+    known = log.time[rows] + settings.labels.delay <= np.median(log.time[first_tested:][:9])
+    sample, sampled = log.sample, log.sampled
     training = sample[sampled < first_validated]
     validation = sample[(sampled >= first_validated) & (sampled < first_tested)]
-    trainer = Trainer(training, validation, record.genuine_share, settings.aims, schema.categorical)
-    ready = [(row, models) for row, models in record.classifiers if all(models) and row <= latest]
+    trainer = Trainer(training, validation, log.genuine_share, settings.aims, schema.categorical)
+    ready = [(row, models) for row, models in log.classifiers if all(models) and row <= latest]
     row, classifiers = min(ready, key=lambda pair: abs(pair[0] - first_tested), default=(0, []))
     return Split(
         rows,
@@ -59,35 +59,35 @@ def forward_in_time(
         place >= _CHOOSING,
         trainer,
         sample[sampled >= max(first_tested, row)],
-        {name: c for name, c in zip(record.probabilities, classifiers, strict=False) if c},
+        {name: c for name, c in zip(log.probabilities, classifiers, strict=False) if c},
     )
 
 
-def rotating(record: BacktestLog, settings: Settings, schema: FeatureSchema, count: int) -> Split:
+def rotating(log: BacktestLog, settings: Settings, schema: FeatureSchema, count: int) -> Split:
     """Each partition is scored by models that the next one calibrates and all others train.
 
-    It fills the record's probabilities and decisions.
+    It fills the log's probabilities and decisions.
     """
-    rows, sample = _enough(record.sampled, record), record.sample
+    rows, sample = _enough(log.sampled, log), log.sample
     folds, classifiers = partitions(sample["fraud"], count), {}
     for fold in range(count):
         scored, testing = folds == fold, folds == (fold + 1) % count
         training, validation = sample[~scored & ~testing], sample[testing]
         trainer = Trainer(
-            training, validation, record.genuine_share, settings.aims, schema.categorical
+            training, validation, log.genuine_share, settings.aims, schema.categorical
         )
         features, sizes = sample["features"][scored].T, sample["size"][scored]
-        for recipe in settings.classifier.recipes:
-            classifiers[name := recipe.shown_as] = classifier = trainer(recipe)
+        for config in settings.classifier.recipes:
+            classifiers[name := config.shown_as] = classifier = trainer(config)
             prediction = classifier.predict(features, sizes)
-            record.probabilities[name][rows[scored]] = expit(prediction.log_odds)
-            record.decisions[name][rows[scored]] = prediction.flagged
+            log.probabilities[name][rows[scored]] = expit(prediction.log_odds)
+            log.decisions[name][rows[scored]] = prediction.flagged
     choosing, blocks = folds < _CHOOSING * count, np.arange(len(rows)) % BLOCKS
     return Split(rows, folds, blocks, choosing, ~choosing, trainer, sample[scored], classifiers)
 
 
-def _enough(rows: Ints, record: BacktestLog) -> Ints:
-    frauds = int(record.fraud[rows].sum())
+def _enough(rows: Ints, log: BacktestLog) -> Ints:
+    frauds = int(log.fraud[rows].sum())
     if min(frauds, len(rows) - frauds) < _FEWEST_OF_A_KIND:
         raise OddwatchError(
             f"the models scored {frauds:,} frauds and {len(rows) - frauds:,} genuine events, and a "

@@ -33,7 +33,7 @@ class BacktestLog:
     labelled: Mask
     fraud: Mask
     distances: Floats
-    probabilities: dict[str, Floats]  # by model; NaN until it has had a lesson
+    probabilities: dict[str, Floats]  # by model; NaN until it has had a batch
     decisions: dict[str, Mask]  # by model or rule
     sample: Examples  # labelled events, weighted to stand for all
     sampled: Ints  # their rows

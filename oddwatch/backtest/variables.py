@@ -47,19 +47,19 @@ class Variable:
 
 
 class Variables:
-    def __init__(self, record: BacktestLog, schema: FeatureSchema, redactor: Redactor) -> None:
-        self._schema, self._record, self._redactor = schema, record, redactor
+    def __init__(self, log: BacktestLog, schema: FeatureSchema, redactor: Redactor) -> None:
+        self._schema, self._log, self._redactor = schema, log, redactor
         numbers, indicators = [], []
-        for index, origin in enumerate(schema.classifier_origins):
-            column = record.sample["features"][:, index]
-            spelled, gaps = spelled_field(origin.name), bool(np.isnan(column).any())
+        for index, source in enumerate(schema.classifier_origins):
+            column = log.sample["features"][:, index]
+            spelled, gaps = spelled_field(source.name), bool(np.isnan(column).any())
             codes, counts = np.unique(column[~np.isnan(column)], return_counts=True)
             # In a rule, this name would mean the event's field and not the feature.
-            shadowed = origin.kind in ("distance", "hour") and origin.name in schema.fields.names
-            if len(codes) < 2 or origin.sensitive or shadowed:
+            shadowed = source.kind in ("distance", "hour") and source.name in schema.fields.names
+            if len(codes) < 2 or source.sensitive or shadowed:
                 continue
-            if origin.kind == "amount":
-                numbers.append(Variable(index, f"abs({spelled})" if record.refunds else spelled))
+            if source.kind == "amount":
+                numbers.append(Variable(index, f"abs({spelled})" if log.refunds else spelled))
             elif not schema.categorical[index]:
                 numbers.append(Variable(index, spelled, has_gaps=gaps))
             else:
@@ -73,11 +73,11 @@ class Variables:
         self.all = sorted([*numbers, *(v for _, v in commonest)], key=lambda v: v.feature)
 
     def spell(self, feature: int, code: float) -> str:
-        origin = self._schema.classifier_origins[feature]
-        if origin.kind == "hour":  # the code is the first hour of a part of the day
+        source = self._schema.classifier_origins[feature]
+        if source.kind == "hour":  # the code is the first hour of a part of the day
             return str([*range(int(code), int(code) + 24 // DAY_PARTS)])
-        text = self._record.categories[origin.field].get(code, "")
-        return repr(self._redactor.shown(origin.field, text))
+        text = self._log.categories[source.field].get(code, "")
+        return repr(self._redactor.shown(source.field, text))
 
     def values(self, examples: Examples) -> Floats:
         """(examples, variables)"""

@@ -50,29 +50,29 @@ class BacktestRequest:
 
 def backtest(request: BacktestRequest) -> None:
     place, out = Location.named(request.replay.source, request.replay.config), request.replay.out
-    settings, schema, record = recorded(place, request.replay)
+    settings, schema, log = recorded(place, request.replay)
     split_up = folds.forward_in_time if schema.timed else folds.rotating
     count = folds.FOLDS_IN_TIME if schema.timed else folds.ROTATIONS
     try:
-        split = split_up(record, settings, schema, request.folds or count)
+        split = split_up(log, settings, schema, request.folds or count)
     except TooFewExamplesError:
         raise OddwatchError(
             "each rotation needs 10 frauds and 200 genuine events to train on"
         ) from None
     if not schema.timed:
-        _rewrite_scores(out / "scores.parquet", record)
+        _rewrite_scores(out / "scores.parquet", log)
 
-    comparison = Comparison(record, split, schema, settings.aims.costs, request.top)
+    comparison = Comparison(log, split, schema, settings.aims.costs, request.top)
     results = comparison.results()
     results |= {"top": request.top, "advice": advise(comparison, settings)}
     results |= {"explanation": None, "kinds": [], "tuning": []}
     with suppress(TooFewExamplesError):
-        variables = Variables(record, schema, Redactor(settings))
+        variables = Variables(log, schema, Redactor(settings))
         results["explanation"] = Explainer(split, schema, variables).results(results["best"])
-        compared = np.isin(record.sampled, split.rows)
-        examples, rows = record.sample[compared], record.sampled[compared]
-        nodes = map_of_fraud(examples, split.trainer(SVM).panel.encoder, request.clusters)
-        decisions = {name: record.decisions[name][rows] for name in record.probabilities}
+        compared = np.isin(log.sampled, split.rows)
+        examples, rows = log.sample[compared], log.sampled[compared]
+        nodes = map_of_fraud(examples, split.trainer(SVM).ensemble.encoder, request.clusters)
+        decisions = {name: log.decisions[name][rows] for name in log.probabilities}
         results["kinds"] = kinds_of_fraud(examples, nodes, variables, decisions)
         results["tuning"] = tune(split) if request.tune else []
     _report(str(place), results, out)
@@ -89,11 +89,11 @@ def recorded(
         rivals = (rival for rival in _RIVALS if rival.name != settings.classifier.model.shown_as)
         settings = settings.changed("classifier", shadows=tuple(rivals))
     schema = schema_for(place, settings)
-    recorders: dict[str, BacktestLogger] = {}
+    loggers: dict[str, BacktestLogger] = {}
 
     def observers() -> dict[str, Writer]:
-        recorders["record"] = BacktestLogger(settings, schema)
-        return dict(recorders)
+        loggers["record"] = BacktestLogger(settings, schema)
+        return dict(loggers)
 
     # Partitions mix early and late rows, so no label may have shaped another row's features.
     hidden = settings.changed("labels", delay=36_500 * DAY, time_field=None, maturity=None)
@@ -101,13 +101,13 @@ def recorded(
     conclude(totals)
     if not totals.complete or not totals.counts["scored"]:
         raise OddwatchError("there is nothing to compare: the replay was interrupted, or too short")
-    return settings, schema, recorders["record"].finish()
+    return settings, schema, loggers["record"].finish()
 
 
-def _rewrite_scores(path: Path, record: BacktestLog) -> None:
+def _rewrite_scores(path: Path, log: BacktestLog) -> None:
     """With the probabilities that each row got while it was held out."""
     table = pyarrow.parquet.read_table(path)
-    for index, (name, probabilities) in enumerate(record.probabilities.items()):
+    for index, (name, probabilities) in enumerate(log.probabilities.items()):
         column = f"shadows.{name}" if index else "fraud_probability"
         values = pa.array(probabilities, from_pandas=True)
         table = table.set_column(table.column_names.index(column), column, values)

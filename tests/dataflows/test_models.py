@@ -87,17 +87,17 @@ def test_every_classifier_scores_the_same_after_the_round_trip(name):
     examples = np.zeros(600, example_type(3))
     examples["features"] = np.random.default_rng(0).normal(size=(600, 3))
     examples["fraud"], examples["weight"] = examples["features"][:, 0] > 1, 1
-    student = OnlineModel(
+    model = OnlineModel(
         ModelConfig(name=name, partitions=1), DecisionSettings(0.01, None, 0.2), np.zeros(3, bool)
     )
-    student.offer(examples)
-    while student.study():
+    model.offer(examples)
+    while model.train_step():
         pass
     features, loaded = (
         examples["features"].T,
-        decode(json.loads(json.dumps(encode(student.classifier)))),
+        decode(json.loads(json.dumps(encode(model.classifier)))),
     )
-    assert np.array_equal(loaded.log_odds(features), student.classifier.log_odds(features))
+    assert np.array_equal(loaded.log_odds(features), model.classifier.log_odds(features))
 
 
 def load(path, events=FIELDS):

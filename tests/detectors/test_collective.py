@@ -133,9 +133,8 @@ def test_a_feast_that_moves_a_little_recurs_but_the_same_peak_at_another_time_do
 def flags(linker, merchant, cards, share, time=0):
     ties = ([("card", str(card)), ("merchant", merchant)] for card in cards)
     shares = {"card": 1e-4, "merchant": share}
-    return [linker.add(Flag(f"{merchant}/{own[0][1]}", time, own, own[0]), shares) for own in ties][
-        -1
-    ]
+    flags = (Flag(f"{merchant}/{pair[0][1]}", time, pair, pair[0]) for pair in ties)
+    return [linker.add(flag, shares) for flag in flags][-1]
 
 
 def test_a_busy_merchant_links_nothing_and_the_rarer_overlap_ranks_higher():

@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.metrics import average_precision_score
 
 from detectors.classifiers import members
-from detectors.classifiers.catalogue import seats
+from detectors.classifiers.catalogue import build_members
 from detectors.classifiers.config import ModelConfig, ModelName
 from detectors.classifiers.encoder import fit_encoder
 from detectors.classifiers.network import NeuralNetwork
@@ -17,7 +17,7 @@ from detectors.classifiers.stacking import Stacker
 from detectors.training.examples import example_type
 from detectors.training.quality import average_precision, thresholds_for_rates
 
-RECIPES = [
+CONFIGS = [
     *(ModelConfig(name=name) for name in typing.get_args(ModelName) if name != "phua"),
     ModelConfig(name="hoeffding_tree", criterion="gini"),
     ModelConfig(name="two_stage", corrector="kernel_svm"),
@@ -34,7 +34,7 @@ def finished(work):
 
 
 @pytest.fixture(scope="module")
-def lesson():
+def training():
     random = np.random.default_rng(0)
     features = random.normal(size=(6, 2500)).astype(np.float32)
     features[5] = random.integers(4, size=2500)
@@ -57,30 +57,30 @@ def by_river(member, encoded):
     return np.mean([[m.predict_proba_one(x).get(True, 0) for x in events] for m in models], axis=0)
 
 
-@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
-def test_a_compiled_copy_predicts_as_river_does_in_any_batch(lesson, recipe):
-    encoder, encoded, fraud = lesson
-    for seat in seats(recipe, encoder, fraud.sum(), (~fraud).sum()):
-        taught, tested = (
-            np.ascontiguousarray(encoded[seat.view, rows]) for rows in np.s_[:2000, 2000:]
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda config: config.name)
+def test_a_compiled_copy_predicts_as_river_does_in_any_batch(training, config):
+    encoder, encoded, fraud = training
+    for slot in build_members(config, encoder, fraud.sum(), (~fraud).sum()):
+        learned, tested = (
+            np.ascontiguousarray(encoded[slot.view, rows]) for rows in np.s_[:2000, 2000:]
         )
         for start in range(0, 2000, 100):
-            seat.member.learn(
-                np.ascontiguousarray(taught.T[start : start + 100]), fraud[start : start + 100]
+            slot.member.learn(
+                np.ascontiguousarray(learned.T[start : start + 100]), fraud[start : start + 100]
             )
-        scorer = seat.member.scorer()
+        scorer = slot.member.scorer()
         log_odds = scorer(tested)
-        np.testing.assert_allclose(expit(log_odds), by_river(seat.member, tested), atol=2e-6)
+        np.testing.assert_allclose(expit(log_odds), by_river(slot.member, tested), atol=2e-6)
         assert log_odds[:20].tolist() == [scorer(tested[:, [i]].copy())[0] for i in range(20)]
         assert average_precision_score(fraud[2000:], log_odds) > 2 * fraud.mean()
 
 
-def test_phuas_partitions_hold_the_ratio_and_split_the_genuine(lesson):
-    recipe = ModelConfig(name="phua", members=("naive_bayes",), fraud_shares=(0.5, 0.4, 0.3))
-    partitions = seats(recipe, lesson[0], 100, 1000)
-    shares = [100 / (100 + 1000 * seat.genuine_share) for seat in partitions]
+def test_phuas_partitions_hold_the_ratio_and_split_the_genuine(training):
+    config = ModelConfig(name="phua", members=("naive_bayes",), fraud_shares=(0.5, 0.4, 0.3))
+    partitions = build_members(config, training[0], 100, 1000)
+    shares = [100 / (100 + 1000 * slot.genuine_share) for slot in partitions]
     assert shares == pytest.approx([0.5] * 3 + [0.4] * 3 + [0.3] * 3)
-    assert [seat.genuine_from for seat in partitions[:3]] == pytest.approx([0, 0.1, 0.2])
+    assert [slot.genuine_from for slot in partitions[:3]] == pytest.approx([0, 0.1, 0.2])
 
 
 @pytest.mark.parametrize("check", [*checks.yield_checks(NeuralNetwork())], ids=lambda c: c.__name__)
@@ -88,8 +88,8 @@ def test_the_network_passes_rivers_estimator_checks(check):
     check(NeuralNetwork())
 
 
-def test_weight_decay_shrinks_the_network(lesson):
-    _, encoded, fraud = lesson
+def test_weight_decay_shrinks_the_network(training):
+    _, encoded, fraud = training
     sizes = []
     for decay in (0, 0.05):
         network = NeuralNetwork(weight_decay=decay, seed=0)
@@ -99,20 +99,20 @@ def test_weight_decay_shrinks_the_network(lesson):
 
 
 @pytest.mark.parametrize("how", ["stacking", "vote", "select"])
-def test_a_blend_is_calibrated_on_a_weighted_sample(how):
+def test_a_stacker_is_calibrated_on_a_weighted_sample(how):
     random = np.random.default_rng(0)
     truth = random.normal(-4, 2, 200_000)
     fraud = random.random(200_000) < expit(truth)
-    opinions = np.vstack(
+    log_odds = np.vstack(
         [3 * (truth + 3 + random.normal(0, 0.3, (5, 200_000))), random.normal(size=(3, 200_000))]
     )
     drawn = fraud | (random.random(200_000) < 0.1)
-    blend = Stacker.fit(opinions[:, drawn], fraud[drawn], np.where(fraud, 1.0, 10)[drawn], how, 0)
-    assert expit(blend(opinions)).mean() == pytest.approx(fraud.mean(), rel=0.05)
+    stacker = Stacker.fit(log_odds[:, drawn], fraud[drawn], np.where(fraud, 1.0, 10)[drawn], how, 0)
+    assert expit(stacker(log_odds)).mean() == pytest.approx(fraud.mean(), rel=0.05)
     if how == "select":
-        assert sorted(blend.voters) == [0, 1, 2, 3, 4]
+        assert sorted(stacker.voters) == [0, 1, 2, 3, 4]
     if how == "stacking":
-        assert np.abs(expit(blend(opinions)) - expit(truth)).mean() < 0.01
+        assert np.abs(expit(stacker(log_odds)) - expit(truth)).mean() < 0.01
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -40,7 +40,7 @@ def compared_rows(folder, table, key):
 def card_precision(rows, name):
     caught, shares = [], []
     for _, day in rows.groupby(rows["TX_DATETIME"].dt.date):
-        left = day[~day["CUSTOMER_ID"].isin([card for own in caught[-6:] for card in own])]
+        left = day[~day["CUSTOMER_ID"].isin([card for blocked in caught[-6:] for card in blocked])]
         cards = left.sort_values(name, ascending=False, kind="stable").groupby(
             "CUSTOMER_ID", sort=False
         )
@@ -65,9 +65,9 @@ def test_the_handbook(public_data, tmp_path, capsys):
             roc_auc_score(fraud, rows[name]),
             card_precision(rows, name),
         )
-        assert " ".join([name, *(f"{own:.4f}" for own in figures), f"{savings:,.0f}"]) in " ".join(
-            printed.split()
-        )
+        assert " ".join(
+            [name, *(f"{figure:.4f}" for figure in figures), f"{savings:,.0f}"]
+        ) in " ".join(printed.split())
         (passed, false_alarms), (missed, caught) = confusion_matrix(fraud, flagged)
         assert [*results["models"][name]["confusion"].values()] == [
             passed,
@@ -79,9 +79,11 @@ def test_the_handbook(public_data, tmp_path, capsys):
     rules = " ".join(rule["rule"] for rule in results["explanation"]["rule_sets"][0]["rules"])
     assert any(abs(float(limit) - 220) <= 5 for limit in re.findall(r"TX_AMOUNT > ([\d.]+)", rules))
     profiles = [kind["profile"] for kind in results["kinds"] if kind["frauds"] > 2000]
-    assert any(own.startswith("TX_AMOUNT is high") and "fraud_run" not in own for own in profiles)
     assert any(
-        "TERMINAL_ID.fraud_run is high" in own and "TX_AMOUNT" not in own for own in profiles
+        text.startswith("TX_AMOUNT is high") and "fraud_run" not in text for text in profiles
+    )
+    assert any(
+        "TERMINAL_ID.fraud_run is high" in text and "TX_AMOUNT" not in text for text in profiles
     )
 
 
@@ -117,23 +119,23 @@ def test_figures_follow_from_the_scores_file(small):
 
 def test_every_explanation_points_at_what_makes_the_fraud(small):
     explained, truth = small[2]["explanation"], {"x", "country"}
-    assert all(set([*own][:2]) == truth for own in explained["importance"].values())
+    assert all(set([*entry][:2]) == truth for entry in explained["importance"].values())
     assert all(
-        set(own["kept"]) >= truth and len(own["kept"]) < 8
-        for own in explained["elimination"].values()
+        set(entry["kept"]) >= truth and len(entry["kept"]) < 8
+        for entry in explained["elimination"].values()
     )
     assert {name.split()[0] for name in [*explained["svm_weights"]][:2]} == truth
     assert set([*explained["evidence"]][:2]) == truth
     assert max(explained["evidence"]["country"], key=explained["evidence"]["country"].get) == repr(
         HOSTILE
     )
-    assert all(own["fidelity_on_flags"] > 0.75 for own in explained["rule_sets"])
+    assert all(entry["fidelity_on_flags"] > 0.75 for entry in explained["rule_sets"])
     assert all(tuned["tested"] > 0.6 for tuned in small[2]["tuning"])
 
 
 def test_its_rules_and_lines_run_in_the_flow(small, replay):
     _, table, results = small
-    rule = " or ".join(own["rule"] for own in results["explanation"]["rule_sets"][0]["rules"])
+    rule = " or ".join(found["rule"] for found in results["explanation"]["rule_sets"][0]["rules"])
     sections = tomllib.loads(results["advice"]["lines"])
     sections["classifier"] |= tomllib.loads(results["tuning"][0]["line"]) | {"threshold": 0.9}
     sections["alerts"] = {"cooldown": "0"}
