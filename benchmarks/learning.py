@@ -58,7 +58,7 @@ def ulb(data: Path, extra: str = "") -> float:
 
 
 def claims(data: Path, configuration: str, year: int = 1996) -> int:
-    """The savings in `year`, with its labels withheld."""
+    """Return the savings in `year`, with its labels withheld."""
     table = pd.read_parquet(data / "carclaims.parquet").query("Year <= @year")
     tested, fraud = table["Year"] == year, table["FraudFound"] == "Yes"
     withheld = table.assign(FraudFound=table["FraudFound"].mask(tested))
@@ -67,7 +67,7 @@ def claims(data: Path, configuration: str, year: int = 1996) -> int:
 
 
 def all_claim_fields(data: Path) -> str:
-    """The default model, on every field but the row's id and the year."""
+    """Return a configuration of the default model on every field but the id and the year."""
     table = pd.read_parquet(data / "carclaims.parquet")
     table = table.drop(columns=["PolicyNumber", "Year", "FraudFound"])
     numbers = [name for name in table.select_dtypes("number") if name != "RepNumber"]

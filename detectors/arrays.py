@@ -26,7 +26,7 @@ NEVER, FOREVER = -(2**63), 2**63 - 1  # before and after every time
 
 
 def rows_by_group(keys: Ints, most: int) -> list[Ints]:
-    """The rows of the `most` largest groups, largest first."""
+    """Return the rows of the `most` largest groups of equal keys, largest first."""
     order = keys.argsort(kind="stable")
     edges = np.flatnonzero(np.diff(keys[order], prepend=~keys[order[:1]], append=~keys[order[-1:]]))
     largest = np.argsort(-np.diff(edges), kind="stable")[:most]

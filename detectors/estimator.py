@@ -15,7 +15,7 @@ from detectors.robust.cutoff import fixed_cutoff
 from detectors.stream.features import LARGEST_NUMBER, Feature
 from detectors.stream.learner import Learner
 
-_FALL = 1e-12
+_FALL = 1e-12  # the share by which the warm-up score falls with each event
 
 
 class RobustMahalanobis(AnomalyDetector):
@@ -59,7 +59,7 @@ class RobustMahalanobis(AnomalyDetector):
         self._learner = Learner([], support_fraction=support_fraction, calibrate=calibrate)
         self._names: dict[Hashable, None] = {}  # in the order of the learner's features
         self._fitted_names: list[Hashable] = []
-        self._waiting: list[list[float]] = []  # single events, passed on together
+        self._waiting: list[list[float]] = []  # single events, which are learned in a batch
         self._first_width = 0  # the features of the first event
         self._seen, self._due = 0, self._learner.next_fit
 
@@ -78,7 +78,7 @@ class RobustMahalanobis(AnomalyDetector):
             self._add_features(x)
         self._waiting.append(_values(x, self._names))
         if len(self._waiting) >= min(self._due, 1024):
-            self._pass_on()
+            self._learn_waiting()
 
     def score_one(self, x: dict[Hashable, Any]) -> float:
         if self._learner.model is None:
@@ -106,15 +106,16 @@ class RobustMahalanobis(AnomalyDetector):
         return series
 
     def _warm_up_score(self, features: int) -> float:
-        """The median, falling imperceptibly with each event learned.
+        """Return the chi-square median, lowered very slightly for each event learned.
 
-        River's filters do not let a detector learn from a score that ties with their quantile.
+        A constant would never end the warm-up, because River's filters do not let a detector learn
+        from a score that ties with their quantile.
         """
         learned = self._seen + len(self._waiting)
         return fixed_cutoff(0.5, self._first_width or features or 1) * (1 - _FALL * learned)
 
     def _add_features(self, names: Iterable[Hashable]) -> None:
-        self._pass_on()
+        self._learn_waiting()
         new = sorted(set(names) - self._names.keys(), key=repr)
         if new:
             self._first_width = self._first_width or len(new)
@@ -122,7 +123,7 @@ class RobustMahalanobis(AnomalyDetector):
             self._learner.add_features([Feature(str(name)) for name in new])
             self._due = self._learner.next_fit - self._learner.sample.events
 
-    def _pass_on(self) -> None:
+    def _learn_waiting(self) -> None:
         if self._waiting:
             waiting, self._waiting = self._waiting, []
             self._learn(np.array(waiting).T)
@@ -163,7 +164,7 @@ def _matrix(frame: nw.DataFrame[Any], names: Iterable[Any]) -> Floats:
     for name in names:
         try:
             column = frame.get_column(name).cast(nw.Float64) if name in frame.columns else None
-        except Exception:  # each data frame library has its own
+        except Exception:  # each data frame library raises different errors
             raise _refusal(name) from None
         rows.append(np.full(len(frame), np.nan) if column is None else column.to_numpy())
         if (np.abs(rows[-1]) > LARGEST_NUMBER).any():

@@ -1,4 +1,4 @@
-"""Finds the features behind a suspicion, with the values a person would check."""
+"""Finds the features behind an alert, with the values that a person would check."""
 
 import math
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from detectors.entities.habits import Readings, Signal
 from detectors.entities.history import LONG_AGO, LabelFeature
 from detectors.stream.model import Model
 
+# Set by judgement, to keep alerts short.
 _MOST_REASONS = 5
 _LEAST_SHARE = 0.03
 _MOST_PHRASES = 3
@@ -39,7 +40,7 @@ class Reason(NamedTuple):
 def reasons(
     schema: FeatureSchema, scored_batch: ScoredBatch, model: Model, rows: Ints, events: Events
 ) -> Iterator[list[Reason]]:
-    """For each of `rows`, whose `events` are given, the main reasons, largest first."""
+    """Yield the main reasons, largest first, for each of `rows`, whose `events` are given."""
     features = scored_batch.profiled.features.take(rows, axis=1)
     readings = [readings[rows] for readings in scored_batch.profiled.readings]
     facts = _Facts(schema, events, readings, model.typical(features))
@@ -78,11 +79,11 @@ class _Facts:
     def compare(
         self, event: int, index: int, explanation: Explanation | None
     ) -> tuple[Any, float | None] | None:
-        """A feature's value and its typical one, unless there is nothing to point at."""
+        """Return a feature's value and its typical value, or None if it has nothing to show."""
         source = self._schema.classifier_origins[index]
         if source.kind == "entity":
             departure, value, usual = self._readings[source.field][event, source.signal].tolist()
-            # At 0 it counts only for not having moved with the others.
+            # A departure of 0 has a share only because correlated features moved without it.
             if departure == 0 or math.isnan(departure):
                 return None
             is_amount = source.signal == Signal.AMOUNT
@@ -108,12 +109,16 @@ class _Facts:
 
 
 def _short(number: float) -> float:
-    """Profiles are kept in single precision; more digits would be noise."""
+    """Round to six digits, because profiles are kept in single precision."""
     return float(f"{number:.6g}")
 
 
 def message(schema: FeatureSchema, found: list[Reason]) -> str:
-    """The leading reasons in one line. Of several about one thing, the most personal speaks."""
+    """Word the leading reasons as one line, with one reason for each topic.
+
+    Within a topic, an entity's reason is preferred to the overall amount, and the payer's to any
+    other entity's.
+    """
     by_topic: dict[object, Reason] = {}
     for reason in [r for r in found if r.share >= _LEAST_SPOKEN_SHARE] or found[:1]:
         source, other = reason.source, by_topic.get(reason.source.topic)

@@ -30,12 +30,12 @@ Subject = tuple[str, str]  # an entity field and its value
 
 
 class CandidateAlert(NamedTuple):
-    """An event's alert, before the policy has had its say."""
+    """An event's alert, before mutes, the cooldown and the budget are applied."""
 
     alert: Alert
     subjects: list[Subject]
     clock: int
-    value: float  # to a budget
+    value: float  # its priority within a budget
     categories: dict[str, str] | None = None
     shares: dict[str, float] | None = None  # of all events, for its values of the linking fields
     topic: str = ""  # of its leading reason
@@ -48,7 +48,7 @@ class CandidateAlert(NamedTuple):
 
 
 def new_alert(kind: str, identity: str, **content: Any) -> Alert:
-    """An alert with every key that all kinds share. Its id depends on `identity` alone."""
+    """Return an alert with the keys that all kinds share. Its id is a hash of kind and identity."""
     alert_id = hashlib.blake2b(f"{kind} {identity}".encode(), digest_size=12).hexdigest()
     return {
         "alert_id": alert_id,
@@ -65,7 +65,7 @@ def new_alert(kind: str, identity: str, **content: Any) -> Alert:
 
 
 def severity(p_value: float, rate: float) -> str:
-    """One step up for each tenfold that an event is rarer than the alert rate.
+    """Grade a p-value: one step up for each tenfold by which it is below the alert rate.
 
     >>> [severity(p, 0.001) for p in (0.01, 0.0005, 0.00005, 0.000005)]
     ['low', 'medium', 'high', 'critical']
@@ -121,7 +121,7 @@ class AlertWriter:
                 **measured,
             )
             alert = self._redactor.storable(alert)
-            # An alert is about the first entity, and about the one its leading reason concerns.
+            # An alert is about the payer, and about the one its leading reason concerns.
             concerned = {schema.fields.payer, *(r.source.field for r in found[:1])}
             yield CandidateAlert(
                 alert,
@@ -146,7 +146,7 @@ class AlertWriter:
         return figures
 
     def _values(self, scores: Scores, rows: Ints, events: Events) -> Floats:
-        """What each alert is worth to a budget. A novel event is worth what its distance says."""
+        """Return each alert's priority in a budget: its expected saving, or else its log-odds."""
         log_odds = guessed_log_odds(scores.distances[rows], len(self._schema.features))
         if scores.probabilities is not None:
             log_odds = np.fmax(log_odds, scores.ranking[rows])
@@ -158,7 +158,7 @@ class AlertWriter:
         return savings
 
     def pattern(self, kind: str, pattern: Pattern, now: int) -> tuple[Alert, dict[str, str]]:
-        """Return its alert, and the further values that a mute may name."""
+        """Return a pattern's alert, and the further values that a mute may name."""
         about = {"time": self._time(now), "entities": pattern.about, "severity": pattern.severity}
         alert = new_alert(
             kind, pattern.identity, message=pattern.message, **about, **pattern.details
@@ -166,7 +166,7 @@ class AlertWriter:
         return self._redactor.storable(alert), self._redactor.tokens(pattern.context)
 
     def window(self, closed: ClosedWindow, flagged: int) -> Window:
-        """A window's summary. Without a time field, it starts and ends at a row."""
+        """Summarise a window. Without a time field, its start and end are row numbers."""
         verdict = closed.verdict
         return {
             "window": closed.number,

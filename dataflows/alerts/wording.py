@@ -26,12 +26,12 @@ def words_of(name: str) -> list[str]:
 
 @cache
 def noun(field: str) -> str:
-    """What to call the entity in a field: "CUSTOMER_ID" holds a customer."""
+    """Return what to call the entity in a field: "CUSTOMER_ID" holds a customer."""
     return " ".join(word for word in words_of(field) if word not in ID_WORDS) or "entity"
 
 
 def figure(value: float) -> str:
-    """Four significant digits, or a whole number.
+    """Format a number with four significant digits, or as a whole number if it is large.
 
     >>> figure(0.012344), figure(1234567.8)
     ('0.01234', '1,234,568')
@@ -44,7 +44,8 @@ def money(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """
+    """Format a duration in the largest unit of which it holds at least two.
+
     >>> duration(90), duration(3600), duration(259200)
     ('90 seconds', '60 minutes', '3 days')
     """
@@ -61,7 +62,7 @@ def _compared_amount(amount: float, baseline: str, typical: float) -> str:
 
 
 def phrase(source: FeatureSource, fields: Fields, value: Any, typical: float | None) -> str:
-    """One reason, as part of an alert's message."""
+    """Word one reason as part of an alert's message."""
     if source.sensitive:
         return f"{source.field} is unusual"
     if source.kind == "category":

@@ -18,7 +18,7 @@ from detectors.entities.history import LabelFeature
 from detectors.robust.cutoff import TAIL, fixed_cutoff
 from detectors.stream.features import Feature
 
-NOVELTY_SHARE = 0.1  # of the alert rate, which the distance keeps once a classifier decides
+NOVELTY_SHARE = 0.1  # the distance's share of the alert rate once a classifier decides
 # These only add to other evidence, so they get a coarser resolution and with it less weight.
 _WEAK_SIGNALS = (Signal.SILENCE, Signal.TIME_OF_DAY)
 _CODE_SHIFT = np.uint64(40)  # single precision holds 24 bits of a hash exactly
@@ -30,7 +30,7 @@ def category_codes(keys: Hashes) -> Floats:
 
 @dataclass(frozen=True)
 class FeatureSource:
-    """Where a feature comes from. The last three kinds are the classifier's alone."""
+    """Where a feature comes from. Only the classifier uses the last three kinds."""
 
     kind: Literal["amount", "number", "category", "entity", "distance", "hour", "history"]
     field: str
@@ -44,7 +44,7 @@ class FeatureSource:
 
     @cached_property
     def topic(self) -> str:
-        """Features with one topic say much the same, so a message mentions only one of them."""
+        """What the feature is about. A message mentions only one feature for each topic."""
         if self.kind == "amount" or self.signal is LabelFeature.OVER_GENUINE:
             return Signal.AMOUNT.name
         if self.kind == "history" and "FRAUD" in self.signal.name:
@@ -108,7 +108,7 @@ class FeatureSchema:
         self.novelty_cutoff = fixed_cutoff(rate * NOVELTY_SHARE, p)
 
     def matrix(self, events: Events, readings: list[Readings]) -> Floats:
-        """The detector's features (p, n) of `events`, given their `readings` by entity field."""
+        """Return the detector's features (p, n), given the `readings` of each entity field."""
         matrix = np.empty((len(self.origins), len(events)))
         for row, source in zip(matrix, self.origins if len(events) else (), strict=False):
             match source.kind:
@@ -127,10 +127,10 @@ class FeatureSchema:
         return matrix
 
     def classifier_matrix(self, profiled: ProfiledBatch, distances: Floats) -> Singles:
-        """The classifier's features, but for the last rows, which the label histories fill."""
+        """Return the classifier's features. The label histories must fill the last rows."""
         p = len(self.origins)
         matrix = np.empty((len(self.classifier_origins), len(distances)), dtype=np.float32)
-        # Short of the tail, distances swap places from one fit to the next and would mislead.
+        # Distances below the tail are clipped, because their order changes from fit to fit.
         matrix[:p], matrix[p] = profiled.features, distances.clip(self.tail_start, 1e30)
         if self.timed:  # the hour at which its part of the day begins
             part_of_day = profiled.batch.events.time % DAY // (DAY // DAY_PARTS)

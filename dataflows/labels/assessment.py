@@ -1,4 +1,4 @@
-"""Works out, round by round, what the classifiers make of one batch."""
+"""Scores one batch with the classifiers, a round at a time."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -51,7 +51,7 @@ class BatchScorer:
         self._raised: list[tuple[Classifier, Ints]] = []
 
     def score_rows(self, rows: slice, histories: list[Histories], models: ModelSet) -> Entries:
-        """Score `rows`, and return those that are not misdated as they must be remembered."""
+        """Score `rows`, and return the entries to keep until their labels come."""
         features, sizes = np.ascontiguousarray(self.features[:, rows]), self._sizes[rows]
         label_rows = features[len(features) - len(histories) * len(LabelFeature) :]
         clock, misdated = self._profiled.clock[rows], self._profiled.misdated[rows]
@@ -111,7 +111,7 @@ class BatchScorer:
         )
 
     def explanations(self) -> Iterator[tuple[int, Explanation]]:
-        """For each row that the classifier flagged."""
+        """Yield each row that the classifier flagged, with its explanation."""
         for classifier, raised in self._raised:
             for start in range(0, len(raised), _EXPLAINED_AT_ONCE):
                 rows = raised[start : start + _EXPLAINED_AT_ONCE]

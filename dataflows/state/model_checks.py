@@ -1,4 +1,4 @@
-"""Checks models from elsewhere. Compiled kernels check no index, so this must come first."""
+"""Validates a loaded model before use, because the compiled kernels check no indexes."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ def _within(indexes: NDArray[np.generic], count: int) -> bool:
 
 
 def check_detector(model: Model, p: int) -> None:
-    """Raise unless it can score `p` features."""
+    """Raise an error unless `model` can score `p` features."""
     standardiser, ellipsoid = model.standardiser, model.ellipsoid
     vectors = model.missing, standardiser.centre, standardiser.scale, ellipsoid.location
     _require(all(vector.shape == (p,) for vector in vectors), ellipsoid.scatter.shape == (p, p))
@@ -51,7 +51,7 @@ def check_classifier(classifier: Classifier, p: int) -> None:
 
 
 def _check_scorer(scorer: Scorer, p: int) -> None:
-    """The other kinds are plain NumPy, which checks shapes itself."""
+    """Check the scorers that use kernels. The others are plain NumPy, which checks shapes."""
     match scorer:
         case Sum(first, second):
             _check_scorer(first, p)

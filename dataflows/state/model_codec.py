@@ -66,7 +66,7 @@ def encode(part: Any) -> Any:
 
 
 def decode(plain: Any) -> Any:
-    """It raises `LookupError`, `TypeError` or `ValueError` for what `encode` would not write."""
+    """Reverse `encode`. Raise `LookupError`, `TypeError` or `ValueError` for anything else."""
     if isinstance(plain, list):
         return list(map(decode, plain))
     if not isinstance(plain, dict):

@@ -27,7 +27,7 @@ _FEWEST_OF_A_CATEGORY = 5  # a rarer value might point to someone
 
 
 def _inputs(settings: Settings, schema: FeatureSchema) -> dict[str, Any]:
-    """What must agree for a model to fit. The amount and the entities go by part, not by name."""
+    """Return the settings that a model must match. The amount and entities may be renamed."""
     events = settings.events
     return {
         "an amount": bool(events.amount),
@@ -40,7 +40,7 @@ def _inputs(settings: Settings, schema: FeatureSchema) -> dict[str, Any]:
 
 
 class ModelWriter(Writer):
-    """Keeps a file of the latest models, as of each snapshot and of the end."""
+    """Writes the latest models to a file at each snapshot, and at the end."""
 
     def __init__(self, path: Path, settings: Settings, schema: FeatureSchema) -> None:
         self._path, self._inputs = path, _inputs(settings, schema)
@@ -79,7 +79,7 @@ def _without_rare_codes(model: Model) -> Model:
 
 
 def _common(table: Frequencies) -> Frequencies:
-    """The rare codes go. The last place, which no code matches, keeps their count."""
+    """Drop the rare codes. Their count moves to the last place, which no code matches."""
     kept = table.counts[:-1] >= _FEWEST_OF_A_CATEGORY
     counts = table.counts[:-1][kept]
     codes = np.append(table.codes[:-1][kept], np.inf)
@@ -89,7 +89,7 @@ def _common(table: Frequencies) -> Frequencies:
 def load_models(
     settings: Settings, schema: FeatureSchema
 ) -> tuple[Model | None, Classifier | None]:
-    """Those of `detector.start_from`."""
+    """Load and validate the models in the file that `detector.start_from` names, if any."""
     if (path := settings.detector.start_from) is None:
         return None, None
     if path.stat().st_size > _LARGEST:

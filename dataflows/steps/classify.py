@@ -1,4 +1,4 @@
-"""Scores events by the classifiers, and feeds those the labels as they arrive.
+"""Scores events with the classifiers, and trains those on the labels as they arrive.
 
 One step holds the waiting events, the label histories and the models, because each depends on the
 others and Bytewax allows no cycle.
@@ -23,6 +23,7 @@ from detectors.classifiers.classifier import Classifier
 from detectors.entities.history import FRAUD, GENUINE, RETRACTED, Histories
 from detectors.training.model_set import ModelSet
 
+# Set by judgement.
 _SHORTEST_ROUND, _LONGEST_ROUND = 64, 4096  # events between two deliveries of labels
 _ROUNDS_PER_DELAY = 20
 _WILD_LEAP = 366 * DAY
@@ -30,9 +31,10 @@ _LIVE_TRAINING, _IDLE_TRAINING = 0.005, 0.03  # seconds of training after a batc
 
 
 class Classify:
-    """Works in rounds that the data sets. Labels are delivered, and models change, between them.
+    """Scores events in rounds, whose ends depend only on the data.
 
-    On a backlog a batch takes effect at once. At the live edge it is spread over many batches.
+    Labels are delivered and models change between rounds. On a backlog, training finishes at once,
+    so results are repeatable. At the live edge it is spread over many batches.
     """
 
     def __init__(
@@ -95,7 +97,7 @@ class Classify:
         )
 
     def _ages(self, clock: Ints) -> Ints:
-        """The time that has passed since the first event. A wild leap counts as a day."""
+        """Return the time since the first event. A leap of over a year counts as one day."""
         if not len(clock):
             return clock
         steps = np.diff(clock, prepend=clock[0] if self._clock is None else self._clock).clip(0)
@@ -120,12 +122,12 @@ class Classify:
         entries, delays = self._joiner.deliver(now)
         self._delays.append(delays)
         if len(entries):
-            self._tell_histories(entries, now.clock)
+            self._update_histories(entries, now.clock)
             self._models.offer(entries["example"])
         while not now.live and self._models.train_step():
             pass
 
-    def _tell_histories(self, entries: Entries, now: int) -> None:
+    def _update_histories(self, entries: Entries, now: int) -> None:
         examples, times = entries["example"], entries["time"].copy()
         sizes: Floats = examples["size"].astype(np.float64)
         genuine = np.where(examples["corrected"], RETRACTED, GENUINE)

@@ -1,4 +1,4 @@
-"""Builds the models that a config names. To add one, name it in `config.py` and build it here."""
+"""Builds the members of each named model. To add one, name it in `config.py` and build it here."""
 
 import itertools
 from dataclasses import dataclass, replace
@@ -19,13 +19,14 @@ from detectors.classifiers.members import (
     TwoStage,
 )
 
-_AMPLE_FRAUDS = 2000
-_FOREST_FRAUD_SHARE = 0.35  # trees are the slowest to learn, so the default's see fewer rows
+# Set by judgement, with the benchmark sets in view.
+_AMPLE_FRAUDS = 2000  # with fewer, weight decay is raised
+_FOREST_FRAUD_SHARE = 0.35  # trees learn slowest, so the ensemble gives them fewer rows
 
 
 @dataclass(frozen=True)
 class MemberSlot:
-    """A member, the encoded rows that it sees, and its slice of the genuine examples."""
+    """A member, with the encoded rows and the slice of the genuine examples that it learns from."""
 
     member: Member
     view: slice
@@ -36,15 +37,14 @@ class MemberSlot:
 def build_members(
     config: ModelConfig, encoder: Encoder, frauds: int, genuine: int
 ) -> list[MemberSlot]:
-    """The members of a model, for a first batch with that many examples."""
-
-    # The fewer the examples, the more a model must be kept from learning them by heart.
+    """Build the members of a model whose first training batch has that many examples."""
+    # Fewer examples are easier to overfit, so they get more regularisation.
     scarcity = max(1, _AMPLE_FRAUDS / frauds) ** 0.5
     config = replace(config, weight_decay=min(1, config.weight_decay * scarcity))
     fraud_odds = frauds / genuine
 
     def partition(slot: MemberSlot, fraud_share: float, number: int) -> MemberSlot:
-        """All the fraud, and the `number`-th slice of the rest that gives it this share."""
+        """Give it all the fraud and the `number`-th slice of the rest, at that share of fraud."""
         share = min(1.0, fraud_odds * (1 - fraud_share) / fraud_share)
         return replace(slot, genuine_share=share, genuine_from=number * share)
 
@@ -100,8 +100,8 @@ def _tree(config: ModelConfig) -> tree.HoeffdingTreeClassifier:
 
 
 def _tree_options(config: ModelConfig) -> dict[str, Any]:
-    # Fraud is scarce, so they split far sooner than River's defaults allow. Leaves that only
-    # count classes can be compiled.
+    # Fraud is scarce, so these values, set by judgement, split far sooner than River's defaults.
+    # Majority-class leaves are used because they can be compiled.
     return {
         "split_criterion": "info_gain" if config.criterion == "entropy" else "gini",
         "max_depth": config.max_depth,

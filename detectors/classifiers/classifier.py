@@ -13,21 +13,21 @@ from detectors.classifiers.encoder import Encoder
 from detectors.classifiers.scorers import LossModel, Scorer
 from detectors.classifiers.stacking import Stacker
 
-RATES = np.geomspace(1e-6, 0.5, 64)
+RATES = np.geomspace(1e-6, 0.5, 64)  # the false-alarm rates for which thresholds are kept
 
 
 class CompiledMember(NamedTuple):
-    """One compiled member."""
+    """One member's scorer, with the corrections that its log-odds need."""
 
     scorer: Scorer
     view: slice  # of the encoded rows
-    trust: float  # beyond these log-odds, its certainty is softened
-    offset: float  # undoes the sampling of its examples
+    trust: float  # log-odds beyond this are compressed
+    offset: float  # corrects for the undersampling of genuine examples
 
 
 @dataclass(frozen=True)
 class CompiledEnsemble:
-    """The compiled members of a model."""
+    """The compiled members of a model, and the encoder that feeds them."""
 
     encoder: Encoder
     members: list[CompiledMember]
@@ -57,22 +57,23 @@ class Classifier:
     costs: Costs | None
     loss: LossModel | None
     threshold: float  # in log-odds; it decides if there are no costs
-    proved: bool
+    proved: bool  # see `has_proved_itself`
     thresholds: Floats  # for each of RATES
-    by_threshold: bool = False  # in spite of costs
+    by_threshold: bool = False  # the threshold decides even if there are costs
 
     def with_settings(self, decision: DecisionSettings) -> "Classifier":
-        """The same model, for a run with another rate or other costs."""
+        """Return the same model, set up for a run with another rate or other costs."""
         threshold = float(np.interp(np.log(decision.rate), np.log(RATES), self.thresholds))
         return replace(self, costs=decision.costs, threshold=threshold).with_override(decision)
 
     def with_override(self, decision: DecisionSettings) -> "Classifier":
+        """Return the same model with the user's fixed threshold, if there is one."""
         if decision.threshold is None:
             return replace(self, by_threshold=False)
         return replace(self, threshold=float(logit(decision.threshold)), by_threshold=True)
 
     def log_odds(self, features: Singles) -> Floats:
-        """The calibrated log-odds of fraud for `features` (p, n)."""
+        """Return the calibrated log-odds of fraud for `features` (p, n)."""
         return self.stacker(self.ensemble.member_log_odds(features, self.stacker.active_members))
 
     def predict(
@@ -88,9 +89,10 @@ class Classifier:
         return Prediction(log_odds, savings, flagged)
 
     def shares(self, features: Singles) -> Floats:
-        """Each feature's fraction (p, n) of the suspicion: how far it falls if that one is typical.
+        """Return each feature's share (p, n) of an event's log-odds.
 
-        Voters' member_log_odds are added up, not counted, since a vote ignores small changes.
+        A share is how far the log-odds fall when that feature takes its typical value. For a vote,
+        the members' log-odds are summed, because a count of votes ignores small changes.
         """
         p, n = features.shape
         variants = np.repeat(features[:, None], p + 1, axis=1)

@@ -1,4 +1,4 @@
-"""The choice of a classifier, its options, and what it is for."""
+"""The settings of a classifier: which model it is, and how its scores become flags."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -24,7 +24,7 @@ Combination = Literal["stacking", "vote", "select"]
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """A model by name. Each reads only the options that concern it."""
+    """A model's name and options. Each model reads only the options that concern it."""
 
     name: ModelName = "ensemble"
     title: str = ""  # what outputs call it, if not its name
@@ -34,7 +34,7 @@ class ModelConfig:
     max_depth: int = 8
     hidden_units: int = 32
     weight_decay: float = 0.001
-    passes: int = 0  # over its first batch; 0 leaves it to the model
+    passes: int = 0  # over its first training batch; 0 leaves the number to the model
     corrector: Literal["network", "kernel_svm"] = "network"
     members: tuple[ModelName, ...] = ("naive_bayes", "hoeffding_tree", "network")
     fraud_shares: tuple[float, ...] = (0.5, 0.4, 0.3)
@@ -61,7 +61,7 @@ class ModelConfig:
 
 @dataclass(frozen=True)
 class DecisionSettings:
-    """Without `costs`, a model flags a share `rate` of genuine events."""
+    """How scores become flags: by `costs`, or else so as to flag a `rate` of genuine events."""
 
     rate: float
     costs: Costs | None

@@ -1,4 +1,4 @@
-"""What a fraud would cost, and when looking into an event pays."""
+"""The cost of a missed fraud, and the expected saving from investigating an event."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -20,13 +20,14 @@ class Costs:
     investigation: float
 
     def at_stake(self, sizes: Floats | Singles, losses: Floats | Singles | None = None) -> Floats:
-        """The loss if each event is fraud. A learned loss that is unknown counts as the amount."""
+        """Return each event's loss if it is fraud. An unknown loss counts as the amount."""
         if self.miss == "learned" and losses is not None:
             return np.where(np.isnan(losses), sizes, losses).astype(np.float64)
         return np.full(len(sizes), sizes if isinstance(self.miss, str) else self.miss, np.float64)
 
     def expected_saving(self, log_odds: Floats, at_stake: Floats) -> Floats:
-        """
+        """Return the probability of fraud times the loss, less the cost of investigating.
+
         >>> Costs(2640, 203).expected_saving(np.array([0.0]), np.array([2640.0]))
         array([1117.])
         """
@@ -35,9 +36,10 @@ class Costs:
 
 
 def guessed_log_odds(distances: Floats, p: int) -> Floats:
-    """Distances on the classifier's scale: one in a thousand, times the root of their rarity.
+    """Convert distances to log-odds of fraud, for events that no classifier decides.
 
-    This approaches even odds, so it keeps the order of distances but never claims fraud.
+    The odds are 1 in 1,000, a prior set by judgement, divided by the square root of the distance's
+    p-value. They level off below even odds, so the order is kept but fraud is never claimed.
     """
     return np.interp(distances, _DISTANCES, _guesses(p))
 

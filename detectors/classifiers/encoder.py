@@ -16,10 +16,11 @@ _SCALE_ROWS = 4000
 
 @dataclass(frozen=True)
 class Encoder:
-    """Encodes features as three blocks of rows: steps, categories, and soft standard scores.
+    """Encodes features as three blocks of rows: steps, categories, and softened z-scores.
 
-    A number has a row of steps only if the share of fraud changes along it, and a category a row
-    only if it has predicted fraud. A missing number counts as the median.
+    Steps and categories are weights of evidence (see `evidence.py`). A number has a row of steps
+    only if the share of fraud changes along it, and a category has a row only if it has predicted
+    fraud. A missing number counts as the median.
     """
 
     sources: Ints  # the raw feature behind each encoded row
@@ -59,7 +60,7 @@ class Encoder:
 def fit_encoder(
     features: Singles, fraud: Mask, categorical: Mask
 ) -> Generator[None, None, Encoder]:
-    """Fit to `features` (p, n), which hold both classes. It pauses after each feature."""
+    """Fit an encoder to `features` (p, n) of both classes, yielding after each feature."""
     centre, scale = np.zeros(len(features), np.float32), np.ones(len(features), np.float32)
     stepped, cuts, rises = [], [], []
     categories = {}
@@ -70,7 +71,7 @@ def fit_encoder(
         elif len(present := row[~np.isnan(row)][:: len(row) // _SCALE_ROWS + 1].astype(np.float64)):
             present.sort()
             centre[index], spread, _ = centre_and_scale(present)
-            # A feature that mostly hovers near one value is not measured by that hovering.
+            # If most values are nearly equal, their median deviation is too small a scale.
             width = present[int(0.98 * len(present))] - present[int(0.02 * len(present))]
             scale[index] = max(spread, width / 8, 1e-30)
             edges, shifts = fit_steps(np.where(np.isnan(row), centre[index], row), fraud)

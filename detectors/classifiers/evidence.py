@@ -1,6 +1,6 @@
-"""What the value of one feature says about fraud, as a shift of the log-odds.
+"""Weight of evidence: how far the value of one feature shifts the log-odds of fraud.
 
-On such evidence even a linear model can learn a sharp limit, and a Hoeffding tree, which tries
+With this encoding even a linear model can learn a sharp limit, and a Hoeffding tree, which tries
 only ten thresholds at a time, finds it exactly.
 """
 
@@ -12,11 +12,12 @@ from scipy.special import xlogy
 
 from detectors.arrays import Floats, Ints, Mask, Singles
 
+# Set by judgement, with the benchmark sets in view.
 MOST_STEPS = 8
 _LEAST_GAIN = 12  # in log-likelihood; chance alone rarely offers as much
 _FEWEST_ROWS = 15
-_CATEGORY_PRIOR, _STEP_PRIOR = 30, 4  # imagined rows with the overall share of fraud
-_STRETCHES = 6
+_CATEGORY_PRIOR, _STEP_PRIOR = 30, 4  # pseudo-counts, at the overall share of fraud
+_STRETCHES = 6  # of time, over which a category is validated
 _STANDARD_ERRORS = 2.5
 _MISSING_CODE = -1
 
@@ -40,14 +41,14 @@ class CategoryEvidence:
         distinct, groups = np.unique(np.fmax(codes, _MISSING_CODE), return_inverse=True)
         rows = np.bincount(groups)
         shifts = _shifts(rows, np.bincount(groups, fraud).astype(np.float64), _CATEGORY_PRIOR)
-        common = rows >= _FEWEST_ROWS  # or a code would only give away its own rows' labels
+        common = rows >= _FEWEST_ROWS  # a rare code would leak its rows' labels
         return cls(np.append(distinct[common], np.float32(np.inf)), np.append(shifts[common], 0))
 
     @classmethod
     def generalises(cls, codes: Singles, fraud: Mask) -> bool:
-        """Whether earlier examples predict later ones, and nowhere clearly mislead.
+        """Return whether earlier examples predict later ones, and never clearly mislead.
 
-        Noise does not, and nor does a category like the month, which only dates its examples.
+        This rejects noise, and categories such as the month, which only date their examples.
         """
         agreements, variances = [0.0], [0.0]
         for stretch in np.array_split(np.arange(len(codes)), _STRETCHES)[1:]:
@@ -75,7 +76,7 @@ def fit_steps(values: Singles, fraud: Mask) -> tuple[Singles, Floats]:
     array([220.], dtype=float32)
     """
     ordered, of_frauds = np.sort(values), np.sort(values[fraud])
-    # Between two frauds there is nothing to gain, so a step starts at one or just after it.
+    # The best cut is always next to a fraud, so only those places are tried.
     beside = [ordered.searchsorted(of_frauds, side) for side in ("left", "right")]
     rows_before = np.unique(np.concatenate([[0, len(values)], *beside]))
     frauds_before = np.append(of_frauds.searchsorted(ordered[rows_before[:-1]]), len(of_frauds))

@@ -15,7 +15,7 @@ _FEWEST_LOSSES, _MOST_LOSSES = 20, 1000
 def fit_loss(
     sizes: Singles, encoded: Singles, losses: Singles
 ) -> Generator[None, None, LossModel | None]:
-    """Fit to the latest frauds whose loss is known, if there are enough. It pauses now and then."""
+    """Regress the latest known losses on their frauds' features, yielding now and then."""
     known: Mask = ~np.isnan(losses)
     if known.sum() < _FEWEST_LOSSES:
         return None

@@ -23,16 +23,17 @@ from detectors.classifiers.scorers import (
     Sum,
 )
 
-_COMPONENTS = 128
+# These and each member's class attributes are set by judgement, with the benchmark sets in view.
+_COMPONENTS = 128  # random Fourier features
 _SUBSPACE, _ROW_SHARE, _ROW_WEIGHT = 0.6, 0.3, 12
 
 
 class Member(ABC):
-    """One model. Its features are named 0 to p - 1."""
+    """One model of an ensemble. Its features are named 0 to p - 1."""
 
-    least_steps = 0  # a new model goes over few rows several times, if that suits it
-    rows_per_step = 100  # rows that take it a few milliseconds
-    trust = 16.0  # the log-odds up to which it can be believed
+    least_steps = 0  # a small first batch is repeated to reach this many updates
+    rows_per_step = 100  # it learns this many in a few milliseconds
+    trust = 16.0  # log-odds beyond this are compressed
 
     @abstractmethod
     def learn(self, rows: Singles, fraud: Mask) -> None:
@@ -67,7 +68,7 @@ class Logistic(RiverMember):
 
 
 class KernelSVM(Logistic):
-    """River's own sampler expands each feature alone, and so would miss interactions."""
+    """A linear SVM on random Fourier features. River's RBF sampler would miss interactions."""
 
     rows_per_step = 20
 
@@ -85,7 +86,7 @@ class KernelSVM(Logistic):
 
 
 class NaiveBayes(Member):
-    """Counts each feature's levels: evidence takes few values, so Gaussians would collapse."""
+    """Naive Bayes on discrete levels. Evidence takes too few values to fit Gaussians to."""
 
     trust = 2.0
 
@@ -110,7 +111,11 @@ class NaiveBayes(Member):
 
 
 class Trees(RiverMember):
-    """A Hoeffding tree, or River's forest, bagging or boosting of them."""
+    """A Hoeffding tree (Domingos and Hulten 2000), or one of River's ensembles of them.
+
+    Those are the adaptive random forest (Gomes and others 2017), and online bagging and boosting
+    (Oza 2005).
+    """
 
     least_steps = 5000
     rows_per_step = 50
@@ -131,9 +136,9 @@ class Trees(RiverMember):
 
 
 class SubspaceTrees(Member):
-    """Hoeffding trees, each on its own features and with its own random weights on the rows.
+    """Hoeffding trees that each learn from a random subset of the features and of the rows.
 
-    This is River's forest without its bookkeeping, which takes most of that one's time.
+    This is River's forest without its bookkeeping, which takes most of that forest's time.
     """
 
     least_steps = 5000
@@ -161,7 +166,7 @@ class SubspaceTrees(Member):
 
 
 def _flattened(trees: Sequence[Any], weights: Sequence[float]) -> Forest:
-    # River's public view of a tree needs pandas and is far slower. Its version is pinned.
+    # River's public view of a tree needs pandas and is far slower, so its version is pinned.
     grown = [(t, w) for t, w in zip(trees, weights, strict=True) if t._native_model is not None]
     total, roots, deepest = sum(weight for _, weight in grown) or 1, [], 0
     nodes: list[tuple[float, float, int, tuple[int, int]]] = []
@@ -193,7 +198,7 @@ class Network(Member):
 
 
 class TwoStage(Member):
-    """Logistic regression, which can be read, plus a second model for what it gets wrong."""
+    """An interpretable logistic regression, plus a second model that corrects its errors."""
 
     least_steps = 20_000
     rows_per_step = 20

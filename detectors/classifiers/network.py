@@ -84,7 +84,7 @@ class NeuralNetwork(Classifier):
         return {False: 1 - probability, True: probability}
 
     def scorer(self) -> Dense:
-        """A copy that scores whole batches."""
+        """Return a compiled copy that scores whole batches."""
         average = self._average.copy()
         return Dense(average[3:], average[0], average[1], float(average[2, 0]))
 
@@ -128,7 +128,7 @@ def _descend(
         logit = offsets[i] + weights[2, 0]
         for unit in range(units):
             logit += max(hidden[unit], 0) * weights[1, unit]
-        # One wild event may not throw the weights about.
+        # The step is scaled down for a large input, so that one outlier cannot upset the weights.
         step = rate * (0.5 + math.tanh(logit / 2) / 2 - labels[i]) * min(1.0, 100 / squared_norm)
 
         weights[2, 0] -= step

@@ -37,7 +37,7 @@ class Linear:
 
 @dataclass(frozen=True)
 class Dense:
-    """A hidden layer of rectified units."""
+    """A network with one hidden layer of rectified units."""
 
     weights: Singles  # (p, units)
     biases: Singles
@@ -83,14 +83,14 @@ class Sum:
 
 @dataclass(frozen=True)
 class Bayes:
-    """Each feature's level adds its own log-odds."""
+    """Naive Bayes as a table of the log-odds that each level of each feature adds."""
 
     table: Floats  # (p, LEVELS)
     prior: float
 
     @staticmethod
     def levels(features: Singles) -> Ints:
-        """Encoded values in eighths, counted from 0."""
+        """Round encoded values to eighths, and number those from 0."""
         levels: Ints = (np.rint(features * 8) + LEVELS // 2).clip(0, LEVELS - 1).astype(np.int64)
         return levels
 
@@ -103,7 +103,7 @@ class Bayes:
 
 @dataclass(frozen=True)
 class Forest:
-    """Trees in one array. A leaf holds its weighted vote, and is both of its own children."""
+    """Trees flattened into one array. A leaf holds its weighted vote and points to itself."""
 
     nodes: NDArray[Any]
     roots: Ints
@@ -144,7 +144,7 @@ def _rectified(features: Singles, weights: Singles, biases: Singles, output: Sin
 
 @njit(cache=True)
 def _votes(features: Singles, nodes: NDArray[Any], roots: Ints, depth: int) -> Floats:
-    # A level at a time for many events, with no branch for the processor to guess wrong.
+    # Many events descend one level at a time, which avoids mispredicted branches.
     votes, places = np.zeros(features.shape[1]), np.zeros(_BLOCK, dtype=np.uint32)
     for start in range(0, len(votes), _BLOCK):
         size = min(_BLOCK, len(votes) - start)

@@ -1,4 +1,4 @@
-"""Combines the members' log_odds into one calibrated log-odds of fraud."""
+"""Combines the members' log-odds into one calibrated log-odds of fraud."""
 
 from dataclasses import dataclass
 
@@ -10,16 +10,17 @@ from detectors.classifiers.config import Combination
 from detectors.classifiers.logistic import gradient_and_hessian
 from detectors.classifiers.scorers import Linear
 
-_SLOPE_PENALTY, _INTERCEPT_PENALTY = 100, 1  # towards the plain mean, until labels say otherwise
+# Set by judgement. The penalties keep the fit near the members' mean while labels are few.
+_SLOPE_PENALTY, _INTERCEPT_PENALTY = 100, 1
 _NEWTON_STEPS = 12
-_SELECTED = 5
+_SELECTED = 5  # members that vote under "select"
 
 
 @dataclass(frozen=True)
 class Stacker:
     """A logistic regression on the members' log-odds or, if there are `voters`, on their vote.
 
-    With one member this is Platt's (1999) calibration, and with more it is stacking.
+    With one member this is Platt's (1999) calibration, and with more it is stacking (Wolpert 1992).
     """
 
     line: Linear
@@ -43,7 +44,7 @@ class Stacker:
 
     @property
     def active_members(self) -> Ints:
-        """The members whose opinion counts."""
+        """The members whose log-odds affect the result."""
         return np.flatnonzero(self.line.weights) if self.voters is None else self.voters
 
     def __call__(self, log_odds: Floats) -> Floats:
@@ -57,7 +58,7 @@ def _vote(log_odds: Floats, voters: Ints) -> Floats:
 
 
 def _regress(inputs: Floats, fraud: Mask, weights: Floats, intercept: float) -> Linear:
-    """Weighted logistic regression by Newton's method, with no negative slope."""
+    """Fit a weighted logistic regression by Newton's method, allowing no negative slope."""
     k = len(inputs)
     design = np.vstack([inputs, np.ones(inputs.shape[1])])
     start = np.append(np.full(k, 1 / k), intercept)

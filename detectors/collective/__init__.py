@@ -1,1 +1,1 @@
-"""What no single event shows: digits, totals, seasons and links. For tables and streams alike."""
+"""Detects patterns across many events, in tables and streams: digits, totals, seasons and links."""

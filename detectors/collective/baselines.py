@@ -1,4 +1,4 @@
-"""What each signal should have been in each period, given its level, trend and seasons."""
+"""Fits each signal's expected value in each period, from its level, trend and seasons."""
 
 import math
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from scipy.special import polygamma
 from detectors.arrays import Floats, Ints
 from detectors.collective.calendar import CYCLES, seasons
 
+# Set by judgement.
 _SOFT_STEPS, _HARD_STEPS = 4, 4
 _SOFT_LIMIT, _HARD_LIMIT = 1.5, 3.0  # in standard deviations
 _SHORTEST_STRETCH, _MOST_STRETCHES = 12, 24  # of a trend that bends
@@ -20,12 +21,12 @@ _NEAREST_CYCLES = 6
 
 @dataclass(frozen=True)
 class Baselines:
-    """Each array has a column for each signal."""
+    """Fitted baselines. Each array has a column for each signal."""
 
-    expected: Floats  # for each period without its own say, and then for those ahead
+    expected: Floats  # leave-one-out for each period, followed by the forecasts
     residuals: Floats  # each with the same variance; NaN where there was no value
     scale: Floats
-    freedom: Floats  # the degrees of it behind the scale
+    freedom: Floats  # the scale's degrees of freedom
     seasons: list[tuple[str, ...]]
 
 
@@ -57,7 +58,7 @@ def fit_baselines(
 
 
 def _designs(periods: Ints, known: int, unit: str) -> Iterator[tuple[Floats, tuple[str, ...]]]:
-    """A level, a line or a bending line, with more and more seasons. Ahead, each stays level."""
+    """Yield designs with a flat, linear or piecewise linear trend, and 0 or more seasons."""
     blocks = seasons(periods, unit, known)
     place = np.minimum(np.arange(len(periods)), known - 1)
     for stretches in sorted({0, 1, min(known // _SHORTEST_STRETCH, _MOST_STRETCHES)}):
@@ -70,7 +71,7 @@ def _designs(periods: Ints, known: int, unit: str) -> Iterator[tuple[Floats, tup
 def _robust_fit(
     values: Floats, weights: Floats, floors: Floats, design: Floats, names: tuple[str, ...]
 ) -> Baselines:
-    """Least squares on values that are first pulled in, and then replaced if still far out."""
+    """Fit by least squares, first winsorising outliers and then replacing them by the fit."""
     n, missing = len(values), np.isnan(values)
     sizes, axes = np.linalg.eigh(design[:n].T @ design[:n])
     basis = design @ (axes / np.sqrt(sizes.clip(1e-9)))[:, sizes > 1e-6]
@@ -81,8 +82,8 @@ def _robust_fit(
     precision = np.sqrt(1 - leverage) * weights
     for step in range(_SOFT_STEPS + _HARD_STEPS):
         fitted = known @ (known.T @ cleaned)
-        unaided = (fitted - leverage * cleaned) / (1 - leverage)
-        residuals = (values - unaided) * precision
+        left_out = (fitted - leverage * cleaned) / (1 - leverage)
+        residuals = (values - left_out) * precision
         sizes = np.abs(residuals)
         scale = np.maximum(1.4826 * np.sort(sizes, axis=0)[middle, columns], floors)
         if step < _SOFT_STEPS:
@@ -92,7 +93,7 @@ def _robust_fit(
         cleaned = np.where(missing, fitted, fitted + trust * (values - fitted))
     inliers = sizes <= (_HARD_LIMIT + 0.5) * scale
     variance = np.where(inliers, sizes**2, 0).sum(axis=0) / inliers.sum(axis=0).clip(1)
-    expected = np.vstack([unaided, basis[n:] @ (known.T @ cleaned)])
+    expected = np.vstack([left_out, basis[n:] @ (known.T @ cleaned)])
     freedom = np.full(len(columns), float(n - basis.shape[1]))
     scale = np.maximum(np.sqrt(variance), floors)
     return Baselines(expected, residuals, scale, freedom, [names] * len(columns))
@@ -111,9 +112,9 @@ def moderated(scale: Floats, freedom: Floats) -> tuple[Floats, Floats]:
 
 
 def recurring_cycles(scores: Floats, periods: Ints, rows: Ints, unit: str) -> dict[int, str]:
-    """Those of one signal's anomalous `rows` that come back with a cycle, and that cycle.
+    """Return those of one signal's anomalous `rows` that recur, each with its cycle's name.
 
-    Slices of the other cycles overlap their neighbours, since feasts and paydays move a little.
+    A recurrence may be a few periods early or late, because holidays and paydays move a little.
     """
     turns = np.delete(np.arange(-_NEAREST_CYCLES, _NEAREST_CYCLES + 1), _NEAREST_CYCLES)
     peaks = scores[rows, None, None]

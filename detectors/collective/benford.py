@@ -16,11 +16,12 @@ EXPECTED = np.log10(1 + 1 / PAIRS)
 NO_DIGITS = 255
 
 _BANDS = ("close", "acceptable", "marginal", "nonconforming")
-_TESTS = {  # what each makes of a pair, and the mean absolute deviation at which each band ends
+_TESTS = {  # each test's digit for a pair, and Nigrini's limits of mean absolute deviation
     "first": (PAIRS // 10, (0.006, 0.012, 0.015)),
     "second": (PAIRS % 10, (0.008, 0.010, 0.012)),
     "first two": (PAIRS, (0.0012, 0.0018, 0.0022)),
 }
+# The rest are set by judgement.
 _CHANCE = 0.001
 _SMALL, _MOST_SMALL = 10, 0.25  # amounts under 10 are left out, unless they are more than this
 _NARROWEST = 100  # the ratio of the 99% point to the 1% point
@@ -64,7 +65,7 @@ class Benford:
 
 
 def first_pairs(values: Floats) -> NDArray[np.uint8]:
-    """The first two digits less 10, or NO_DIGITS unless the value is positive.
+    """Return the first two digits less 10, or NO_DIGITS unless the value is positive.
 
     >>> first_pairs(np.array([4999.99, 0.29, 1100, 0]))
     array([ 39,  19,   1, 255], dtype=uint8)
@@ -74,7 +75,7 @@ def first_pairs(values: Floats) -> NDArray[np.uint8]:
 
 
 def benford(values: Floats) -> Benford:
-    """Test the positive `values`."""
+    """Test the positive `values` against Benford's law."""
     values = values[values > 0]
     if np.count_nonzero(values < _SMALL) < _MOST_SMALL * len(values):
         values = values[values >= _SMALL]
@@ -110,7 +111,7 @@ def _test(name: str, pair_counts: Floats) -> DigitTest:
 
 
 def find_spike(counts: Floats, history: Floats | None = None) -> Spike | None:
-    """The run of pairs that most exceeds Benford's law, and also the `history` of counts.
+    """Find the run of digit pairs that most exceeds both Benford's law and the `history`.
 
     With no history it must exceed the pairs on both sides, so that a narrow range is no spike.
     """

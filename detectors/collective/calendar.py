@@ -39,7 +39,7 @@ def starts_of(periods: Ints, unit: str) -> Ints:
 
 
 def name_of(period: int, unit: str) -> str:
-    """A week or quarter goes by its start.
+    """Name a period by its start.
 
     >>> name_of(517, "month"), name_of(2248, "week"), name_of(9, "hour")
     ('2013-02', '2013-01-28', '1970-01-01T09:00')
@@ -51,7 +51,7 @@ def name_of(period: int, unit: str) -> str:
 
 
 def seasons(periods: Ints, unit: str, span: int) -> dict[str, Floats]:
-    """Columns (periods, some) for each baseline that a history of `span` periods can support."""
+    """Return the design columns of each season that a history of `span` periods can support."""
     times = starts_of(periods, "month" if unit == STEP else unit)
     days = span * {"hour": 1 / 24, "day": 1, "week": 7, "quarter": 91.4, "year": 0}.get(unit, 30.5)
     weekday, found = (times + _MONDAY) // DAY % 7, {}

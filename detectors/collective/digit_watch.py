@@ -11,6 +11,7 @@ from detectors.arrays import Hashes, State
 from detectors.collective.benford import FEWEST, NO_DIGITS, PAIRS, Spike, find_spike, first_pairs
 from detectors.collective.watcher import Pattern, Rows, Scope
 
+# Set by judgement.
 _SLOTS, _WAYS = 4096, 4
 _ESTABLISHED, _MOST_VOTES = 8, 10_000
 _FADING, _FORGETTING = 0.75, 0.98  # of the history and of past spikes, with each new block
@@ -21,7 +22,7 @@ _EVERYONE = np.uint64(1)
 
 
 class _DigitCounts:
-    """The digits of one field's busiest values. Rivals for a slot vote each other out."""
+    """Counts digits for one field's busiest values. Values that compete for a slot vote on it."""
 
     def __init__(self, slots: int) -> None:
         self.slots = np.zeros(slots, _SLOT)
@@ -29,7 +30,7 @@ class _DigitCounts:
         self.histories = np.zeros((slots, len(PAIRS)), np.float32)
 
     def test_block(self, place: int) -> Spike | None:
-        """Test a full block, and make it history."""
+        """Test a full block of amounts for a spike, and add the block to the history."""
         slot, counts = self.slots[place], self.blocks[place].astype(np.float64)
         history = self.histories[place].astype(np.float64) if slot["has_history"] else None
         self.histories[place] = counts if history is None else counts + _FADING * history
@@ -46,7 +47,7 @@ class _DigitCounts:
 class DigitWatch:
     """Compares each thousand amounts with Benford's law and with the thousands before them.
 
-    What stands out becomes history in turn, so fixed prices do not alert for ever.
+    Every block joins the history, so fixed prices do not alert for ever.
     """
 
     def __init__(self, scope: Scope) -> None:

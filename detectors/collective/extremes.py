@@ -12,6 +12,7 @@ from detectors.arrays import Floats, Ints, State, rows_by_group
 from detectors.collective.watcher import Pattern, Rows, Scope
 from detectors.robust.standardise import centre_and_scale
 
+# The z-score's threshold is the conventional one, and the rest are set by judgement.
 THRESHOLD = 3.0
 _FEWEST = 7
 _MOST_REMOVED = 100
@@ -38,7 +39,7 @@ class Extremes:
 
 
 def z_scores(values: Floats, *, robust: bool) -> Floats:
-    """By mean and standard deviation or, if `robust`, by median and median absolute deviation."""
+    """Standardise by mean and deviation or, if `robust`, by median and median deviation."""
     centre, scale = centre_and_scale(values)[:2] if robust else (values.mean(), values.std(ddof=1))
     scores: Floats = (values - centre) / (scale or 1)
     return scores
@@ -75,7 +76,7 @@ def grubbs(values: Floats, level: float = 0.05) -> list[Removal]:
 
 
 def find_extremes(values: Floats, threshold: float = THRESHOLD, level: float = 0.05) -> Extremes:
-    """NaN is left out."""
+    """Find outliers by classic and robust z-scores and by Grubbs's test, ignoring NaN."""
     rows = np.flatnonzero(~np.isnan(values))
     values, n = values[rows], len(rows)
     if n < _FEWEST:
@@ -94,7 +95,7 @@ def find_extremes(values: Floats, threshold: float = THRESHOLD, level: float = 0
 
 
 def _is_near_normal(values: Floats) -> bool:
-    """By the straightness of their normal plot. A formal test would fail any large sample."""
+    """Judge normality by the straightness of a Q-Q plot. A formal test fails any large sample."""
     n = len(values)
     ranks = np.arange(n) if n <= 2000 else np.linspace(0, n - 1, 4001)[1::2].astype(int)
     ordered = np.sort(values)[ranks]
@@ -105,7 +106,7 @@ def _is_near_normal(values: Floats) -> bool:
 
 
 class ExtremesWatch:
-    """Grubbs's test on each numeric field in each window, by group. Amounts go by logarithm."""
+    """Applies Grubbs's test to each numeric field by window and group. Amounts use a log scale."""
 
     def __init__(self, scope: Scope) -> None:
         self._by, self._amount = scope.by, scope.amount

@@ -9,9 +9,10 @@ from scipy.special import betainc
 
 from detectors.arrays import State
 
+# Set by judgement.
 _MOST_FLAGS, _MOST_LISTED = 20_000, 1000
 _FEWEST_WITNESSES = 3
-_SHAPE = 0.5
+_SHAPE = 0.5  # of the negative binomial distribution of an entity's flags
 _BINDS, _BRIDGES = 1e-7, 0.05  # the chance of an overlap that opens a case, and that extends one
 
 Tie = tuple[str, str]  # a field and its value
@@ -25,7 +26,7 @@ class Flag(NamedTuple):
     echo: Tie | None = None  # one whose running count raised it, as it will raise the next
 
     def witness(self, tie: Tie) -> object:
-        """Flags with the same witness are one piece of evidence about `tie`."""
+        """Return the source of this evidence about `tie`. Flags from one source count once."""
         return None if tie == self.echo else self.payer or self.event
 
 
@@ -37,7 +38,7 @@ class Link(NamedTuple):
 
 @dataclass
 class Case:
-    """Its `events` are the first thousand of `size`, which is 0 once it has joined another."""
+    """Linked flagged events. `events` lists the first 1,000, and `size` is 0 after a merge."""
 
     name: str
     size: int = 0
@@ -60,7 +61,7 @@ class Case:
 
 
 class CaseLinker:
-    """Remembers flags for `horizon`. A busy merchant needs more of them to stand out."""
+    """Links the flags within `horizon`. A busy entity needs more flags to open a case."""
 
     def __init__(self, horizon: int) -> None:
         self._horizon = horizon
@@ -70,7 +71,7 @@ class CaseLinker:
         self.cases: dict[Tie, Case] = {}  # by each of their links
 
     def add(self, flag: Flag, shares: dict[str, float]) -> Case | None:
-        """The case that `flag` is in, if any. `shares` are its values' shares of all events."""
+        """Add `flag` and return its case, if any. `shares` are its values' shares of traffic."""
         while self._flags and (
             abs(flag.time - self._flags[0].time) > self._horizon or len(self._flags) >= _MOST_FLAGS
         ):
@@ -98,7 +99,7 @@ class CaseLinker:
         return case
 
     def _link(self, tie: Tie, flag: Flag, share: float) -> Link:
-        """The chance that so many of the other flags would share the tie with this one."""
+        """Measure how unlikely it is that so many other flags share `tie` by chance."""
         flagged = len(self._by_tie[tie])
         count = flagged if tie == flag.payer else len(self._witnesses[tie])
         expected = (len(self._flags) - flagged + 1) * share / max(1 - share, 1e-9)

@@ -13,6 +13,7 @@ from detectors.robust.cutoff import adaptive_cutoff
 from detectors.robust.distance import Ellipsoid, as_if_left_out
 from detectors.robust.mcd import fit_standardised
 
+# Set by judgement.
 FEWEST_PERIODS = 14
 _NOTABLE = 3.0  # standard deviations
 _MOST_LENIENT = 4  # times the level, once some period is anomalous
@@ -32,12 +33,12 @@ class Driver(NamedTuple):
 
 @dataclass(frozen=True)
 class Review:
-    """A row for each period, and a column for each signal."""
+    """The test of every period. Tables have a row for each period and a column for each signal."""
 
     signals: Signals
     observed: Floats  # in their own units
     expected: Floats
-    scores: Floats  # standard ones; 0 where an anomaly recurs
+    scores: Floats  # z-scores; 0 where an anomaly recurs
     p_values: Floats
     distances: Floats  # the same, on the scale of chi-square
     cutoff: float
@@ -48,12 +49,12 @@ class Review:
 
     @property
     def anomalous(self) -> Ints:
-        """Worst first."""
+        """The rows of the anomalous periods, worst first."""
         rows = np.flatnonzero(self.distances > self.cutoff)
         return rows[np.lexsort((-np.abs(self.scores[rows]).max(axis=1), -self.distances[rows]))]
 
     def drivers(self, row: int) -> list[Driver]:
-        """The signals that depart most. The whole is named only if no group accounts for it."""
+        """Return the signals that depart most. The total is named only if no group explains it."""
         sizes, groups = np.abs(self.scores[row]), self.signals.groups
         order = np.argsort(-sizes, kind="stable")
         notable = order[sizes[order] >= min(_NOTABLE, sizes.max())]
@@ -69,7 +70,7 @@ class Review:
 
 
 def review_periods(totals: Totals, level: float, ahead: int = 0) -> Review | None:
-    """An ordinary period is anomalous with probability `level`. None if too little is known."""
+    """Test each period at the significance `level`. Return None if there is too little data."""
     n = len(totals.periods)
     if n < FEWEST_PERIODS or not len((signals := Signals.choose(totals)).groups):
         return None
@@ -99,7 +100,7 @@ def review_periods(totals: Totals, level: float, ahead: int = 0) -> Review | Non
     p_values = np.minimum(alone, together).clip(1e-300, 1)
     distances, cutoff = chdtri(p, p_values), float(chdtri(p, level))
     if distances.max() > cutoff:
-        # Its rounding would otherwise add the worst of the ordinary periods to every finding.
+        # The adaptive cutoff is bounded, or its rounding would always add one ordinary period.
         lowest = chdtri(p, _MOST_LENIENT * level)
         cutoff = float(np.clip(adaptive_cutoff(distances, p), lowest, cutoff))
     observed, expected = (signals.in_field_units(v, totals) for v in (values, fit.expected[:n]))
@@ -120,7 +121,7 @@ def review_periods(totals: Totals, level: float, ahead: int = 0) -> Review | Non
 
 
 def _tail_freedom(scores: Floats) -> float:
-    """The degrees of freedom of a t distribution with tails as heavy as these clearly are."""
+    """Estimate the degrees of freedom of a t distribution with the tails of these scores."""
     sizes = np.abs(scores[scores != 0])
     if len(sizes) < 100:
         return np.inf
@@ -131,7 +132,7 @@ def _tail_freedom(scores: Floats) -> float:
 
 
 def _joint_p_values(scores: Floats) -> Floats:
-    """By robust distance. With few periods a ridge steadies the scatter, as in MRCD."""
+    """Test all signals together by robust distance. A ridge steadies the scatter, as in MRCD."""
     n = len(scores)
     scores = np.ascontiguousarray(scores[:, : min(n // 2, _MOST_JOINT)])
     p = scores.shape[1]

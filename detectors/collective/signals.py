@@ -14,7 +14,7 @@ _LEAST_SCALE = 0.002  # of the value
 
 @dataclass(frozen=True)
 class Totals:
-    """Group 0 is the whole."""
+    """Counts and values by period and group. Group 0 is the total of all events."""
 
     unit: str
     periods: Ints  # in order
@@ -25,19 +25,19 @@ class Totals:
 
 @dataclass(frozen=True)
 class Signals:
-    """Each array has an entry for each signal."""
+    """The series that are tested, each a group's column. Each array has an entry per signal."""
 
     groups: Ints
     columns: Ints
     summed: Mask  # over a varying number of rows, so its root has a steady variance
     averaged: Mask
-    knees: Floats  # any other is on a scale that is logarithmic above this
+    knees: Floats  # a signal that is not summed is on a logarithmic scale above this
     usual_counts: Floats
     floors: Floats
 
     @classmethod
     def choose(cls, totals: Totals) -> "Signals":
-        """Those that can be judged: the whole's first, and then each group's."""
+        """Choose the signals with enough data: the overall ones first, then each group's."""
         counts = np.nan_to_num(totals.counts)
         usual = np.median(counts, axis=0)
         spread = np.ptp(np.quantile(counts[:, 0], [0.2, 0.8]))
@@ -51,13 +51,13 @@ class Signals:
         averaged = np.append(totals.averaged, False)[columns]
         summed = ~averaged & varying
         floors = np.where(summed, _LEAST_SCALE * np.sqrt(size), _LEAST_SCALE)
-        floors[columns == COUNT] = floors[columns == COUNT].clip(0.5)  # Poisson's
+        floors[columns == COUNT] = floors[columns == COUNT].clip(0.5)  # the deviation of √Poisson
         knees = size.clip(1e-300) / 5
         parts = groups, columns, summed, averaged & varying, knees, usual[groups], floors
         return cls(*(part[kept] for part in parts))
 
     def measure(self, totals: Totals) -> tuple[Floats, Floats]:
-        """The values (periods, signals) on their own scales, and how precise each is."""
+        """Return the variance-stabilised values (periods, signals), and the weight of each."""
         raw = _raw(totals, self.groups, self.columns)
         rates = np.where(self.summed, raw / _lengths(totals), 0)
         roots = np.sign(rates) * np.sqrt(np.abs(rates))
@@ -66,7 +66,7 @@ class Signals:
         return values, np.where(self.averaged, np.sqrt(fullness.clip(max=1)), 1)
 
     def in_field_units(self, values: Floats, totals: Totals) -> Floats:
-        """The reverse of `measure`."""
+        """Undo the transform of `measure`."""
         logarithmic = np.sinh(np.where(self.summed, 0, values).clip(-700, 700)) * self.knees
         return np.where(self.summed, values * np.abs(values) * _lengths(totals), logarithmic)
 
@@ -76,7 +76,7 @@ def _raw(totals: Totals, groups: Ints, columns: Ints) -> Floats:
 
 
 def _lengths(totals: Totals) -> Floats:
-    """February is no anomaly."""
+    """Return each period's relative length, so that a short month is not an anomaly."""
     if totals.unit == STEP:
         return np.ones((len(totals.periods), 1))
     ends, starts = (starts_of(totals.periods + step, totals.unit) for step in (1, 0))

@@ -11,7 +11,8 @@ from detectors.collective.periods import Driver, Review, review_periods
 from detectors.collective.signals import COUNT, Signals, Totals
 from detectors.collective.watcher import Pattern, Rows, Scope, Texts
 
-_OPENING, _HOURLY_WITHIN = 200, 12 * MINUTE  # so many events in this time make periods hours
+# Set by judgement.
+_OPENING, _HOURLY_WITHIN = 200, 12 * MINUTE  # periods are hours if the first events are this fast
 _MOST_GROUPS = 30
 # The periods that it takes to know the daily or weekly rhythm, and the most that are kept.
 _HISTORY = {"hour": (72, 24 * 35), "day": (21, 1200), "week": (14, 260), "month": (14, 120)}
@@ -23,7 +24,7 @@ _SUSPICIOUS = 3.5  # standard deviations
 
 
 class TotalsWatch:
-    """A review costs milliseconds, so a period gets one only if it strays from the forecast."""
+    """Tests each closed period. The slow full review runs only if it strays from the forecast."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope, self._unit = scope, scope.period
@@ -107,7 +108,7 @@ class TotalsWatch:
         if self._outlook is None:
             return False
         first, signals, forecast, scale, bar = self._outlook
-        # A young history soon knows more than its forecast did.
+        # A forecast from a short history soon goes out of date.
         if not 0 <= (step := self._periods[-1] - first) < min(_AHEAD, len(self._periods) / 2):
             return False
         values, _ = signals.measure(self._totals(unit, slice(-1, None)))
@@ -146,7 +147,7 @@ class TotalsWatch:
         }
 
     def restore(self, state: State) -> None:
-        """Other groups or periods start a new history."""
+        """Restore the history, unless the grouping or the period has been changed."""
         if state["settings"] == (self._scope.by, self._scope.period):
             self._unit, self._first_clocks, self._period, self._whole = state["progress"]
             self._groups = dict(state["groups"])

@@ -10,8 +10,9 @@ _SLOTS = 1 << 16
 
 
 class Traffic:
-    """Counts one field's values in this `horizon` and the last. Values that share a slot add up,
-    which errs towards calling an overlap chance.
+    """Counts one field's values in this `horizon` and the last.
+
+    Values that share a slot add up, which can only make a link look more like chance.
     """
 
     def __init__(self, horizon: int) -> None:

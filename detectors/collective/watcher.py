@@ -26,7 +26,7 @@ class Texts(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """The next events."""
+    """A batch of events, as a collective detector sees it."""
 
     clock: Ints
     windows: Ints  # the rows before which a window closed
@@ -38,7 +38,7 @@ class Rows:
 class Pattern:
     """A finding about many events. Its message holds no value of a field."""
 
-    row: int  # it became certain before this one
+    row: int  # the finding is reported before this row
     identity: str  # the same whenever these events are read again
     message: str
     about: dict[str, str] = field(default_factory=dict)  # fields and their values
@@ -48,7 +48,7 @@ class Pattern:
 
 
 class Watcher(Protocol):
-    """Its findings must not depend on how the stream is cut into `Rows`."""
+    """A collective detector. Its findings must not depend on how the stream is batched."""
 
     def __init__(self, scope: Scope) -> None: ...
 

@@ -26,7 +26,7 @@ class RecentEvents:
         self._horizon = self._room = horizon
         self._older, self._newer = _new_table(0), _new_table(horizon)
         self._older_entries: Table | None = None  # the same array each time is stored only once
-        # State format 2 kept ids without content. One stands for any event dated up to this.
+        # State format 2 holds ids without content. Such an id matches any event up to this time.
         self._unknown_until = NEVER
 
     def check(self, ids: Hashes, contents: Hashes, times: Ints) -> Outcomes:
@@ -71,7 +71,7 @@ def _entries(table: Table) -> Table:
 
 @njit(inline="always")
 def _slot(table: Table, key: np.uint64) -> int:
-    """Where `key` is, or would go."""
+    """Return the slot where `key` is, or would go."""
     mask = len(table) - 1
     slot = np.int64(key >> np.uint64(16)) & mask
     while table[slot, 0] != key and table[slot, 0] != ABSENT:
@@ -95,7 +95,7 @@ def _remember(
     old: NDArray[np.bool_],
     outcomes: Outcomes,
 ) -> int:
-    """A table has an id's first event under the id, and further ones under id and content."""
+    """Add the new events, and return their count. A reused id is keyed by id and content."""
     added = 0
     for i in range(len(ids)):
         key, content = ids[i], contents[i]

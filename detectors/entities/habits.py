@@ -74,6 +74,7 @@ POPULATION = np.dtype(
 )
 
 _SIGNALS = len(Signal)
+# These, and the factors that scale each departure below, are set by judgement.
 _LEAST_HISTORY = 3  # events, before an entity has habits
 _SETTLED = 8  # amounts, before its usual one is trusted against a much larger one
 _MEMORY = 32  # events that a usual value mostly rests on
@@ -81,7 +82,7 @@ _SPAN_MEMORY = 8  # the same, in bursts or days
 _POPULATION_MEMORY = 4096
 _MOST_PULL = 4  # one event counts as at most this many times the usual value
 _PRIOR_SPREAD, _LEAST_SPREAD = 0.6, 0.1
-_QUIET_BURST = 2  # a mean count up to which it is no sign of a span still filling
+_QUIET_BURST = 2  # a mean count up to this is usable before any span has ended
 _FULL_FILTER = 96  # bits
 
 
@@ -151,7 +152,7 @@ def _note(readings: Record, signal: Signal, departure: float, value: float, usua
 
 @njit(inline="always")
 def _moved(usual: float, value: float, weight: float) -> float:
-    """Move `usual` towards `value` by 1 / `weight`; an attack can drag it only so fast."""
+    """Move `usual` towards `value` by 1 / `weight`. The value is capped, to resist attacks."""
     if usual == 0:
         return value
     return usual + (min(value, _MOST_PULL * usual) - usual) / weight
@@ -159,13 +160,13 @@ def _moved(usual: float, value: float, weight: float) -> float:
 
 @njit(inline="always")
 def _surplus(count: float, usual: float) -> float:
-    """Poisson noise, plus 30% for the rhythm that busy entities have. Fewer is not suspicious."""
+    """Return a count's excess in deviations: Poisson noise plus 30% of the usual count."""
     return max(count - usual, 0.0) / math.sqrt(usual + (0.3 * usual) ** 2)
 
 
 @njit(inline="always")
 def _compare_amount(profile: Record, size: float, silence: int, readings: Record) -> None:
-    """The size of the amount against the entity's own, and the day's spending so far."""
+    """Compare the amount, and the day's spending so far, with the entity's usual ones."""
     usual, seen = profile.usual_amount, profile.amounts
     profile.day_spend += size
     spend = usual * profile.usual_day_count
@@ -178,7 +179,7 @@ def _compare_amount(profile: Record, size: float, silence: int, readings: Record
     _note(readings, Signal.AMOUNT, np.nan, size, usual)
     if size == 0:
         return
-    # Huge amounts pull by the hour, not by the event, so that a fast attack makes no new habit.
+    # Huge amounts move the mean by the hour, not by the event, so a fast attack cannot shift it.
     slowing = 1.0
     if size > _MOST_PULL * usual and seen >= _SETTLED:
         slowing = max(HOUR / max(silence, 1), 1.0)
@@ -203,7 +204,7 @@ def _compare_amount(profile: Record, size: float, silence: int, readings: Record
 def _compare_pace(
     profile: Record, population: Record, time: int, now: int, readings: Record
 ) -> None:
-    """Counts within ten minutes and within a day, and the time since the last event.
+    """Compare the counts in ten minutes and in a day, and the time since the last event.
 
     A span opens with the first event after the last span ended. The event's own `time` decides
     whether it falls in a span, but only `now`, which is never ahead of the clock, is stored.
@@ -248,9 +249,9 @@ def _compare_pace(
 
 @njit(inline="always")
 def _compare_time_of_day(profile: Record, population: Record, time: int, readings: Record) -> None:
-    """How much rarer this part of the day is for the entity than for everyone.
+    """Measure how much rarer this part of the day is for the entity than for everyone.
 
-    Not how rare it is outright: then every night would look like an attack.
+    Its outright rarity would make every night look like an attack.
     """
     part = time % DAY * DAY_PARTS // DAY
     counts: Floats = profile.day_parts
@@ -271,7 +272,7 @@ def _compare_time_of_day(profile: Record, population: Record, time: int, reading
 
 @njit(inline="always")
 def _compare_counterpart(profile: Record, counterpart: np.uint64, readings: Record) -> None:
-    """How unlikely the current run of never-seen counterparts is for this entity."""
+    """Measure how unlikely the current run of never-seen counterparts is for this entity."""
     word, bit = np.int64(counterpart >> np.uint64(6)) & 3, counterpart & np.uint64(63)
     new = not (profile.counterparts[word] >> bit) & np.uint64(1)
     if profile.events == 0:

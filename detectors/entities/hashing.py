@@ -59,7 +59,7 @@ def by_shard(keys: Hashes) -> tuple[Ints, Ints]:
 
 @njit(cache=True)
 def slot_of(table: Hashes, key: np.uint64) -> int:
-    """Where `key` is, or would go, in a table with free slots and a length of some 2ⁿ."""
+    """Return where `key` is or would go. The table needs a free slot and a power-of-two length."""
     mask = len(table) - 1
     slot = np.int64(key >> np.uint64(16)) & mask
     while table[slot] != key and table[slot] != ABSENT:
@@ -68,5 +68,5 @@ def slot_of(table: Hashes, key: np.uint64) -> int:
 
 
 def empty_table(keys: int) -> Hashes:
-    """A table that stays quick with that many `keys` in it."""
+    """Return a hash table with enough spare slots to stay fast with that many `keys`."""
     return np.zeros(1 << (keys * 3 // 2).bit_length(), dtype=np.uint64)

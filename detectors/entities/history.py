@@ -44,6 +44,7 @@ _HISTORY = np.dtype(
     ],
     align=True,
 )
+# Set by judgement, with the benchmark sets in view.
 _MEMORY = 64  # genuine amounts
 _LARGE = 2.5  # times the genuine mean
 _LARGE_FADES, _FRAUD_FADES = 7 * DAY, 30 * DAY
@@ -58,7 +59,7 @@ class Histories(EntityTable):
     def read(
         self, entities: Hashes, clock: Ints, sizes: Floats, misdated: Mask, out: Singles
     ) -> None:
-        """Fill `out` (len(Clue), n) for the next events. The `misdated` leave no trace."""
+        """Write the next events' label features to `out`. Misdated ones are not counted."""
         for run, places in self.find(entities, clock):
             events = entities[run], clock[run], sizes[run], misdated[run]
             _read(self.rows, places, *events, out, run.start)

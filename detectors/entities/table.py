@@ -17,8 +17,8 @@ _FIRST_ROOM = 1024
 class EntityTable:
     """Rows for up to `capacity` entities. A row has at least the fields "key" and "last_seen".
 
-    When more room is needed, rows silent for `expiry` go. So does, at full capacity, the quarter
-    that has been silent longest.
+    When more room is needed, rows that have been silent for `expiry` are dropped. At full capacity,
+    so is the quarter that has been silent longest.
     """
 
     rows: NDArray[Any]
@@ -68,7 +68,7 @@ class EntityTable:
         _find(self._keys, self._places, rows["key"].copy(), 0, self._changed)
 
     def snapshot(self) -> State:
-        """The rows are no copy. "changed" marks those that may differ from the last snapshot's."""
+        """Return a view of the rows. "changed" marks those touched since the last snapshot."""
         changed, self._changed = self._changed[: self._used], np.zeros_like(self._changed)
         return {"rows": self.rows[: self._used], "changed": changed, "room": len(self.rows)}
 
@@ -81,7 +81,7 @@ class EntityTable:
 def _find(
     keys: Hashes, places: NDArray[np.int32], entities: Hashes, used: int, changed: Mask
 ) -> tuple[Ints, int]:
-    """Each entity's row, as far as there is room for new ones, and the rows used after that."""
+    """Find or add each entity's row until the table is full. Also return the count of rows used."""
     found = np.full(len(entities), NOBODY)
     for i in range(len(entities)):
         if entities[i] == ABSENT:

@@ -8,7 +8,7 @@ THRESHOLDS: Floats = np.array([float(f"{p:.2g}") for p in np.geomspace(0.001, 0.
 
 
 def savings_by_threshold(probabilities: Floats, gains: Floats) -> Floats:
-    """For each of THRESHOLDS. `gains` are what flagging each event would bring.
+    """Return the savings at each of THRESHOLDS, given the gain from flagging each event.
 
     >>> savings_by_threshold(np.array([0.0005, 0.5]), np.array([-1.0, 9]))[[0, -1]]
     array([9., 0.])
@@ -19,7 +19,7 @@ def savings_by_threshold(probabilities: Floats, gains: Floats) -> Floats:
 
 
 def ranks_in_day(values: Floats, days: Ints) -> Ints:
-    """0 for each day's most valuable."""
+    """Rank the events of each day by value, from 0 for the most valuable."""
     order = np.lexsort((-values, days))
     ranks = np.empty(len(order), np.int64)
     ranks[order] = np.arange(len(order)) - days[order].searchsorted(days[order])
@@ -27,6 +27,6 @@ def ranks_in_day(values: Floats, days: Ints) -> Ints:
 
 
 def savings_by_budget(ranks: Ints, gains: Floats, most: int) -> Floats:
-    """For a budget of 1 to `most` of the flags with these `ranks`."""
+    """Return the savings for each daily budget from 1 to `most`, given the flags' ranks."""
     savings: Floats = np.bincount(ranks, gains, most)[:most].cumsum(dtype=np.float64)
     return savings

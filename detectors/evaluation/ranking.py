@@ -1,4 +1,4 @@
-"""How well scores rank fraud, with intervals from resampling whole stretches of the events."""
+"""Measures how well scores rank fraud, with intervals from a block bootstrap."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _RESAMPLES, _LEVELS = 500, 2000
 
 
 class Estimate(NamedTuple):
-    """With its 95% interval."""
+    """A value with its 95% interval."""
 
     value: float
     low: float
@@ -27,18 +27,19 @@ class Estimate(NamedTuple):
 
 
 def resamples(blocks: int) -> Floats:
-    """How often each resample holds each block. Every model is given the same."""
+    """Return how often each resample draws each block. The draws are the same for all models."""
     drawn = np.random.default_rng(0).multinomial(blocks, np.full(blocks, 1 / blocks), _RESAMPLES)
     return drawn.astype(np.float64)
 
 
 def total(values: Floats, blocks: Ints) -> Estimate:
+    """Return the sum of `values` with its bootstrap interval."""
     sums = np.bincount(blocks, values)
     return Estimate.around(sums.sum(), resamples(len(sums)) @ sums)
 
 
 def areas(frauds: Floats, genuine: Floats) -> tuple[Floats, Floats]:
-    """Average precision and ROC AUC, from the counts (..., levels) at each score, highest first."""
+    """Return average precision and ROC AUC from the counts (..., levels), highest score first."""
     hits, alarms = frauds.cumsum(axis=-1), genuine.cumsum(axis=-1)
     with np.errstate(invalid="ignore", divide="ignore"):
         precision = (frauds * hits / (hits + alarms).clip(1e-300)).sum(axis=-1) / hits[..., -1]
@@ -61,12 +62,12 @@ class Ranking:
         return np.where(self.fraud, self.weights, 0), np.where(self.fraud, 0, self.weights)
 
     def counts(self, rows: Mask | slice = slice(None)) -> tuple[Floats, Floats]:
-        """Frauds and genuine events at each level."""
+        """Return the weight of frauds and of genuine events at each level."""
         frauds, genuine = (np.bincount(self.levels[rows], w[rows], 1) for w in self._by_class)
         return frauds.astype(np.float64), genuine.astype(np.float64)
 
     def estimates(self, blocks: Ints) -> tuple[Estimate, Estimate]:
-        """Average precision and ROC AUC. For the intervals, neighbouring levels are merged."""
+        """Return average precision and ROC AUC. Their intervals use coarser levels, for speed."""
         frauds, genuine = self.counts()
         precision, auc = map(float, areas(frauds, genuine))
         firsts = np.unique(frauds.cumsum().searchsorted(np.linspace(1, frauds.sum(), _LEVELS)))
@@ -79,7 +80,7 @@ class Ranking:
         return Estimate.around(precision, precisions), Estimate.around(auc, aucs)
 
     def curves(self, points: int = 200) -> dict[str, Floats]:
-        """Recall, precision and the share of all events flagged, as the threshold falls."""
+        """Return recall, precision and the share of events flagged, as the threshold falls."""
         frauds, genuine = self.counts()
         hits, flagged = frauds.cumsum(), (frauds + genuine).cumsum()
         by_recall = hits.searchsorted(np.linspace(1, hits[-1], points))
@@ -93,7 +94,7 @@ class Ranking:
 
 
 def daily_card_precision(scores: Floats, fraud: Mask, days: Ints, cards: Hashes, k: int) -> Floats:
-    """For each day, the share of its `k` highest-scoring cards that had a fraud that day.
+    """Return, for each day, the share of its `k` highest-scoring cards that had a fraud that day.
 
     A card that was caught is left out for a week (Le Borgne and others 2022).
     """
@@ -115,7 +116,7 @@ def daily_card_precision(scores: Floats, fraud: Mask, days: Ints, cards: Hashes,
 
 
 def calibration(probabilities: Floats, fraud: Mask) -> dict[str, Floats]:
-    """The predicted and the real share of fraud, in bands of the probability with enough events."""
+    """Return the predicted and the real share of fraud in each well-filled probability band."""
     edges = [0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9]
     bands = np.searchsorted(edges, probabilities)
     counts, predicted, real = (np.bincount(bands, w) for w in (None, probabilities, fraud))

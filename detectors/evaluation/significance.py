@@ -21,7 +21,7 @@ class Paired(NamedTuple):
 
 
 def mcnemar(first: Mask, second: Mask, fraud: Mask) -> McNemar:
-    """The exact test, on the events about which their flags disagree."""
+    """Apply McNemar's exact test to the events on which two models' flags disagree."""
     only_first = int(np.count_nonzero((first == fraud) & (second != fraud)))
     only_second = int(np.count_nonzero((second == fraud) & (first != fraud)))
     disputed = only_first + only_second
@@ -30,7 +30,7 @@ def mcnemar(first: Mask, second: Mask, fraud: Mask) -> McNemar:
 
 
 def paired_t(first: Floats, second: Floats) -> Paired:
-    """Student's test, on a figure of each fold."""
+    """Apply a paired t-test to two models' figures for the same folds."""
     differences = (first - second)[~np.isnan(first - second)]
     if len(differences) < 2 or np.ptp(differences) == 0:
         mean = float(differences.mean()) if len(differences) else np.nan

@@ -1,4 +1,4 @@
-"""Which features a model needs, found by taking them away."""
+"""Finds the features that a model needs, by shuffling or removing them."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ class Elimination(NamedTuple):
 
 
 def permutation_importance(classifier: Classifier, examples: Examples, repeats: int = 3) -> Floats:
-    """The fall in average precision when each feature is shuffled (Breiman 2001).
+    """Return the fall in average precision when each feature is shuffled (Breiman 2001).
 
     Values are drawn by weight, since a sample holds more fraud than the stream does.
     """
@@ -38,7 +38,7 @@ def permutation_importance(classifier: Classifier, examples: Examples, repeats: 
 
 
 def eliminate(trainer: Trainer, config: ModelConfig) -> Elimination:
-    """Drop the least important features and train again. The fewest that do as well are kept."""
+    """Repeatedly drop the least important features, and keep the fewest that do about as well."""
     everything = kept = np.arange(len(trainer.categorical))
     rounds = []
     while len(kept):

@@ -5,11 +5,11 @@ import numpy as np
 from detectors.arrays import Floats, Ints
 
 _STEPS = 40
-_FINAL_RADIUS = 0.2  # at which a node follows its own points alone
+_FINAL_RADIUS = 0.2  # small enough that a node ignores its neighbours' points
 
 
 def organise(points: Floats, nodes: int) -> Floats:
-    """A chain of `nodes` through `points` (n, p), in which neighbours are alike."""
+    """Fit a chain of `nodes` to `points` (n, p), so that neighbouring nodes are alike."""
     centred = points - points.mean(axis=0)
     along = centred @ np.linalg.svd(centred, full_matrices=False)[2][0]
     places = np.arange(nodes)

@@ -10,14 +10,14 @@ from detectors.arrays import Floats, Mask
 from detectors.classifiers.logistic import gradient_and_hessian
 
 _RIDGE = 1e-4  # keeps collinear and separating variables finite
-_ENTER, _STAY = 0.01, 0.05
+_ENTER, _STAY = 0.01, 0.05  # significance levels
 
 Direction = Literal["forward", "backward", "stepwise"]
 
 
 @dataclass(frozen=True)
 class Regression:
-    """The intercept comes first."""
+    """A fitted logistic regression. The first coefficient is the intercept."""
 
     coefficients: Floats
     covariance: Floats
@@ -28,7 +28,7 @@ class Regression:
 
     @property
     def statistics(self) -> Floats:
-        """Wald's."""
+        """The Wald statistic of each coefficient."""
         return (self.coefficients / self.errors) ** 2
 
     @property
@@ -38,7 +38,7 @@ class Regression:
 
 
 def regress(variables: Floats, fraud: Mask) -> Regression:
-    """Maximum likelihood on `variables` (n, m). Sampling by label moves only the intercept."""
+    """Fit to `variables` (n, m) by Newton's method. Sampling by label moves only the intercept."""
     design = _with_intercept(variables)
     fitted, ridge = np.zeros(design.shape[1]), np.full(design.shape[1], _RIDGE)
 
@@ -58,7 +58,7 @@ def regress(variables: Floats, fraud: Mask) -> Regression:
 
 
 def select(variables: Floats, fraud: Mask, direction: Direction) -> list[int]:
-    """Variables enter by the score test and leave by Wald's. Returns them in order of entry."""
+    """Select variables, in order of entry. They enter by the score test and leave by Wald's."""
     chosen = list(range(variables.shape[1])) if direction == "backward" else []
     seen = set()
     while (current := frozenset(chosen)) not in seen:

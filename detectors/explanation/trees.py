@@ -40,7 +40,7 @@ class Node:
             yield from child.leaves((*rest, self.test._replace(above=above)))
 
     def rules(self, bar: float) -> list[Rule]:
-        """One for each leaf with a share above `bar`, the largest first."""
+        """Return a rule for each leaf whose share is above `bar`, with the most positives first."""
         leaves = sorted(self.leaves(), key=lambda leaf: -leaf[1].events * leaf[1].share)
         return [path for path, leaf in leaves if leaf.share > bar and path]
 
@@ -48,7 +48,7 @@ class Node:
 def grow(
     variables: Floats | Singles, target: Mask, weights: Floats, leaves: int, bar: float = 0.5
 ) -> Node:
-    """CART on `variables` (n, m). Branches whose leaves agree about `bar` are cut back."""
+    """Grow a CART tree on `variables` (n, m). Prune splits whose leaves all agree about `bar`."""
     values = np.nan_to_num(variables, nan=_MISSING).astype(np.float32)
     model = DecisionTreeClassifier(
         criterion="entropy",
@@ -78,7 +78,7 @@ def grow(
 
 
 def _roundest(low: float, high: float) -> float:
-    """The number with the fewest digits from `low` to just under `high`.
+    """Return the number with the fewest digits from `low` to just under `high`.
 
     >>> _roundest(219.87, 220.13), _roundest(0, 1), _roundest(0.0412, 0.0467)
     (220.0, 0.0, 0.044)
@@ -102,7 +102,7 @@ def matches(rules: list[Rule], variables: Floats) -> Mask:
 def through_hidden_units(
     variables: Floats, activations: Singles, flagged: Mask, weights: Floats
 ) -> list[Rule]:
-    """Rules on a network's hidden units, each then put in terms of its inputs."""
+    """Find rules on a network's hidden units, and restate each in terms of its inputs."""
     rules: list[Rule] = []
     for state in grow(activations, flagged, weights, 5).rules(0.5):
         reached = matches([state], activations.astype(np.float64))

@@ -1,6 +1,6 @@
-"""A second view for ranking: in how many features an event is unusual, and not only how far.
+"""A second score for ranking, which grows with the number of features that are unusual.
 
-A distance is ruled by its largest deviation. This adds up every feature's tail probability, as ECOD
+A distance is dominated by its largest deviation. This sums every feature's tail surprise, as ECOD
 does (Li and others 2022), but caps each, so that several mild oddities can outweigh one gross one.
 """
 
@@ -12,6 +12,7 @@ from numba import njit
 from detectors.arrays import Floats
 from detectors.robust.cutoff import TAIL, fixed_cutoff
 
+# These were chosen with the benchmark sets in view; see docs/benchmarks.md.
 BINS = 129
 _REACH = 8.0  # in standard units, to either side
 _WEIGHT = 3  # of the breadth against the distance, each in units of its own spread
@@ -28,7 +29,7 @@ class Breadth:
 
     @classmethod
     def fit(cls, standard: Floats, distances: Floats) -> "Breadth":
-        """Scores of ordinary events get the median and spread of a chi-square distribution."""
+        """Fit, scaled so that ordinary events get the median and spread of chi-square."""
         counts = _counts(standard)
         below = counts.cumsum(axis=1)
         above = below[:, -1:] - below + counts
@@ -67,7 +68,7 @@ def _counts(standard: Floats) -> Floats:
 
 @njit(cache=True)
 def _summed(standard: Floats, surprises: Floats) -> Floats:
-    """A missing feature counts as its median, which is no surprise."""
+    """Sum each event's surprises. A missing feature counts as its median."""
     total = np.zeros(standard.shape[1])
     for row in range(len(standard)):
         values, by_bin = standard[row], surprises[row]

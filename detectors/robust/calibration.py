@@ -1,4 +1,8 @@
-"""Maps raw distances to ones that are chi-square for as long as traffic stays as it was."""
+"""Calibrates raw distances, so that they follow chi-square while traffic stays the same.
+
+The body of the distribution is mapped by rank. Beyond the largest distances, a generalised Pareto
+tail (Pickands 1975) extrapolates.
+"""
 
 from dataclasses import dataclass
 
@@ -8,10 +12,11 @@ from scipy.special import chdtri
 from detectors.arrays import Floats
 from detectors.robust.cutoff import FAR_TAIL
 
+# Set by judgement. In particular, the tail's shape is fixed and not estimated.
 _KNOTS = 48
 _ANCHOR_RANK = 10  # rarer distances are too few to count on, and may be the anomalies
 _SLOPE_SPAN = 8  # the tail's slope is read between the anchor and a rank this many times larger
-_TAIL_SHAPE = 0.1  # generalised Pareto: a little heavier than chi-square's exponential tail
+_TAIL_SHAPE = 0.1  # a little heavier than chi-square's exponential tail
 _LEAST_TAIL_SCALE = 0.5
 _MOST_DISCOUNT = 1.7
 _EXCESSES = np.geomspace(0.25, 1e12, 64)
@@ -55,7 +60,7 @@ class Calibration:
 
 
 def _discount(ordered: Floats, raw: Floats, surprise: Floats, inflation: float) -> Floats:
-    """How much rarer each knot is among normal events than in a sample that holds fraud too.
+    """Estimate how much rarer each knot is among normal events than in a sample with fraud.
 
     Between a sample's 90% and 99% points, the root of the distance rises by some step. Softened
     tails rarely rise by more for each further tenfold in rarity, so what lies beyond that line

@@ -13,29 +13,29 @@ FAR_TAIL = 0.001
 
 
 def fixed_cutoff(rate: float, p: int) -> float:
-    """The squared distance that a share `rate` of Gaussian rows in `p` dimensions exceeds."""
+    """Return the squared distance that a `rate` of Gaussian rows in `p` dimensions exceeds."""
     return float(chdtri(p, rate))
 
 
 def published_critical(n: int, p: int) -> float:
-    """The excess that one clean table of `n` rows rarely reaches."""
+    """Return the paper's critical value: the excess that `n` clean rows rarely reach."""
     return (0.24 - 0.003 * p if p <= 10 else 0.252 - 0.0018 * p) / math.sqrt(n)
 
 
 def tail_excess(tail: Floats, n: int, p: int) -> float:
-    """The largest share of `n` rows by which their sorted `tail` outnumbers chi-square's."""
+    """Return the largest share of `n` rows by which their sorted `tail` exceeds chi-square's."""
     observed = (np.arange(n - len(tail), n) + 0.5) / n
     return float(np.max(chdtr(p, tail) - observed, initial=0))
 
 
 def cutoff_for_excess(tail: Floats, n: int, p: int, excess: float) -> float:
-    """The distance beyond which that `excess` lies, and at least where the tail begins."""
+    """Return the distance beyond which that `excess` lies, or at least the tail's start."""
     beyond = math.ceil(n * excess)
     return float(tail[-beyond - 1]) if beyond < len(tail) else fixed_cutoff(TAIL, p)
 
 
 def adaptive_cutoff(squared_distances: ArrayLike, p: int) -> float:
-    """The cutoff that separates outliers from the extremes a clean sample has anyway.
+    """Return the cutoff that separates outliers from the extremes a clean sample has anyway.
 
     It is infinite when the tail of `squared_distances` is no heavier than that of a chi-square
     distribution on `p` degrees of freedom.

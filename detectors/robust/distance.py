@@ -50,14 +50,14 @@ class Ellipsoid:
 
 
 def as_if_left_out(distances: Floats) -> Floats:
-    """Rows look closer to a fit they took part in; Sherman–Morrison says by how much."""
+    """Convert in-sample distances to leave-one-out ones, by the Sherman–Morrison formula."""
     n = len(distances)
     return distances * n / np.maximum(n - 1 - distances, 1)
 
 
 @njit(cache=True)
 def _quadratic_form(deviations: Floats, precision: Floats) -> Floats:
-    # Not BLAS: its rounding depends on the size of the batch, and alerts must not.
+    # BLAS is avoided because its rounding depends on the size of the batch, and alerts must not.
     p, n = deviations.shape
     squared, pulls = np.zeros(n), np.zeros(_BLOCK)
     for start in range(0, n, _BLOCK):

@@ -12,7 +12,8 @@ from detectors.robust.factors import consistency_factor, small_sample_factor
 from detectors.robust.standardise import centre_and_scale
 from detectors.robust.starts import deterministic_starts, elemental_starts
 
-_REWEIGHT_KEEPS = 0.975
+_REWEIGHT_KEEPS = 0.975  # the usual quantile for the reweighted MCD
+# These limits on the search are set by judgement, to bound its time.
 _SEARCH_ROWS = 1000  # starts compete on this many rows; only the winner sees them all
 _ELEMENTAL_STARTS = 1500
 _ELEMENTAL_BUDGET = 2_000_000  # starts × rows × columns
@@ -109,13 +110,13 @@ def _search_rows(Z: Floats) -> Floats:
     size = max(_SEARCH_ROWS, 10 * Z.shape[1])
     if len(Z) <= size:
         return Z
-    # Not every k-th row: that could fall in step with a pattern in the data.
+    # The rows are random, because every k-th row could fall in step with a pattern in the data.
     return Z[np.random.default_rng(0).choice(len(Z), size, replace=False)]
 
 
 @dataclass(frozen=True)
 class _Candidates:
-    """k ellipsoids, each by its principal axes."""
+    """A set of k ellipsoids, each given by its principal axes."""
 
     location: Floats  # (k, p)
     variances: Floats  # (k, p)

@@ -13,6 +13,7 @@ from detectors.robust.mcd import fit_mcd, fit_standardised
 from detectors.robust.skew import straightened
 from detectors.robust.standardise import Standardiser
 
+# Set by judgement.
 _FIT_ROWS = 100_000
 _FEWEST_IN_A_GROUP, _MOST_GROUPS = 20, 2000
 _WHOLE_TABLE_LEVEL = 0.01
@@ -35,7 +36,7 @@ class Screening:
         return fixed_cutoff(TAIL, len(self.values))
 
     def classical_distances(self) -> Floats:
-        """By the mean and covariance of all rows, which outliers can bend to hide in."""
+        """Return distances from the mean and covariance of all rows, which outliers can mask."""
         scale = np.sqrt(np.diag(self.ellipsoid.scatter))[:, None]
         filled = np.nan_to_num((self.values - self.ellipsoid.location[:, None]) / scale)
         scatter = np.atleast_2d(np.cov(filled))
@@ -43,7 +44,7 @@ class Screening:
         return Ellipsoid(filled.mean(axis=1), scatter + ridge).distances(filled)
 
     def trimmed(self) -> int:
-        """How many of the largest distances must go for the rest to follow the chi-square plot.
+        """Count the largest distances that must go for the rest to follow the chi-square plot.
 
         This is Garrett's (1989) trimming, with a test in place of the eye.
         """
@@ -57,12 +58,12 @@ class Screening:
 
 
 def fewest_rows(p: int) -> int:
-    """Of those that have every column."""
+    """Return how many complete rows a table of `p` columns needs."""
     return 2 * p + 3
 
 
 def screen_classically(values: Floats) -> Screening:
-    """The method of Filzmoser, Garrett and Reimann (2005), on `values` (p, n) as they are."""
+    """Screen untransformed `values` (p, n) as Filzmoser, Garrett and Reimann (2005) do."""
     fit = fit_mcd(values.T[~np.isnan(values).any(axis=0)])
     ellipsoid = Ellipsoid(fit.location, fit.scatter)
     distances = ellipsoid.distances(values)
@@ -71,9 +72,10 @@ def screen_classically(values: Floats) -> Screening:
 
 
 def screen(values: Floats, groups: Ints | None = None) -> Screening:
-    """The same with the skew taken out, each large group on its own scale, and exact cutoffs.
+    """Screen `values` (p, n) after removing skew and putting each large group on its own scale.
 
-    One gross outlier is no excess, so a row that is too far out for the whole table counts too.
+    A single gross outlier makes no excess in the tail, so a row is also an outlier if its p-value
+    is significant for the table as a whole.
     """
     p, n = values.shape
     columns, powers = zip(*map(straightened, values), strict=True)
@@ -120,7 +122,7 @@ def _standardised(values: Floats, groups: Ints | None) -> tuple[Floats, Floats]:
 
 
 def _p_values(distances: Floats, inliers: Mask, present: Ints) -> Floats:
-    """Beta for the rows in the fit and F for the others (Cerioli 2010), by the columns present."""
+    """Return p-values: Beta for the rows in the fit, and F for the others (Cerioli 2010)."""
     m = int(inliers.sum())
     spare = np.maximum(m - present, 2)
     outside = fdtrc(present, spare, distances * m * spare / ((m + 1) * (m - 1) * present))
@@ -131,7 +133,7 @@ def _p_values(distances: Floats, inliers: Mask, present: Ints) -> Floats:
 
 
 def _as_chi_square(p_values: Floats, p: int) -> Floats:
-    """By interpolation, since the exact inverse takes microseconds for each."""
+    """Convert p-values to chi-square quantiles. Interpolating is faster than the exact inverse."""
     surprises = np.append(0, np.geomspace(1e-6, 690, 4000))
     quantiles = chdtri(p, np.exp(-surprises))
     distances: Floats = np.interp(-np.log(p_values.clip(1e-299)), surprises, quantiles)

@@ -1,4 +1,4 @@
-"""Takes the skew out of a column, judging by its centre alone so that outliers have no say."""
+"""Removes a column's skew. Only central values choose the transform, so outliers cannot."""
 
 import numpy as np
 from scipy.special import ndtri
@@ -7,11 +7,11 @@ from detectors.arrays import Floats
 
 POWERS = {1: "as it is", 0.5: "square root", 0.25: "fourth root", 0: "logarithm"}
 _CENTRE, _MOST = np.linspace(0.03, 0.8, 40), np.linspace(0.03, 0.9, 40)  # shares of the values
-_CHANCE = 1.2  # over n: how crooked the normal plot of a normal sample often is
+_CHANCE = 1.2  # divided by n, the non-linearity that a normal sample's Q-Q plot often has
 
 
 def straightened(values: Floats) -> tuple[Floats, float]:
-    """`values` under the power that makes their normal plot straightest, and that power.
+    """Return `values` under the power that best straightens their Q-Q plot, and that power.
 
     >>> straightened(np.random.default_rng(0).lognormal(size=500))[1]
     0
@@ -37,7 +37,7 @@ def straightened(values: Floats) -> tuple[Floats, float]:
 
 
 def _powered(values: Floats, power: float, knee: float) -> Floats:
-    """Box and Cox's (1964) family, joined through zero by the inverse hyperbolic sine."""
+    """Apply a Box and Cox (1964) transform, extended through zero by `arcsinh`."""
     logs: Floats = np.arcsinh(values / knee) if knee else np.log(values / values[-1]) + 20
     if power == 1:
         return values

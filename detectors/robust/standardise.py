@@ -8,6 +8,7 @@ import numpy as np
 from detectors.arrays import Floats
 
 _MAD_TO_SIGMA = 1.4826
+# Set by judgement.
 _CONSTANT_SCALE = 0.01  # of the value: a column that never varied tolerates rounding, no more
 _KNEE = 2.0  # in standard deviations; beyond it, softened values grow like a logarithm
 _FARTHEST = 1e100  # squares must stay finite

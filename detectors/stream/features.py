@@ -32,7 +32,7 @@ class Frequencies:
         return cls(np.append(distinct, np.inf), np.append(counts, 0.0))
 
     def share(self, codes: Floats, *, in_sample: bool = False) -> Floats:
-        """Each code's share of the sample, never zero. A row in it does not count itself."""
+        """Return each code's share of the sample, never 0. With `in_sample`, less its own row."""
         places = np.searchsorted(self.codes[:-1], codes)
         counts = np.where(self.codes[places] == codes, self.counts[places] - in_sample, 0)
         return np.where(np.isnan(codes), np.nan, (counts + 0.5) / (self.counts.sum() + 1))
@@ -41,6 +41,7 @@ class Frequencies:
 def with_rarity(
     features: Floats, frequencies: dict[int, Frequencies], *, in_sample: bool = False
 ) -> Floats:
+    """Replace each category's code by minus the logarithm of its share."""
     if frequencies:
         features = features.copy()
     for row, table in frequencies.items():

@@ -13,11 +13,12 @@ from detectors.robust.standardise import Standardiser
 from detectors.stream.features import Feature, Frequencies, with_rarity
 from detectors.stream.model import Model
 
+# Set by judgement.
 _FIT_ROWS = 4000  # location and scatter need far fewer rows than a 0.1% quantile does
 _FIT_ROWS_PER_FEATURE = 100
 _LEAST_VARIANCE = 1e-3  # collinear features may part by 3% of a standard deviation
-_THIN = 0.1  # a variance in standard units
-_COLD_EVERY = 5
+_THIN = 0.1  # the variance, in standard units, up to which `_widened` raises a direction
+_COLD_EVERY = 5  # fits; the others only continue from the previous one
 _LEAST_OBSERVED = 30  # a feature with fewer values is not judged yet
 
 
@@ -93,7 +94,7 @@ def _without_gaps(standard: Floats) -> tuple[Floats, Mask]:
 
 
 def _widened(scatter: Floats, deviations: Floats) -> Floats:
-    """Give the thin directions of `scatter` more room, unless nearly all events are that thin.
+    """Raise the smallest variances of `scatter`, unless 99% of events are really that close.
 
     On real data the MCD often finds a flat core, and ordinary events just off it would outrank
     every true outlier. A relation that all events obey stays sharp.

@@ -13,6 +13,7 @@ from detectors.stream.model import Model
 from detectors.stream.repeaters import Repeaters
 from detectors.stream.segments import Segmentation
 
+# Set by judgement. All but the last are counts of events.
 _CAPACITY = 20_000  # twenty rows beyond a 0.1% cutoff
 _LEAST_KEPT = 2000
 _LEAST_HORIZON = 50_000
@@ -20,7 +21,7 @@ _MOST_CHUNKS = 256
 
 
 def warm_up_events(p: int) -> int:
-    """How many events the first model needs.
+    """Return how many events the first model needs.
 
     >>> warm_up_events(3), warm_up_events(40)
     (200, 480)
@@ -42,7 +43,7 @@ class Sample:
             self.keep_newest(_CAPACITY)
 
     def knows_more_than(self, model: Model) -> bool:
-        """Whether some feature is present clearly more often here than it was for `model`."""
+        """Return whether some feature is present clearly more often here than for `model`."""
         missing = np.isnan(np.concatenate(self.chunks, axis=1))
         rows = missing.shape[1]
         return rows > 0 and bool((model.missing - missing.mean(axis=1)).max() > 0.1 + rows**-0.5)
@@ -55,7 +56,7 @@ class Sample:
 
 
 class Learner:
-    """Fits often at first, then less, to a sample that follows the recent past."""
+    """Refits the model to a sample of the recent past, often at first and then more rarely."""
 
     def __init__(
         self,
@@ -97,7 +98,7 @@ class Learner:
         """
         extra = provisional or Sample()
         self.fitted_on = self.sample.events + extra.events
-        # A young stream forgets its first half, in which every entity was new.
+        # Early on, the first half of the stream is dropped, because every entity was new in it.
         self._span = min(max(self.fitted_on // 2, _LEAST_KEPT), max(horizon, _LEAST_HORIZON))
         size = max(min(self._span, _CAPACITY), warm_up_events(len(self.features)))
         rows = np.concatenate([*self.sample.keep_newest(size), *extra.chunks], axis=1)[:, -size:]

@@ -24,18 +24,18 @@ PARTS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Segments:
-    """Models for parts of the traffic: for codes of the feature at `row`, or else for clusters."""
+    """Models for parts of the traffic: by the code of the feature at `row`, or else by cluster."""
 
     row: int | None
-    places: Floats  # the code of each, or its centre (p,) in the whole's standard units
+    places: Floats  # each segment's code, or its centre (p,) in the overall standard units
     models: list["Model"]
 
-    def route(self, whole: "Model", features: Floats) -> Ints:
-        """The index of each event's model, or -1 for the whole's."""
+    def route(self, overall: "Model", features: Floats) -> Ints:
+        """Return the index of each event's segment, or -1 if it uses the overall model."""
         if self.row is not None:
             matches = features[self.row] == self.places[:, None]
             return np.where(matches.any(axis=0), matches.argmax(axis=0), -1)
-        standard = whole.standard(features)
+        standard = overall.standard(features)
         gaps = [np.nansum((standard - centre[:, None]) ** 2, axis=0) for centre in self.places]
         nearest: Ints = np.argmin(gaps, axis=0)
         return nearest
@@ -56,24 +56,24 @@ class Model:
     segments: Segments | None = None
 
     def distances(self, features: Floats) -> Floats:
-        """Squared distances of `features` (p, n), on the chi-square scale."""
+        """Return the squared distances of `features` (p, n), on the chi-square scale."""
         if self.segments:
             return self.measures(features)[0]  # type: ignore[no-any-return]
         return self._calibrated(self.ellipsoid.distances(self.standard(features)))
 
     def measures(self, features: Floats) -> Floats:
-        """The distances, and under them the scores to rank by."""
+        """Return two rows: the distances, and the scores to rank by."""
         return self._by_segment(Model._measures, features)
 
     def shares(self, features: Floats) -> Floats:
-        """The fraction (p, n) of each event's distance that each feature accounts for.
+        """Return the fraction (p, n) of each event's distance that each feature accounts for.
 
         A feature that makes the others less surprising has a negative share, taken as none.
         """
         return self._by_segment(Model._shares, features)
 
     def typical(self, features: Floats) -> Floats:
-        """What to compare `features` (p, n) with: the median, or a category's share of events."""
+        """Return each feature's typical value: its median, or its category's share of events."""
         return self._by_segment(Model._typical, features)
 
     def standard(self, features: Floats) -> Floats:

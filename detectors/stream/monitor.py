@@ -17,12 +17,12 @@ from detectors.stream.segments import Segmentation
 from detectors.stream.verdict import Method, WindowTest, WindowVerdict
 from detectors.stream.windows import Schedule, WindowCounts
 
-_HORIZON_WINDOWS = 30
+_HORIZON_WINDOWS = 30  # that the model's sample should span; set by judgement
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """How a monitor decides."""
+    """The settings of a monitor."""
 
     method: Method = "calibrated"
     support_fraction: float = 0.75
@@ -37,7 +37,7 @@ class Observations(NamedTuple):
 
     features: Floats  # (p, n)
     keys: Hashes  # of their ids
-    payers: Hashes  # the keys of their first entity
+    payers: Hashes  # the keys of their payers
     clock: Ints
 
     def part(self, rows: slice | Ints) -> "Observations":
@@ -56,7 +56,7 @@ class ScoredRows:
 
 @dataclass(frozen=True)
 class ClosedWindow:
-    """A finished window."""
+    """A finished window, with the result of its test."""
 
     number: int
     start: int
@@ -110,14 +110,14 @@ class Monitor:
 
     @property
     def refit_after(self) -> int:
-        """About how many events a model serves, unless windows are kept from the next."""
+        """About how many events a model scores before it is refitted, if no window is held."""
         usual_window = self._windowed // max(self._counts.number, 1)
         return self._learner.next_fit - self._learner.fitted_on + usual_window
 
     def observe(self, events: Observations, misdated: Mask) -> Iterator[ScoredRows | ClosedWindow]:
         """Take the next events. Those that warm the model up yield nothing.
 
-        The `misdated` are scored as the event before them left the model, and are in no window.
+        A `misdated` event is scored by the model in use at that point, and joins no window.
         """
         if not misdated.any():
             yield from self._observe(events)
@@ -147,7 +147,7 @@ class Monitor:
         start, size, learner = 0, len(events.keys), self._learner
         if size and (opening := warm_up_events(self._p) - len(self._first_clocks)) > 0:
             start = min(size, opening)
-            yield from self._open(events.part(slice(start)))
+            yield from self._warm_up(events.part(slice(start)))
         if learner.model is None or start == size:
             return
         if self._schedule is None:
@@ -166,7 +166,8 @@ class Monitor:
             early_fit = max(early_fit, start + 1)
             rows = slice(start, int(min(end, early_fit, size)))
             scored = self._score(rows, events.part(rows), learner.model)
-            # A suspicious window gives no early fit. That stays due, and closes the window.
+            # A suspicious window must not be learned from. The fit stays due, which closes the
+            # window on the next pass.
             if rows.stop == early_fit and not self._is_suspicious(scored.model):
                 learner.fit(provisional=self._drawn)
                 self.model_age = 0
@@ -175,7 +176,7 @@ class Monitor:
 
     @property
     def held_for(self) -> int | None:
-        """For how long windows have been kept from the model, if the last one was."""
+        """How long windows have been in quarantine, or None if the last window was not."""
         return self._quarantine.duration if self._quarantine.active else None
 
     def close(self, *, accept: bool = False) -> Iterator[ClosedWindow]:
@@ -187,7 +188,7 @@ class Monitor:
         model = learner.model
         if model is None or counts.count == 0:
             return
-        # While profiles fill up, distances grow for no other reason than that more is known.
+        # While profiles fill up, distances grow only because more features are present.
         outgrown = self._drawn.knows_more_than(model)
         under_way, length = quarantine.active, self._clock - counts.start
         comparable = under_way or not outgrown
@@ -222,8 +223,8 @@ class Monitor:
             accept,
         )
 
-    def _open(self, events: Observations) -> Iterator[ScoredRows]:
-        """The first events set the length of windows, and teach the first model if need be."""
+    def _warm_up(self, events: Observations) -> Iterator[ScoredRows]:
+        """Take the first events, which set the window length and train the first model."""
         features, keys, _, clock = events
         self._first_clocks, self._clock = np.append(self._first_clocks, clock), int(clock[-1])
         if self._learner.model:
@@ -249,7 +250,7 @@ class Monitor:
         return ScoredRows(rows, distances, ranking, model)
 
     def _events_before_early_fit(self) -> float:
-        """A young model does not wait out a window that is longer than all it has learned."""
+        """Count the events until a fit is due within the window, because the data has doubled."""
         learner = self._learner
         if self._quarantine.active:
             return math.inf

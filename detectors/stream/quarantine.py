@@ -6,6 +6,7 @@ from detectors.arrays import HOUR, MINUTE, State
 from detectors.stream.learner import Sample
 from detectors.stream.verdict import Condition
 
+# Set by judgement.
 _SHIFTED_WINDOWS = 2
 _FEWEST_HELD_WINDOWS = 20
 _FORGIVENESS = 10  # clean events that make up for one held event
@@ -17,7 +18,7 @@ _LONGEST_PAUSE = HOUR  # an incident is over when windows have been clean for lo
 class Hold:
     """How long a change must last before it is accepted as normal."""
 
-    time: int = 6 * HOUR  # from the first verdict on it, so that people can have seen it
+    time: int = 6 * HOUR  # from its first held window, so that people have time to see it
     events: int = 50_000  # also needed, unless all traffic has shifted
 
 
@@ -30,7 +31,7 @@ class Quarantine:
     """
 
     held: Sample = field(default_factory=Sample)
-    pressure: int = 0  # held events, less those forgiven; so an excess that recurs adds up too
+    pressure: int = 0  # held events less those forgiven, so that a recurring excess adds up
     shifted_run: int = 0
     active: bool = False  # the last window was held
     since: int | None = None  # when the first and the latest window of this incident ended

@@ -32,7 +32,7 @@ class Repeaters:
         self.by_chance = _with(self.by_chance, entities[keys.astype(np.uint32) < FAR_TAIL * 2**32])
 
     def inflation(self) -> float:
-        """How many times fuller the far tail is than if each entity had only its share."""
+        """Estimate by what factor repeats by the same entities have swollen the far tail."""
         count = min(len(self.far), len(self.by_chance))
         if count < _FEWEST:
             return 1

@@ -1,4 +1,4 @@
-"""Gives parts of the traffic models of their own, where the sample has enough of them."""
+"""Fits a separate model to each segment of the traffic that has enough rows in the sample."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,34 +16,34 @@ _CLUSTERED_ROWS = 4000
 
 @dataclass(frozen=True)
 class Segmentation:
-    """By the categorical feature at `row`, or else into at most so many `clusters`."""
+    """Splits traffic by the categorical feature at `row`, or else into k-means `clusters`."""
 
     row: int | None = None
     clusters: int = 0
 
     def apply(
-        self, whole: Model, sample: Floats, fewest: int, fit: Callable[[Floats], Model]
+        self, overall: Model, sample: Floats, fewest: int, fit: Callable[[Floats], Model]
     ) -> Model:
-        """`whole`, with a model for each part of `sample` (p, n) that has `fewest` rows."""
+        """Add to `overall` a model for each segment with `fewest` rows in `sample` (p, n)."""
         if self.row is None:
-            places = self._centres(whole, sample[:, -_CLUSTERED_ROWS:])
+            places = self._centres(overall, sample[:, -_CLUSTERED_ROWS:])
             fewest = max(fewest, round(_SMALLEST_CLUSTER * sample.shape[1]))
         else:
-            table = whole.frequencies[self.row]
+            table = overall.frequencies[self.row]
             places = table.codes[np.argsort(-table.counts, kind="stable")[:MOST_SEGMENTS]]
-        routes = Segments(self.row, places, []).route(whole, sample)
+        routes = Segments(self.row, places, []).route(overall, sample)
         places = places[np.bincount(routes + 1, minlength=len(places) + 1)[1:] >= fewest]
         if not len(places):
-            return whole
-        routes = Segments(self.row, places, []).route(whole, sample)
+            return overall
+        routes = Segments(self.row, places, []).route(overall, sample)
         models = [fit(sample.compress(routes == index, axis=1)) for index in range(len(places))]
-        return replace(whole, segments=Segments(self.row, places, models))
+        return replace(overall, segments=Segments(self.row, places, models))
 
-    def _centres(self, whole: Model, sample: Floats) -> Floats:
+    def _centres(self, overall: Model, sample: Floats) -> Floats:
         from scipy.cluster.vq import kmeans  # slow to load, and seldom wanted
 
-        distances = whole.distances(sample)
+        distances = overall.distances(sample)
         central = sample.compress(distances <= np.quantile(distances, 1 - TAIL), axis=1)
-        points = np.nan_to_num(whole.standard(central)).T
+        points = np.nan_to_num(overall.standard(central)).T
         centres: Floats = kmeans(points, self.clusters, iter=8, thresh=1e-2, rng=0)[0]
         return centres

@@ -1,4 +1,4 @@
-"""What a whole window's distances say about it."""
+"""Tests a window's distances for an excess of outliers, or a shift of all events."""
 
 import math
 from dataclasses import dataclass
@@ -20,8 +20,8 @@ from detectors.stream.windows import WindowCounts
 Method = Literal["calibrated", "adaptive", "fixed"]
 Condition = Literal["clean", "contaminated", "shifted"]
 
-# The excess is tested in the tail, in the far tail and among blatant outliers. Real traffic wobbles
-# by these shares, however large the window.
+# The excess is tested in the tail, in the far tail and among blatant outliers. Real traffic varies
+# by about these shares, however large the window. All these values are set by judgement.
 _LEAST_CRITICAL = np.array([0.03, 0.01, 0.002])
 _BLATANT = 1e-5
 _FEWEST_FAR_EVENTS, _FEWEST_BLATANT_EVENTS = 20, 5
@@ -62,9 +62,9 @@ class WindowTest:
         under_way: bool,
         final: bool = True,
     ) -> WindowVerdict:
-        """`length` is the window's, and `under_way` says that the one before was held.
+        """Test a window that lasted `length`. `under_way` says that the one before was held.
 
-        A verdict that is not `final` leaves no trace.
+        Unless the test is `final`, it is not remembered among the earlier windows.
         """
         n, p = counts.count, self._p
         tail = np.sort(np.concatenate([np.empty(0), *counts.tail]))
@@ -88,7 +88,7 @@ class WindowTest:
         critical = np.maximum(np.maximum(by_chance, _LEAST_CRITICAL), _USUAL_MARGIN * self._usual())
         if under_way:
             critical *= 0.6  # one quieter window must not let an attack into the model
-        elif final:  # nor may a long attack raise the bar for itself
+        elif final:  # so that a long attack does not raise its own critical value
             self._earlier = np.vstack([self._earlier, excesses])[-_REMEMBERED_WINDOWS:]
 
         if not len(proven := excesses[excesses >= critical]):
@@ -100,7 +100,7 @@ class WindowTest:
         return WindowVerdict("contaminated", excess, cutoff_for_excess(tail, n, p, proven[0]))
 
     def _usual(self) -> Floats:
-        """What nine in ten earlier windows stayed within."""
+        """Return the excesses that nine in ten earlier windows stayed within."""
         if len(self._earlier) < 2:
             return np.zeros(len(_LEAST_CRITICAL))
         usual: Floats = np.sort(self._earlier, axis=0)[int(0.9 * (len(self._earlier) - 1))]

@@ -7,6 +7,7 @@ import numpy as np
 
 from detectors.arrays import DAY, HOUR, MINUTE, SECOND, Floats, Ints
 
+# The sizes of a window, set by judgement.
 _AIMED_EVENTS = 2000
 _FEWEST_EVENTS = 200
 _MOST_EVENTS = 50_000  # bounds the events that wait for a window's verdict
@@ -44,7 +45,7 @@ class Schedule:
         return cls(None, _AIMED_EVENTS, _AIMED_EVENTS)
 
     def boundaries(self, clock: Ints, previous: int) -> Ints:
-        """The places of events that fall in another period than the event before."""
+        """Return the places of events that fall in another period than the event before."""
         if self.length is None:
             return np.empty(0, dtype=np.int64)
         periods = np.append(previous, clock) // self.length

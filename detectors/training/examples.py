@@ -11,7 +11,7 @@ Examples = NDArray[Any]
 
 
 def example_type(features: int) -> np.dtype[Any]:
-    """An event as it was when it was scored, and its label once there is one."""
+    """Return the row type for an event as it was scored, and for its label once known."""
     return np.dtype(
         [
             ("key", "u8"),
@@ -29,20 +29,20 @@ def example_type(features: int) -> np.dtype[Any]:
 
 
 def joined(parts: list[Examples]) -> Examples:
-    """NumPy copies structured arrays field by field; as plain bytes it is many times faster."""
+    """Concatenate examples as plain bytes, which is many times faster than field by field."""
     plain = np.dtype((np.void, parts[0].itemsize))
     return np.concatenate([part.view(plain) for part in parts]).view(parts[0].dtype)
 
 
 def draws(examples: Examples, purpose: int) -> Floats:
-    """A uniform number for each example. Those for purposes 0, 1 and 2 are independent."""
+    """Return a uniform number from each example's key. Purposes 0, 1 and 2 are independent."""
     bits = (examples["key"] >> np.uint64(20 * purpose)) & np.uint64(2**20 - 1)
     uniform: Floats = bits / 2**20
     return uniform
 
 
 def is_current(examples: Examples) -> Mask:
-    """Marks all but those that a later example has corrected."""
+    """Mark the examples that no later example has corrected."""
     current = np.ones(len(examples), dtype=bool)
     if examples["corrected"].any():
         _, from_the_end = np.unique(examples["key"][::-1], return_index=True)
@@ -52,6 +52,6 @@ def is_current(examples: Examples) -> Mask:
 
 
 def newest(fraud: Mask, frauds: int) -> slice:
-    """The shortest ending that starts after a fraud and holds that many, or else everything."""
+    """Select the newest rows, back to just after the fraud that would exceed that many `frauds`."""
     places = np.flatnonzero(fraud)
     return slice(int(places[-frauds - 1]) + 1 if len(places) > frauds else 0, len(fraud))

@@ -1,4 +1,4 @@
-"""Teaches a training_set to River models, a few milliseconds at a time."""
+"""Trains River models on a training set, a few milliseconds at a time."""
 
 import math
 from collections.abc import Generator, Iterator
@@ -17,7 +17,7 @@ _MOST_PASSES = 8
 
 
 class MemberTrainer:
-    """The members of one model. The same training_set always brings them to the same state."""
+    """Trains the members of one model. The same training set always gives the same members."""
 
     def __init__(
         self, config: ModelConfig, encoder: Encoder, first: Examples, categorical: Mask
@@ -39,7 +39,7 @@ class MemberTrainer:
         return cls(config, encoder, first, categorical)
 
     def catch_up(self, training_set: TrainingSet) -> Iterator[None]:
-        """Teach the batches that the members have not had."""
+        """Train the members on the batches that they have not seen, yielding after each step."""
         for number, batch in enumerate(training_set.batches[self._learned :], self._learned):
             encoded, fraud = self.encoder(batch["features"].T), batch["fraud"]
             random, partition = np.random.default_rng([self._config.seed, number]), draws(batch, 2)
@@ -59,10 +59,11 @@ class MemberTrainer:
     def compile(
         self, genuine_share: float
     ) -> Generator[None, None, tuple[CompiledEnsemble, float]]:
-        """The members as they stand, and the offset that their member_log_odds still need.
+        """Compile the members, and return them with the offset that their log-odds still need.
 
-        Learning from a share of the genuine events raises the log-odds by its logarithm. Stacking
-        takes corrected member_log_odds; a vote is cast on those that the members learned.
+        Training on a share of the genuine events divides the odds by that share, so its logarithm
+        is added back: the prior correction of King and Zeng (2001). Stacking takes corrected
+        log-odds, while votes are cast on uncorrected ones.
         """
         offsets = [math.log(genuine_share * slot.genuine_share) for slot in self._slots]
         corrected, members = self._config.combine == "stacking", []
@@ -73,13 +74,13 @@ class MemberTrainer:
         return CompiledEnsemble(self.encoder, members), 0 if corrected else float(np.mean(offsets))
 
     def input_drift(self, genuine: Examples) -> float:
-        """The largest move of a number's mean since batch 0, in standard deviations."""
+        """Return the largest move of a number's mean since batch 0, in standard deviations."""
         scores = self.encoder(genuine["features"].T)[self.encoder.scores]
         return float(np.max(np.abs(scores.mean(axis=1) - self._means) / self._spreads, initial=0))
 
 
 def _typical(genuine: Singles, categorical: Mask) -> Singles:
-    """Each number's median and each category's commonest code, among `genuine` (n, p)."""
+    """Return each number's median and each category's commonest code in `genuine` (n, p)."""
     typical = np.full(genuine.shape[1], np.nan, dtype=np.float32)
     for index, column in enumerate(genuine.T):
         values, counts = np.unique(column[~np.isnan(column)], return_counts=True)

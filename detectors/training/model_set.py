@@ -12,7 +12,7 @@ from detectors.training.quality import ModelStatus
 
 
 class ModelSet:
-    """The first of `configs` decides. While it has not proved itself, a `borrowed` one does."""
+    """Trains several models. The first decides, or a `borrowed` one until the first is proved."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class ModelSet:
         return {"students": [(asdict(model.config), model.snapshot()) for model in self._models]}
 
     def restore(self, state: State) -> None:
-        """A model that is new in the settings starts from the examples of the one that decided."""
+        """Restore each model. One that is new in the settings inherits the first's examples."""
         no_record = {"exam": None, "was_saving": False, "was_proved": False}
         inherited = state["students"][0][1] | no_record
         for model in self._models:

@@ -1,4 +1,4 @@
-"""Trains the flow's own models on examples at rest, and chooses their size."""
+"""Trains the flow's models on a fixed set of examples, and searches for their best size."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ _STARTS = 3
 
 
 class TooFewExamplesError(Exception):
-    """To learn from."""
+    """There are too few labelled examples to train a model."""
 
 
 class Trial(NamedTuple):
@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Trainer:
-    """`training` holds all the fraud, and that share of the rest which `draws` 1 selects."""
+    """Trains models offline, on all the fraud and a `genuine_share` of the other examples."""
 
     training: Examples
     validation: Examples
@@ -39,7 +39,7 @@ class Trainer:
     categorical: Mask
 
     def __call__(self, config: ModelConfig) -> Classifier:
-        """A model that has learned the training examples, and is calibrated on the others."""
+        """Train a model on the training examples, and calibrate it on the validation examples."""
         model = OnlineModel(config, self.decision, self.categorical)
         model.training_set.genuine_share = self.genuine_share
         model.offer(self.training)
@@ -49,15 +49,16 @@ class Trainer:
         return model.classifier
 
     def without(self, features: Ints) -> "Trainer":
-        """The same, with those features blank."""
+        """Return a trainer for the same examples with those features set to 0."""
         training, validation = self.training.copy(), self.validation.copy()
         training["features"][:, features] = validation["features"][:, features] = 0
         return replace(self, training=training, validation=validation)
 
     def trials(self) -> Iterator[Trial]:
-        """Trees and networks of several sizes, with their average precision on the validation.
+        """Train and validate trees and networks of several sizes.
 
-        A network trains longer until that stops rising, from each of several starting weights.
+        From each of several seeds, a network gets more passes until its average precision stops
+        rising.
         """
         for depth in _DEPTHS:
             yield self._trial(name="hoeffding_tree", max_depth=depth)
@@ -77,12 +78,12 @@ class Trainer:
 
 
 def precision_on(examples: Examples, classifier: Classifier) -> float:
-    """The average precision."""
+    """Return the classifier's average precision on `examples`."""
     return average_precision(examples, classifier.log_odds(examples["features"].T))
 
 
 def partitions(fraud: Mask, count: int) -> Ints:
-    """A partition for each example, at random but with equal shares of fraud."""
+    """Assign each example to one of `count` random partitions, stratified by label."""
     order = np.random.default_rng(0).permutation(len(fraud))
     places = np.empty(len(fraud), np.int64)
     places[order[fraud[order].argsort(kind="stable")]] = np.arange(len(fraud)) % count

@@ -1,4 +1,4 @@
-"""One named model through its life: tested on each label, then trained it, and rebuilt at need."""
+"""One online model: it is tested on each label, then trained on it, and rebuilt when needed."""
 
 import math
 from collections import Counter
@@ -24,11 +24,12 @@ from detectors.training.quality import (
 )
 from detectors.training.training_set import FEWEST_FRAUDS, TrainingSet
 
+# Set by judgement, with the benchmark sets in view.
 _SMALLEST_BATCH, _LARGEST_BATCH = (200, FEWEST_FRAUDS), (5000, 500)  # in rows, or in frauds
 _ENOUGH_FOR_DRIFT = 100  # genuine rows
 _RECENT_FRAUDS = 100  # savings are judged on this many, and a rebuild keeps at least as many
-_USELESS = 0.4  # as a mean error of ranking
-_INPUT_DRIFT = 2.0
+_USELESS = 0.4  # a mean ranking error above this is hardly better than chance, which is 0.5
+_INPUT_DRIFT = 2.0  # standard deviations
 
 
 class OnlineModel:
@@ -49,7 +50,7 @@ class OnlineModel:
         self._recount()
 
     def offer(self, examples: Examples) -> None:
-        """Take newly labelled events, and begin a batch if enough have gathered."""
+        """Take newly labelled events, and begin training if they fill a batch."""
         batch = self.training_set.select(examples)
         self._waiting.append((batch, evaluation_sample(examples, self.training_set.genuine_share)))
         self._gathered += np.array([len(batch), np.count_nonzero(batch["fraud"])])
@@ -69,7 +70,7 @@ class OnlineModel:
         return self._work is not None
 
     def calibrate(self, tests: Examples) -> None:
-        """Finish any batch, and calibrate on `tests` without learning from them."""
+        """Finish any training, and calibrate on `tests` without learning from them."""
         while self.train_step():
             pass
         if self.classifier:
@@ -78,7 +79,10 @@ class OnlineModel:
                 pass
 
     def _begin_training(self) -> None:
-        """All that changes the stored state happens here, at once; the rest follows from it."""
+        """Test the model on the waiting examples, and add them to its training set.
+
+        The stored state changes here in one go, so a snapshot during training is consistent.
+        """
         batch, tests = (joined(list(parts)) for parts in zip(*self._waiting, strict=True))
         self._waiting, training_set = [], self.training_set
         training_set.batches.append(batch)
@@ -86,7 +90,7 @@ class OnlineModel:
             training_set.start_over()
         else:
             latest = PrequentialRecord.evaluate(self.classifier, tests)
-            # What a model said when it knew much less says little about it now.
+            # Predictions made on far less training say little about the model as it is now.
             frauds = max(2 * _RECENT_FRAUDS, training_set.frauds // 3)
             self.record = record = (self.record or latest[:0]).followed_by(latest, frauds)
             if len(genuine := batch[~batch["fraud"]]) >= _ENOUGH_FOR_DRIFT:
@@ -105,14 +109,17 @@ class OnlineModel:
             self._work = self._prepare()
 
     def _recount(self) -> None:
-        """The rows and frauds that wait, and how many of either make a batch."""
+        """Count the waiting rows and frauds, and how many of either make a batch."""
         sizes = [(len(batch), batch["fraud"].sum()) for batch, _ in self._waiting]
         self._gathered: Ints = np.sum([(0, 0), *sizes], axis=0)
         known = np.array([self.training_set.rows, self.training_set.frauds])
         self._enough = (known // 5).clip(_SMALLEST_BATCH, _LARGEST_BATCH)
 
     def _savings_fell(self, recent: PrequentialRecord) -> bool:
-        """A model that never cleared the bar would be no better for being rebuilt each time."""
+        """Return whether savings have just fallen below `rebuild_below`.
+
+        Only a fall counts, because rebuilding would not help a model that was never above it.
+        """
         if recent.examples["fraud"].sum() < _RECENT_FRAUDS:
             return False
         _, share = savings(recent.examples, recent.flagged, self._decision.costs)
@@ -120,7 +127,7 @@ class OnlineModel:
         return was_saving and not self._was_saving
 
     def _rebuild(self, cause: str, record: PrequentialRecord) -> None:
-        """Old examples go only if what they trained has stopped working altogether."""
+        """Start new members. Old examples are dropped only if the model has become useless."""
         failing, recent = cause in ("errors", "savings"), record.errors[-_RECENT_FRAUDS // 2 :]
         fresh = replace(self.training_set)
         if failing and len(recent) and recent.mean() > _USELESS:
@@ -134,6 +141,7 @@ class OnlineModel:
             self.record = record.latest(_RECENT_FRAUDS // 2)
 
     def _prepare(self) -> Iterator[None]:
+        """Train, stack and calibrate the next classifier, yielding every few milliseconds."""
         training_set, decision, record = self.training_set, self._decision, self.record
         first = training_set.batches[0]
         if self._trainer is None:
@@ -180,7 +188,7 @@ class OnlineModel:
         }
 
     def restore(self, state: State) -> None:
-        """Teach new members all over again, so that no stored object depends on River."""
+        """Restore the examples and train on them again, so that no River object is stored."""
         self.training_set = TrainingSet(list(state["lessons"]), state["genuine_share"])
         self.record = state["exam"] and PrequentialRecord(**state["exam"])
         self._waiting = list(state["waiting"])

@@ -1,4 +1,4 @@
-"""A model's record on labelled events that it had not yet learned from."""
+"""Prequential evaluation: a model is tested on each labelled event before it learns from it."""
 
 from dataclasses import dataclass
 
@@ -9,13 +9,14 @@ from detectors.arrays import Floats, Ints, Mask
 from detectors.classifiers.classifier import Classifier
 from detectors.training.examples import Examples, draws, is_current, joined, newest
 
+# Set by judgement, except for ADWIN's significance level, which is River's default.
 _MOST_FRAUDS, _MOST_ROWS = 1000, 15_000
 _HIGH_SCORE_BOOST = 10
 _FALSE_DRIFT = 0.002
 
 
 def evaluation_sample(examples: Examples, genuine_share: float) -> Examples:
-    """All the fraud and a weighted sample of the rest, denser where alerts are decided."""
+    """Draw all the fraud and a weighted sample of the rest, denser among high scores."""
     chance = np.fmax(_HIGH_SCORE_BOOST * examples["probability"], genuine_share).clip(max=1)
     chance[examples["fraud"] | examples["flagged"] | examples["corrected"]] = 1
     drawn = draws(examples, 1) < chance
@@ -26,7 +27,7 @@ def evaluation_sample(examples: Examples, genuine_share: float) -> Examples:
 
 @dataclass(frozen=True)
 class PrequentialRecord:
-    """The latest such events, oldest first, with what the model made of each."""
+    """A model's predictions on its latest test examples, oldest first."""
 
     examples: Examples
     opinions: Floats  # each member's log-odds (members, n); the stored state fixes this name
@@ -56,7 +57,7 @@ class PrequentialRecord:
         return PrequentialRecord(*(column[..., rows] for column in vars(self).values()))
 
     def followed_by(self, later: "PrequentialRecord", frauds: int) -> "PrequentialRecord":
-        """Both together, back to that many `frauds` or as far as the bounds allow."""
+        """Append `later`, and keep the newest examples back to at most that many `frauds`."""
         whole = PrequentialRecord(
             joined([self.examples, later.examples]),
             np.hstack([self.opinions, later.opinions]),
@@ -76,7 +77,7 @@ class PrequentialRecord:
         return self.outranked.compress(self.examples["fraud"] & ~np.isnan(self.outranked))
 
     def errors_rose(self) -> bool:
-        """Whether, by River's ADWIN, frauds have begun to rank lower than they did."""
+        """Return whether ADWIN (Bifet and Gavaldà 2007) finds that frauds now rank lower."""
         detector = ADWIN(delta=_FALSE_DRIFT, clock=8)
         for error in self.errors.tolist():
             before = detector.estimation

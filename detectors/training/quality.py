@@ -15,7 +15,7 @@ _FEWEST_FRAUDS = 20
 
 @dataclass(frozen=True)
 class Quality:
-    """NaN where the sample cannot tell."""
+    """Measures of a model's ranking and flags. Each is NaN if the sample cannot tell."""
 
     average_precision: float
     precision: float
@@ -35,7 +35,7 @@ class Quality:
 
 
 def savings(examples: Examples, flagged: Mask, costs: Costs | None) -> tuple[float, float]:
-    """What the flags saved, and its share of what was possible. Without costs, the recall."""
+    """Return what the flags saved and its share of the most possible; or NaN and the recall."""
     gains, weights = examples["fraud"], examples["weight"].astype(np.float64)
     if costs:
         gains = gains * costs.at_stake(examples["size"], examples["loss"]) - costs.investigation
@@ -48,10 +48,10 @@ REBUILD_CAUSES = ("growth", "errors", "savings", "inputs")
 
 @dataclass(frozen=True)
 class ModelStatus:
-    """How one model is doing."""
+    """One model's version and quality, for reports and metrics."""
 
     name: str
-    version: int  # 0 until it has had a batch
+    version: int  # 0 until it has been trained
     proved: bool
     quality: Quality | None
     input_drift: float
@@ -72,9 +72,10 @@ def average_precision(examples: Examples, scores: Floats) -> float:
 
 
 def has_proved_itself(examples: Examples, scores: Floats, *, already: bool) -> bool:
-    """Whether `scores` rank fraud better than chance could, and at least as well as distances.
+    """Return whether `scores` rank fraud better than chance, and as well as the distance does.
 
-    A model that has `already` done so gets some benefit of the doubt, or noise would toggle it.
+    The bars, set by judgement, are lower for a model that has `already` passed, so that noise does
+    not switch it on and off.
     """
     frauds = int(examples["fraud"].sum())
     fewer = min(frauds, len(examples) - frauds)
@@ -88,7 +89,7 @@ def has_proved_itself(examples: Examples, scores: Floats, *, already: bool) -> b
 
 
 def thresholds_for_rates(examples: Examples, scores: Floats, rates: Floats) -> Floats:
-    """The scores that at most those shares of genuine events exceed."""
+    """Return, for each rate, the score that at most that share of genuine events exceeds."""
     genuine = ~examples["fraud"]
     order = np.argsort(-scores[genuine])
     above = examples["weight"][genuine][order].cumsum(dtype=np.float64)

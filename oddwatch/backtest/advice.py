@@ -21,13 +21,14 @@ _ENOUGH = 0.98  # of the savings, for a budget
 
 
 def model_line(config: ModelConfig) -> str:
+    """Return the line of TOML that configures this model."""
     usual = asdict(ModelConfig()) | {"name": None}
     options = {key: value for key, value in asdict(config).items() if value != usual[key]}
     return f"model = {as_toml(options if len(options) > 1 else config.name)}"
 
 
 def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
-    """None without costs, or if no label would have come in time to choose by."""
+    """Recommend settings. Return None without costs, or if no fraud label came in time."""
     log, split, gains = comparison.log, comparison.split, comparison.gains
     choosing, judging, rows = split.choosing, split.judging, split.rows
     if comparison.costs is None or not comparison.fraud[choosing].any():
@@ -73,7 +74,7 @@ def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
 
 
 def tune(split: Split) -> list[dict[str, Any]]:
-    """For trees and for networks: each size tried, and the best one's figure on the tests."""
+    """Search the sizes of trees and of networks, and test the best of each."""
     tuned = []
     for _, group in groupby(split.trainer.trials(), key=lambda trial: trial.config.name):
         trials = list(group)

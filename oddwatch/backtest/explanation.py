@@ -27,7 +27,7 @@ _MOST_VALUES = 8
 
 @dataclass(frozen=True)
 class Explainer:
-    """Readable models are trained on the earlier examples, and measured on the later."""
+    """Trains interpretable models on the earlier examples, and measures them on the later."""
 
     split: Split
     schema: FeatureSchema
@@ -78,7 +78,7 @@ class Explainer:
         return {names[index]: float(values[index]) for index in np.argsort(-values, kind="stable")}
 
     def _regression(self) -> dict[str, Any]:
-        """Numbers go by standard deviation, after their extremes are pulled in."""
+        """Fit a logistic regression to the indicators and the winsorised, standardised numbers."""
         examples = self._examples
         drawn = examples["fraud"] | (draws(examples, 1) < self.split.trainer.genuine_share)
         values, fraud = self._values[drawn], examples["fraud"][drawn]
@@ -121,7 +121,7 @@ class Explainer:
         return {"kept": [self.schema.classifier_origins[i].name for i in kept], "steps": steps}
 
     def _inputs(self, classifier: Classifier) -> list[str]:
-        """The names of the rows that its one member sees."""
+        """Name the encoded rows that the classifier's only member sees."""
         encoder, names = classifier.ensemble.encoder, []
         for row, source in enumerate(encoder.sources):
             suffix = " (steps)" if row < len(encoder.cuts) else ""
@@ -140,7 +140,7 @@ class Explainer:
         return {"inputs": self._inputs(network), "hidden": layer.weights, "output": layer.output}
 
     def _evidence(self, bayes: Classifier) -> dict[str, dict[str, float]]:
-        """The log-odds that each value, or each range of a number, adds."""
+        """Return the log-odds that each value, or each range of a number, adds."""
         encoder, table, evidence = bayes.ensemble.encoder, bayes.ensemble.members[0].scorer, {}
         assert isinstance(table, Bayes)
         for row, feature in enumerate(encoder.sources[: encoder.scores.start].tolist()):

@@ -29,14 +29,14 @@ class Split:
     choosing: Mask  # which of them thresholds are chosen on
     judging: Mask
     trainer: Trainer  # of further models, for explanations
-    tests: Examples  # what neither those nor `classifiers` have seen
+    tests: Examples  # examples that neither those models nor `classifiers` have seen
     classifiers: dict[str, Classifier]
 
 
 def forward_in_time(
     log: BacktestLog, settings: Settings, schema: FeatureSchema, count: int
 ) -> Split:
-    """The flow has scored each event before its label came, so folds are just stretches."""
+    """Split a replay into consecutive folds. Each event was scored before its label came."""
     scored = ~np.isnan([log.distances, *log.probabilities.values()]).any(axis=0)
     rows = _enough(np.flatnonzero(scored & log.labelled), log)
     place = np.arange(len(rows)) / len(rows)
@@ -64,9 +64,9 @@ def forward_in_time(
 
 
 def rotating(log: BacktestLog, settings: Settings, schema: FeatureSchema, count: int) -> Split:
-    """Each partition is scored by models that the next one calibrates and all others train.
+    """Cross-validate, and fill in the log's probabilities and decisions.
 
-    It fills the log's probabilities and decisions.
+    Each partition is scored by models that are calibrated on the next and trained on the rest.
     """
     rows, sample = _enough(log.sampled, log), log.sample
     folds, classifiers = partitions(sample["fraud"], count), {}

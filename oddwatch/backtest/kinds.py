@@ -16,7 +16,7 @@ _LEAST_TRAIT = 0.25
 
 
 def map_of_fraud(examples: Examples, encoder: Encoder, count: int) -> Ints:
-    """Each example's node on a map of the frauds, placed by the evidence of its features."""
+    """Return each example's node on a self-organising map of the frauds' encoded features."""
     points = encoder(examples["features"].T)[encoder.evidence].T.astype(np.float64)
     return nearest(organise(points[examples["fraud"]], count), points)
 
@@ -24,7 +24,7 @@ def map_of_fraud(examples: Examples, encoder: Encoder, count: int) -> Ints:
 def kinds_of_fraud(
     examples: Examples, nodes: Ints, variables: Variables, decisions: dict[str, Mask]
 ) -> list[dict[str, Any]]:
-    """The largest first. `decisions` are each model's flags on `examples`."""
+    """Describe each kind, largest first. `decisions` are each model's flags on `examples`."""
     fraud, weights = examples["fraud"], examples["weight"].astype(np.float64)
     values, rate = variables.values(examples), weights[fraud].sum() / weights.sum()
     chances = weights[~fraud] / weights[~fraud].sum()
@@ -55,7 +55,7 @@ def kinds_of_fraud(
 
 
 def _trait(variable: Variable, frauds: Floats, genuine: Floats) -> dict[str, Any]:
-    """The effect is how much likelier a fraud is to be above a genuine event than below it."""
+    """Compare frauds with genuine events. The effect is P(fraud is higher) − P(it is lower)."""
     frauds, genuine = frauds[~np.isnan(frauds)], np.sort(genuine[~np.isnan(genuine)])
     if not (len(frauds) and len(genuine)):
         return {"variable": variable.name, "effect": 0.0, "words": ""}

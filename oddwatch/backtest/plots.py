@@ -95,7 +95,7 @@ def operating(advice: Results) -> str:
 
 
 def bars(panels: dict[str, dict[str, float]]) -> str:
-    """A chart of named values for each title, three abreast."""
+    """Draw a bar chart of named values for each title, three to a row."""
     panels = dict([*panels.items()][:_MOST_PANELS])
     columns, longest = min(3, len(panels)), min(_MOST_BARS, max(map(len, panels.values())))
     rows = -(-len(panels) // columns)
@@ -111,7 +111,7 @@ def bars(panels: dict[str, dict[str, float]]) -> str:
 
 
 def hinton(network: Results) -> str:
-    """A square for each weight: its area is the size, and its colour the sign."""
+    """Draw a Hinton diagram: each weight is a square, with its size as area and sign as colour."""
     strongest = np.argsort(-np.abs(network["hidden"]).sum(axis=1))[:20]
     weights = np.vstack([network["hidden"][strongest], network["output"]])
     with drawing(height=0.8 + 0.24 * len(weights)) as made:
@@ -128,7 +128,7 @@ def hinton(network: Results) -> str:
 
 
 def tree(root: Results) -> str:
-    """From left to right, with "yes" above "no"."""
+    """Draw a decision tree from left to right, with "yes" above "no"."""
     boxes: list[tuple[int, float, Results]] = []
     branches: list[tuple[int, float, float, str]] = []
 
@@ -164,7 +164,7 @@ def tree(root: Results) -> str:
 
 
 def kinds(found: list[Results]) -> str:
-    """A column for each trait of each kind."""
+    """Draw a bar for each trait of each kind of fraud."""
     columns = min(3, len(found))
     rows = -(-len(found) // columns)
     with drawing(columns, rows, height=3.1 * rows) as made:

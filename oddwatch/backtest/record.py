@@ -25,7 +25,7 @@ _MOST_MODELS = 64
 
 @dataclass
 class BacktestLog:
-    """The arrays have an entry for each event, in the order of scoring."""
+    """The scores and labels of a replay. Arrays have an entry per event, in scoring order."""
 
     time: Ints
     payers: Hashes
@@ -33,7 +33,7 @@ class BacktestLog:
     labelled: Mask
     fraud: Mask
     distances: Floats
-    probabilities: dict[str, Floats]  # by model; NaN until it has had a batch
+    probabilities: dict[str, Floats]  # by model; NaN until it has been trained
     decisions: dict[str, Mask]  # by model or rule
     sample: Examples  # labelled events, weighted to stand for all
     sampled: Ints  # their rows
@@ -44,7 +44,10 @@ class BacktestLog:
 
 
 class BacktestLogger(Writer):
-    """Knows every label in hindsight, and passes none on. Without time it keeps all features."""
+    """Logs a replay's scores beside the final labels, which it never shows to the models.
+
+    It keeps the features of a bounded sample or, if events have no time, of every event.
+    """
 
     def __init__(self, settings: Settings, schema: FeatureSchema) -> None:
         self._settings, self._schema, self._feed = settings, schema, all_labels(settings)
@@ -159,6 +162,6 @@ class BacktestLogger(Writer):
 
 
 def _notable(examples: Examples) -> Ints:
-    """1 for fraud, and for what some model flagged."""
+    """Return 1 for frauds and for events that some model flagged, and 0 for the rest."""
     notable: Ints = (examples["fraud"] | examples["flagged"]).astype(np.int64)
     return notable

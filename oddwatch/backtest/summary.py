@@ -1,4 +1,4 @@
-"""The results in a few lines."""
+"""Summarises a backtest in a few sentences and a table."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -63,7 +63,7 @@ class Variables:
             elif not schema.categorical[index]:
                 numbers.append(Variable(index, spelled, has_gaps=gaps))
             else:
-                # Of two values, one says it all.
+                # A category with two values needs only one indicator.
                 for place in np.argsort(-counts, kind="stable")[len(codes) == 2 : _MOST_VALUES]:
                     code = float(codes[place])
                     if counts[place] >= _FEWEST_EXAMPLES:
@@ -80,7 +80,7 @@ class Variables:
         return repr(self._redactor.shown(source.field, text))
 
     def values(self, examples: Examples) -> Floats:
-        """(examples, variables)"""
+        """Return the value (examples, variables) of each variable."""
         columns = []
         for variable in self.all:
             is_amount = self._schema.classifier_origins[variable.feature].kind == "amount"

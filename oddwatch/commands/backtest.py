@@ -39,7 +39,7 @@ _RIVALS = ModelConfig(name="logistic_regression"), ModelConfig(name="hoeffding_t
 
 @dataclass(frozen=True)
 class BacktestRequest:
-    """The command line."""
+    """The arguments of `oddwatch backtest`."""
 
     replay: ReplayRequest
     folds: int | None = None
@@ -81,7 +81,7 @@ def backtest(request: BacktestRequest) -> None:
 def recorded(
     place: Location, request: ReplayRequest
 ) -> tuple[Settings, FeatureSchema, BacktestLog]:
-    """Replay with every model in one pass."""
+    """Replay the events once with every model, and return the log of their scores."""
     settings = settle_fields(place)
     if not settings.labels.has_source:
         raise OddwatchError('a backtest needs labels: set labels.column, as in column = "is_fraud"')
@@ -105,7 +105,7 @@ def recorded(
 
 
 def _rewrite_scores(path: Path, log: BacktestLog) -> None:
-    """With the probabilities that each row got while it was held out."""
+    """Replace the file's probabilities by those that each row got while it was held out."""
     table = pyarrow.parquet.read_table(path)
     for index, (name, probabilities) in enumerate(log.probabilities.items()):
         column = f"shadows.{name}" if index else "fraud_probability"
