@@ -234,11 +234,13 @@ def test_one_card_cannot_take_the_budget_with_alerts_that_wait(replay):
     assert [alert["entities"]["card"] for alert in day].count("7") == 1
 
 
-def test_a_daily_budget_keeps_the_most_valuable_alerts(replay, table):
+@pytest.mark.parametrize("alerts", [{}, {"cooldown": "0"}], ids=["default cooldown", "no cooldown"])
+def test_a_daily_budget_keeps_the_most_valuable_alerts(replay, table, alerts):
     settings = {"events": FIELDS, "labels": COLUMN, "costs": {"miss": "amount", "investigation": 5}}
-    unlimited = replay(table, alerts={"cooldown": "0"}, **settings)
-    limited = replay(table, alerts={"cooldown": "0", "budget": 10}, **settings)
+    unlimited = replay(table, alerts=alerts, **settings)
+    limited = replay(table, alerts=alerts | {"budget": 10}, **settings)
     assert limited.flagged.tolist() == unlimited.flagged.tolist()
+    assert (limited.summary["folded"] > 0) == ("cooldown" not in alerts)
 
     def savings_by_day(results):
         days = {}
@@ -250,12 +252,12 @@ def test_a_daily_budget_keeps_the_most_valuable_alerts(replay, table):
     assert [len(kept[day]) for day in offered] == [min(10, len(day)) for day in offered.values()]
     best = sum(sum(sorted(day)[-10:]) for day in list(offered.values())[8:])
     assert sum(sum(kept[day]) for day in list(offered)[8:]) > 0.95 * best
-    withheld = len(unlimited.of_kind("event")) - len(limited.of_kind("event"))
-    assert (
-        limited.summary["withheld"]
-        == sum(a["withheld"] for a in limited.of_kind("budget"))
-        == withheld
-    )
+    withheld = limited.summary["withheld"]
+    assert withheld == sum(notice["withheld"] for notice in limited.of_kind("budget"))
+    sent = {alert["alert_id"] for alert in limited.of_kind("event")}
+    assert len(sent) + limited.summary["folded"] + withheld == limited.flagged.sum()
+    # Repeats are reported only for alerts that the budget let through.
+    assert {repeats["first_alert_id"] for repeats in limited.of_kind("repeats")} <= sent
 
 
 def test_batch_size_and_workers_change_nothing(replay, table, tmp_path):

@@ -159,10 +159,8 @@ class AlertWriter:
 
     def pattern(self, kind: str, pattern: Pattern, now: int) -> tuple[Alert, dict[str, str]]:
         """Return a pattern's alert, and the further values that a mute may name."""
-        about = {"time": self._time(now), "entities": pattern.about, "severity": pattern.severity}
-        alert = new_alert(
-            kind, pattern.identity, message=pattern.message, **about, **pattern.details
-        )
+        alert = new_alert(kind, pattern.identity, time=self._time(now), entities=pattern.about)
+        alert |= {"severity": pattern.severity, "message": pattern.message, **pattern.details}
         return self._redactor.storable(alert), self._redactor.tokens(pattern.context)
 
     def window(self, closed: ClosedWindow, flagged: int) -> Window:

@@ -83,13 +83,11 @@ class FeatureSchema:
         }
         signals = [signal for signal in Signal if available[signal]]
         self.origins = [FeatureSource("amount", fields.amount)] if fields.amount else []
-        self.origins += [
-            FeatureSource("number", n, sensitive=n in sensitive) for n in fields.numbers
-        ]
+        for name in fields.numbers:
+            self.origins.append(FeatureSource("number", name, sensitive=name in sensitive))
         self.origins += [FeatureSource("category", name) for name in fields.categories]
-        self.origins += [
-            FeatureSource("entity", *pair) for pair in product(fields.entities, signals)
-        ]
+        for name in fields.entities:
+            self.origins += [FeatureSource("entity", name, signal) for signal in signals]
         if not self.origins:
             raise OddwatchError(
                 "there is nothing to measure: name an amount, numbers or categories under [events]"

@@ -116,9 +116,6 @@ class BatchScorer:
             for start in range(0, len(raised), _EXPLAINED_AT_ONCE):
                 rows = raised[start : start + _EXPLAINED_AT_ONCE]
                 features = self.features[:, rows]
-                shares, version = classifier.shares(features), classifier.version
+                shares, typical = classifier.shares(features).T, classifier.typical
                 for i, row in enumerate(rows.tolist()):
-                    yield (
-                        row,
-                        Explanation(version, shares[:, i], features[:, i], classifier.typical),
-                    )
+                    yield row, Explanation(classifier.version, shares[i], features[:, i], typical)

@@ -28,8 +28,6 @@ def fit_loss(
         if count % 50 == 0:
             yield
     # The prediction for each unit vector is the weight of that input.
-    basis: list[dict[Any, float]] = [
-        dict(enumerate(row)) for row in np.eye(inputs.shape[1]).tolist()
-    ]
+    basis: list[Any] = [dict(enumerate(row)) for row in np.eye(inputs.shape[1]).tolist()]
     weights = unit * np.array([regression.predict_one(x) for x in basis])
     return LossModel(100 * weights[0] / size_unit, Linear(weights[2:], 100 * weights[1]))

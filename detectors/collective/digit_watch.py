@@ -81,9 +81,8 @@ class DigitWatch:
         saved = []
         for counter in self._counters.values():
             used = np.flatnonzero(counter.slots["count"] | counter.slots["has_history"])
-            saved.append(
-                (counter.slots.copy(), used, counter.blocks[used], counter.histories[used])
-            )
+            blocks, histories = counter.blocks[used], counter.histories[used]
+            saved.append((counter.slots.copy(), used, blocks, histories))
         return {"tallies": saved}
 
     def restore(self, state: State) -> None:

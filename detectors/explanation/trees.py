@@ -65,10 +65,8 @@ def grow(
             return node
         column = values[:, variable]
         above = column > tree.threshold[index]
-        children = (
-            built(tree.children_left[index], rows & ~above),
-            built(tree.children_right[index], rows & above),
-        )
+        left, right = tree.children_left[index], tree.children_right[index]
+        children = built(left, rows & ~above), built(right, rows & above)
         if len({leaf.share > bar for child in children for _, leaf in child.leaves()}) == 1:
             return node
         threshold = _roundest(float(column[rows & ~above].max()), float(column[rows & above].min()))

@@ -82,10 +82,8 @@ def screen(values: Floats, groups: Ints | None = None) -> Screening:
     standard, noise = _standardised(np.array(columns), groups)
     complete = np.flatnonzero(~np.isnan(standard).any(axis=0))
     fitted = np.random.default_rng(0).permutation(complete)[:_FIT_ROWS]
-    rows = np.ascontiguousarray(standard.T[fitted])
-    fit = fit_standardised(
-        rows, 0.75, noise=noise, least_variance=_LEAST_VARIANCE, effort="thorough"
-    )
+    Z = np.ascontiguousarray(standard.T[fitted])
+    fit = fit_standardised(Z, 0.75, noise=noise, least_variance=_LEAST_VARIANCE, effort="thorough")
     ellipsoid = Ellipsoid(fit.location, fit.scatter)
     inliers = np.zeros(n, dtype=bool)
     inliers[fitted[fit.inliers]] = True

@@ -57,9 +57,8 @@ class Standardiser:
         nothing, however rare they are.
         """
         observed = (row[~np.isnan(row)] for row in features)
-        centre, scale, tied = np.array(
-            [centre_and_scale(row) if len(row) else (np.nan, 1, 1) for row in observed]
-        ).T
+        estimates = [centre_and_scale(row) if len(row) else (np.nan, 1, 1) for row in observed]
+        centre, scale, tied = np.array(estimates).T
         floor = np.fmax(resolution, relative_resolution * np.abs(centre))
         scale = np.maximum(scale, floor)
         # The MCD would drop the untied rows and find no variance at all.

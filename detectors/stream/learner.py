@@ -125,10 +125,8 @@ class Learner:
     def add_features(self, features: Sequence[Feature]) -> None:
         """Add features that earlier events lacked. Call `fit` before scoring again."""
         self.features += tuple(features)
-        self.sample.chunks = [
-            np.pad(chunk, [(0, len(features)), (0, 0)], constant_values=np.nan)
-            for chunk in self.sample.chunks
-        ]
+        rows = [(0, len(features)), (0, 0)]
+        self.sample.chunks = [np.pad(c, rows, constant_values=np.nan) for c in self.sample.chunks]
 
     def snapshot(self) -> State:
         return {

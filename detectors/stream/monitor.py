@@ -94,7 +94,7 @@ class Monitor:
         self._quarantine = Quarantine()
         self._counts, self._drawn = WindowCounts(0), Sample()  # of the open window
         self._first_clocks = np.empty(0, dtype=np.int64)
-        self._window_test = WindowTest(self._p, options.method)
+        self._test = WindowTest(self._p, options.method)
         self._schedule: Schedule | None = None
         self._clock = self._windowed = 0
 
@@ -192,9 +192,7 @@ class Monitor:
         outgrown = self._drawn.knows_more_than(model)
         under_way, length = quarantine.active, self._clock - counts.start
         comparable = under_way or not outgrown
-        verdict = self._window_test(
-            counts, model, length, comparable=comparable, under_way=under_way
-        )
+        verdict = self._test(counts, model, length, comparable=comparable, under_way=under_way)
         self._windowed += counts.count
         usual_count = self._windowed // (counts.number + 1)
         # Raw distances show an excess in most real windows, so it says nothing about attacks.
@@ -262,9 +260,7 @@ class Monitor:
         if not self._calibrated or self._drawn.knows_more_than(model):
             return False
         counts, length = self._counts, self._clock - self._counts.start
-        verdict = self._window_test(
-            counts, model, length, comparable=True, under_way=False, final=False
-        )
+        verdict = self._test(counts, model, length, comparable=True, under_way=False, final=False)
         return verdict.condition != "clean"
 
     def snapshot(self) -> State:
@@ -274,7 +270,7 @@ class Monitor:
             "tally": asdict(self._counts),
             "drawn": asdict(self._drawn),
             "first_clocks": self._first_clocks,
-            "judge": self._window_test.snapshot(),
+            "judge": self._test.snapshot(),
             "clock": self._clock,
             "windowed": self._windowed,
             "model_age": self.model_age,
@@ -286,4 +282,4 @@ class Monitor:
         self._counts, self._drawn = WindowCounts(**state["tally"]), Sample(**state["drawn"])
         self._first_clocks, self._clock = state["first_clocks"], state["clock"]
         self._windowed, self.model_age = state["windowed"], state["model_age"]
-        self._window_test.restore(state["judge"])
+        self._test.restore(state["judge"])

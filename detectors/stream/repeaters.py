@@ -12,10 +12,6 @@ _REMEMBERED = 300
 _FEWEST = 30
 
 
-def _nobody() -> Hashes:
-    return np.empty(0, dtype=np.uint64)
-
-
 @dataclass
 class Repeaters:
     """The entities of recent far-out events, and of as many events drawn by chance.
@@ -24,8 +20,8 @@ class Repeaters:
     sign of anomalies in the sample, even where they blend into its tail.
     """
 
-    far: Hashes = field(default_factory=_nobody)
-    by_chance: Hashes = field(default_factory=_nobody)
+    far: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
+    by_chance: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
 
     def note(self, entities: Hashes, keys: Hashes, far_out: Mask) -> None:
         self.far = _with(self.far, entities[far_out])

@@ -38,9 +38,8 @@ class PrequentialRecord:
     def evaluate(cls, classifier: Classifier, tests: Examples) -> "PrequentialRecord":
         features = tests["features"].T
         member_log_odds = classifier.ensemble.member_log_odds(features)
-        log_odds, _, flagged = classifier.predict(
-            features, tests["size"], classifier.stacker(member_log_odds)
-        )
+        log_odds = classifier.stacker(member_log_odds)
+        flagged = classifier.predict(features, tests["size"], log_odds).flagged
         order = log_odds.argsort()
         below = np.append(0, (tests["weight"] * ~tests["fraud"])[order].cumsum(dtype=np.float64))
         # Ties count half, and with no genuine event to compare there is no answer.

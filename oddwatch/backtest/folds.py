@@ -70,12 +70,11 @@ def rotating(log: BacktestLog, settings: Settings, schema: FeatureSchema, count:
     """
     rows, sample = _enough(log.sampled, log), log.sample
     folds, classifiers = partitions(sample["fraud"], count), {}
+    share, decision = log.genuine_share, settings.aims
     for fold in range(count):
-        scored, testing = folds == fold, folds == (fold + 1) % count
-        training, validation = sample[~scored & ~testing], sample[testing]
-        trainer = Trainer(
-            training, validation, log.genuine_share, settings.aims, schema.categorical
-        )
+        scored, validating = folds == fold, folds == (fold + 1) % count
+        training = sample[~scored & ~validating]
+        trainer = Trainer(training, sample[validating], share, decision, schema.categorical)
         features, sizes = sample["features"][scored].T, sample["size"][scored]
         for config in settings.classifier.recipes:
             classifiers[name := config.shown_as] = classifier = trainer(config)

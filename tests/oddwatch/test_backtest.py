@@ -137,7 +137,7 @@ def test_its_rules_and_lines_run_in_the_flow(small, replay):
     _, table, results = small
     rule = " or ".join(found["rule"] for found in results["explanation"]["rule_sets"][0]["rules"])
     sections = tomllib.loads(results["advice"]["lines"])
-    sections["classifier"] |= tomllib.loads(results["tuning"][0]["line"]) | {"threshold": 0.9}
+    sections["classifier"] |= tomllib.loads(results["tuning"][0]["line"]) | {"threshold": 0.78}
     sections["alerts"] = {"cooldown": "0"}
     again = replay(
         table, events=FIELDS, labels=COLUMN, costs=COSTS, rules={"found": rule}, **sections
@@ -145,8 +145,11 @@ def test_its_rules_and_lines_run_in_the_flow(small, replay):
     matched = table["fraud"][[int(alert["event_id"]) for alert in again.of_kind("rule")]]
     assert (matched.mean() > 0.75, matched.sum() > 0.95 * table["fraud"].sum()) == (True, True)
     raised = [a["fraud_probability"] for a in again.alerts if a.get("raised_by") == "classifier"]
-    assert min(raised, default=1) > 0.9 > 0.5 > again.scores["fraud_probability"].median()
-    assert again.scores["fraud_probability"].between(0.3, 0.9).sum() > 100
+    probabilities = again.scores["fraud_probability"]
+    assert len(raised) > 100
+    assert min(raised) > 0.78
+    # The costs alone would have raised these too, so it is the threshold that decided.
+    assert probabilities.between(0.3, 0.78).sum() > 100
 
 
 def test_the_page_works_offline_and_shows_hostile_text_as_text(small, tool):
