@@ -24,9 +24,8 @@ _FOLD_STARTS = ("2018-07-25", "2018-08-01", "2018-08-08", "2018-08-15")
 
 def handbook_folds(table: pd.DataFrame, scores: pd.Series) -> tuple[float, float]:
     """Average precision and card precision@100, by the protocol of the handbook."""
-    events = pd.DataFrame(
-        {"card": table["CUSTOMER_ID"], "fraud": table["TX_FRAUD"], "score": scores}
-    )
+    events = table.assign(card=table["CUSTOMER_ID"], fraud=table["TX_FRAUD"], score=scores)
+    events = events[["card", "fraud", "score"]]
     results = []
     for start in _FOLD_STARTS:
         day = (table["TX_DATETIME"] - pd.Timestamp(start)).dt.days
@@ -38,9 +37,8 @@ def handbook_folds(table: pd.DataFrame, scores: pd.Series) -> tuple[float, float
             card_precisions.append(cards["fraud"].mean())
             caught |= set(cards.index[cards["fraud"] == 1])
         fold = pd.concat(days)
-        results.append(
-            (average_precision_score(fold["fraud"], fold["score"]), np.mean(card_precisions))
-        )
+        precision = average_precision_score(fold["fraud"], fold["score"])
+        results.append((precision, np.mean(card_precisions)))
     precision, card_precision = np.mean(results, axis=0)
     return float(precision), float(card_precision)
 
@@ -60,7 +58,7 @@ def ulb(data: Path, extra: str = "") -> float:
 
 
 def claims(data: Path, configuration: str, year: int = 1996) -> int:
-    """The savings in `year`, with its labels withheld."""
+    """Return the savings in `year`, with its labels withheld."""
     table = pd.read_parquet(data / "carclaims.parquet").query("Year <= @year")
     tested, fraud = table["Year"] == year, table["FraudFound"] == "Yes"
     withheld = table.assign(FraudFound=table["FraudFound"].mask(tested))
@@ -69,7 +67,7 @@ def claims(data: Path, configuration: str, year: int = 1996) -> int:
 
 
 def all_claim_fields(data: Path) -> str:
-    """The default model, on every field but the row's id and the year."""
+    """Return a configuration of the default model on every field but the id and the year."""
     table = pd.read_parquet(data / "carclaims.parquet")
     table = table.drop(columns=["PolicyNumber", "Year", "FraudFound"])
     numbers = [name for name in table.select_dtypes("number") if name != "RepNumber"]
@@ -84,10 +82,8 @@ def main() -> None:
     if "ulb" in chosen:
         print(f"ULB, second day: average precision {ulb(data):.3f}")
     if "claims" in chosen:
-        for name, text in {
-            "all fields": all_claim_fields(data),
-            "example": CLAIMS_EXAMPLE.read_text(),
-        }.items():
+        texts = {"all fields": all_claim_fields(data), "example": CLAIMS_EXAMPLE.read_text()}
+        for name, text in texts.items():
             savings = ", ".join(f"{year} ${claims(data, text, year):,}" for year in (1995, 1996))
             print(f"claims, {name}: {savings}", flush=True)
     if {"handbook", "models"} & set(chosen):

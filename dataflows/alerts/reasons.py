@@ -1,4 +1,4 @@
-"""Finds the features behind a suspicion, with the values a person would check."""
+"""Finds the features behind an alert, with the values that a person would check."""
 
 import math
 from collections.abc import Iterator
@@ -10,11 +10,12 @@ from dataflows.alerts.wording import phrase
 from dataflows.core.batches import Explanation, ScoredBatch
 from dataflows.core.events import Events
 from dataflows.core.schema import FeatureSchema, FeatureSource
-from detectors.arrays import Ints
-from detectors.entities.habits import Signal
+from detectors.arrays import Floats, Ints
+from detectors.entities.habits import Readings, Signal
 from detectors.entities.history import LONG_AGO, LabelFeature
 from detectors.stream.model import Model
 
+# Set by judgement, to keep alerts short.
 _MOST_REASONS = 5
 _LEAST_SHARE = 0.03
 _MOST_PHRASES = 3
@@ -22,16 +23,16 @@ _LEAST_SPOKEN_SHARE = 0.1
 
 
 class Reason(NamedTuple):
-    origin: FeatureSource
+    source: FeatureSource
     value: Any
     typical: float | None
     share: float
 
     def as_json(self) -> dict[str, Any]:
         return {
-            "feature": self.origin.name,
-            "value": None if self.origin.sensitive else self.value,
-            "typical": None if self.origin.sensitive else self.typical,
+            "feature": self.source.name,
+            "value": None if self.source.sensitive else self.value,
+            "typical": None if self.source.sensitive else self.typical,
             "share": round(self.share, 3),
         }
 
@@ -39,8 +40,10 @@ class Reason(NamedTuple):
 def reasons(
     schema: FeatureSchema, scored_batch: ScoredBatch, model: Model, rows: Ints, events: Events
 ) -> Iterator[list[Reason]]:
-    """For each of `rows`, whose `events` are given, the main reasons, largest first."""
-    facts = _Facts(schema, scored_batch, model, rows, events)
+    """Yield the main reasons, largest first, for each of `rows`, whose `events` are given."""
+    features = scored_batch.profiled.features.take(rows, axis=1)
+    readings = [readings[rows] for readings in scored_batch.profiled.readings]
+    facts = _Facts(schema, events, readings, model.typical(features))
     explained = [scored_batch.explanations.get(row) for row in rows.tolist()]
     # The distance is no reason in itself, so its share goes to the features behind it.
     p, shares = len(schema.origins), np.zeros((len(rows), len(schema.classifier_origins)))
@@ -48,9 +51,7 @@ def reasons(
     for event, explanation in enumerate(explained):
         if explanation:
             shares[event] = explanation.shares
-    shares[:, :p] += (
-        shares[:, p, None] * model.shares(scored_batch.profiled.features.take(rows, axis=1)).T
-    )
+    shares[:, :p] += shares[:, p, None] * model.shares(features).T
     shares[:, p] = 0
     rankings = np.argsort(-shares, axis=1, kind="stable")[:, :_MOST_REASONS]
     leading = np.take_along_axis(shares, rankings, axis=1)
@@ -68,46 +69,38 @@ class _Facts:
     """The values behind the features of some events."""
 
     def __init__(
-        self,
-        schema: FeatureSchema,
-        scored_batch: ScoredBatch,
-        model: Model,
-        rows: Ints,
-        events: Events,
+        self, schema: FeatureSchema, events: Events, readings: list[Readings], typical: Floats
     ) -> None:
-        self._schema, self._fields, profiled = schema, schema.fields, scored_batch.profiled
-        self._typical = model.typical(profiled.features.take(rows, axis=1))
+        self._schema, self._fields, self._typical = schema, schema.fields, typical
         names = self._fields.numeric + self._fields.categories
         self._values = {name: events.column(name).to_pylist() for name in names}
-        by_field = zip(self._fields.entities, profiled.readings, strict=True)
-        self._readings = {name: readings[rows] for name, readings in by_field}
+        self._readings = dict(zip(self._fields.entities, readings, strict=True))
 
     def compare(
         self, event: int, index: int, explanation: Explanation | None
     ) -> tuple[Any, float | None] | None:
-        """A feature's value and its typical one, unless there is nothing to point at."""
-        origin = self._schema.classifier_origins[index]
-        if origin.kind == "entity":
-            departure, value, usual = self._readings[origin.field][event, origin.signal].tolist()
-            # At 0 it counts only for not having moved with the others.
+        """Return a feature's value and its typical value, or None if it has nothing to show."""
+        source = self._schema.classifier_origins[index]
+        if source.kind == "entity":
+            departure, value, usual = self._readings[source.field][event, source.signal].tolist()
+            # A departure of 0 has a share only because correlated features moved without it.
             if departure == 0 or math.isnan(departure):
                 return None
-            is_amount = origin.signal == Signal.AMOUNT
+            is_amount = source.signal == Signal.AMOUNT
             return self._amount(event) if is_amount else _short(value), _short(usual)
-        if origin.kind in ("amount", "number", "category"):
-            value, usual = self._values[origin.field][event], float(self._typical[index, event])
-            if origin.kind == "amount":
-                usual **= 3  # as the layout took a root
+        if source.kind in ("amount", "number", "category"):
+            value = self._values[source.field][event]
+            usual = source.in_field_units(float(self._typical[index, event]))
             if value != value or value == "":
                 return None
-            return value, None if math.isnan(
-                usual
-            ) else usual if origin.kind == "number" else _short(usual)
+            if math.isnan(usual):
+                return value, None
+            return value, usual if source.kind == "number" else _short(usual)
         assert explanation is not None
         value, usual = float(explanation.features[index]), float(explanation.typical[index])
-        if origin.kind == "history" and not (value > 0 and value != LONG_AGO):
+        if source.kind == "history" and not (value > 0 and value != LONG_AGO):
             return None
-        if origin.kind == "history" and origin.signal is LabelFeature.OVER_GENUINE:
+        if source.kind == "history" and source.signal is LabelFeature.OVER_GENUINE:
             return self._amount(event), _short(abs(self._amount(event)) / value)
         return None if math.isnan(value + usual) else (_short(value), _short(usual))
 
@@ -116,23 +109,22 @@ class _Facts:
 
 
 def _short(number: float) -> float:
-    """Profiles are kept in single precision; more digits would be noise."""
+    """Round to six digits, because profiles are kept in single precision."""
     return float(f"{number:.6g}")
 
 
 def message(schema: FeatureSchema, found: list[Reason]) -> str:
-    """The leading reasons in one line. Of several about one thing, the most personal speaks."""
+    """Word the leading reasons as one line, with one reason for each topic.
+
+    Within a topic, an entity's reason is preferred to the overall amount, and the payer's to any
+    other entity's.
+    """
     by_topic: dict[object, Reason] = {}
     for reason in [r for r in found if r.share >= _LEAST_SPOKEN_SHARE] or found[:1]:
-        topic = reason.origin.topic
-        payers = reason.origin.field in schema.fields.entities[:1]
-        other = by_topic.get(topic)
-        if (
-            not other
-            or other.origin.kind == "amount"
-            or (payers and other.origin.field != reason.origin.field)
-        ):
-            by_topic[topic] = reason
+        source, other = reason.source, by_topic.get(reason.source.topic)
+        is_closer = other and source.field == schema.fields.payer != other.source.field
+        if not other or other.source.kind == "amount" or is_closer:
+            by_topic[source.topic] = reason
     leading = list(by_topic.values())[:_MOST_PHRASES]
-    phrases = [phrase(r.origin, schema.fields, r.value, r.typical) for r in leading]
+    phrases = [phrase(r.source, schema.fields, r.value, r.typical) for r in leading]
     return "; ".join(phrases) or "an unusual combination of ordinary values"

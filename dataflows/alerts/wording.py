@@ -26,12 +26,12 @@ def words_of(name: str) -> list[str]:
 
 @cache
 def noun(field: str) -> str:
-    """What to call the entity in a field: "CUSTOMER_ID" holds a customer."""
+    """Return what to call the entity in a field: "CUSTOMER_ID" holds a customer."""
     return " ".join(word for word in words_of(field) if word not in ID_WORDS) or "entity"
 
 
 def figure(value: float) -> str:
-    """Four significant digits, or a whole number.
+    """Format a number with four significant digits, or as a whole number if it is large.
 
     >>> figure(0.012344), figure(1234567.8)
     ('0.01234', '1,234,568')
@@ -44,7 +44,8 @@ def money(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """
+    """Format a duration in the largest unit of which it holds at least two.
+
     >>> duration(90), duration(3600), duration(259200)
     ('90 seconds', '60 minutes', '3 days')
     """
@@ -52,45 +53,42 @@ def duration(seconds: float) -> str:
     return f"{seconds / length:.0f} {unit}s" if seconds >= 2 else f"{seconds:.2g} seconds"
 
 
-def _against(value: float, typical: float) -> str:
-    if typical > 0 and value >= 1.5 * typical:
-        ratio = value / typical
-        return f"{ratio:.1f}×" if ratio < 10 else f"{figure(round(ratio))}×"
-    return "above" if value > typical else "below"
+def _compared_amount(amount: float, baseline: str, typical: float) -> str:
+    comparison = "above" if abs(amount) > typical else "below"
+    if typical > 0 and abs(amount) >= 1.5 * typical:
+        ratio = abs(amount) / typical
+        comparison = f"{ratio:.1f}×" if ratio < 10 else f"{figure(round(ratio))}×"
+    return f"amount {money(amount)} is {comparison} {baseline} {money(typical)}"
 
 
-def phrase(origin: FeatureSource, fields: Fields, value: Any, typical: float | None) -> str:
-    """One reason, as part of an alert's message."""
-    if origin.sensitive:
-        return f"{origin.field} is unusual"
-    if origin.kind == "category":
+def phrase(source: FeatureSource, fields: Fields, value: Any, typical: float | None) -> str:
+    """Word one reason as part of an alert's message."""
+    if source.sensitive:
+        return f"{source.field} is unusual"
+    if source.kind == "category":
         if typical is None or typical >= _RARE:
-            return f"{origin.field} is {quoted(value)}"
-        return f"{origin.field} {quoted(value)} is rare ({typical:.2%} of recent events)"
+            return f"{source.field} is {quoted(value)}"
+        return f"{source.field} {quoted(value)} is rare ({typical:.2%} of recent events)"
     if typical is None:
-        return f"{origin.field} is {figure(value)}"
-    match origin.kind:
+        return f"{source.field} is {figure(value)}"
+    match source.kind:
         case "amount":
-            comparison = _against(abs(value), typical)
-            return f"amount {money(value)} is {comparison} the usual {money(typical)}"
+            return _compared_amount(value, "the usual", typical)
         case "number":
             side = "above" if value > typical else "below"
-            return f"{origin.field} {figure(value)} is {side} the usual {figure(typical)}"
+            return f"{source.field} {figure(value)} is {side} the usual {figure(typical)}"
         case "hour":
             return f"between {value:02.0f}:00 and {value + 24 // DAY_PARTS:02.0f}:00 UTC"
         case "history":
-            return _history(origin, value, typical)
-    return _habit(origin, fields, value, typical)
+            return _history(source, value, typical)
+    return _habit(source, fields, value, typical)
 
 
-def _history(origin: FeatureSource, value: float, typical: float) -> str:
-    this = f"this {noun(origin.field)}"
-    match origin.signal:
+def _history(source: FeatureSource, value: float, typical: float) -> str:
+    this = f"this {noun(source.field)}"
+    match source.signal:
         case LabelFeature.OVER_GENUINE:
-            comparison = _against(abs(value), typical)
-            return (
-                f"amount {money(value)} is {comparison} {this}'s genuine mean of {money(typical)}"
-            )
+            return _compared_amount(value, f"{this}'s genuine mean of", typical)
         case LabelFeature.LARGE_AMOUNTS:
             return f"other large amounts for {this} lately"
         case LabelFeature.FRAUD_RUN:
@@ -103,13 +101,12 @@ def _history(origin: FeatureSource, value: float, typical: float) -> str:
     return f"{this} has had known frauds"
 
 
-def _habit(origin: FeatureSource, fields: Fields, value: float, typical: float) -> str:
-    this, first = f"this {noun(origin.field)}", origin.field == fields.entities[0]
-    events, whose = "payments" if fields.amount else "events", "" if first else f" for {this}"
-    match origin.signal:
+def _habit(source: FeatureSource, fields: Fields, value: float, typical: float) -> str:
+    this, is_payer = f"this {noun(source.field)}", source.field == fields.payer
+    events, whose = "payments" if fields.amount else "events", "" if is_payer else f" for {this}"
+    match source.signal:
         case Signal.AMOUNT:
-            comparison = _against(abs(value), typical)
-            return f"amount {money(value)} is {comparison} {this}'s usual {money(typical)}"
+            return _compared_amount(value, f"{this}'s usual", typical)
         case Signal.BURST:
             return f"{value:.0f} {events} in 10 minutes{whose}"
         case Signal.DAILY_COUNT:
@@ -119,7 +116,7 @@ def _habit(origin: FeatureSource, fields: Fields, value: float, typical: float) 
         case Signal.SILENCE:
             return f"first event of {this} in {duration(value)}"
         case Signal.NEW_COUNTERPARTS:
-            other = noun(fields.entities[1 if first else 0])
+            other = noun(fields.entities[1 if is_payer else 0])
             run = f"{value:.0f} new {other}s in a row" if value > 1 else f"a new {other}"
             return f"{run} for {this}"
     return f"an unusual time of day for {this}"

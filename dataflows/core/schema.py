@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ from detectors.entities.history import LabelFeature
 from detectors.robust.cutoff import TAIL, fixed_cutoff
 from detectors.stream.features import Feature
 
-NOVELTY_SHARE = 0.1  # of the alert rate, which the distance keeps once a classifier decides
+NOVELTY_SHARE = 0.1  # the distance's share of the alert rate once a classifier decides
 # These only add to other evidence, so they get a coarser resolution and with it less weight.
 _WEAK_SIGNALS = (Signal.SILENCE, Signal.TIME_OF_DAY)
 _CODE_SHIFT = np.uint64(40)  # single precision holds 24 bits of a hash exactly
@@ -29,7 +30,7 @@ def category_codes(keys: Hashes) -> Floats:
 
 @dataclass(frozen=True)
 class FeatureSource:
-    """Where a feature comes from. The last three kinds are the classifier's alone."""
+    """Where a feature comes from. Only the classifier uses the last three kinds."""
 
     kind: Literal["amount", "number", "category", "entity", "distance", "hour", "history"]
     field: str
@@ -43,14 +44,16 @@ class FeatureSource:
 
     @cached_property
     def topic(self) -> str:
-        """Features with one topic say much the same, so a message mentions only one of them."""
-        if self.kind == "amount" or (
-            self.kind == "history" and self.signal is LabelFeature.OVER_GENUINE
-        ):
+        """What the feature is about. A message mentions only one feature for each topic."""
+        if self.kind == "amount" or self.signal is LabelFeature.OVER_GENUINE:
             return Signal.AMOUNT.name
         if self.kind == "history" and "FRAUD" in self.signal.name:
             return f"frauds of {self.field}"
         return self.signal.name if self.kind == "entity" else self.name
+
+    def in_field_units(self, value: float) -> float:
+        """Convert a value of the feature back, undoing the cube root that an amount is given."""
+        return value**3 if self.kind == "amount" else value
 
     @property
     def feature(self) -> Feature:
@@ -79,68 +82,55 @@ class FeatureSchema:
             Signal.TIME_OF_DAY: timed,
         }
         signals = [signal for signal in Signal if available[signal]]
-        self.origins = [
-            *([FeatureSource("amount", fields.amount)] if fields.amount else []),
-            *(
-                FeatureSource("number", name, sensitive=name in sensitive)
-                for name in fields.numbers
-            ),
-            *(FeatureSource("category", name) for name in fields.categories),
-            *(
-                FeatureSource("entity", name, signal)
-                for name in fields.entities
-                for signal in signals
-            ),
-        ]
+        self.origins = [FeatureSource("amount", fields.amount)] if fields.amount else []
+        for name in fields.numbers:
+            self.origins.append(FeatureSource("number", name, sensitive=name in sensitive))
+        self.origins += [FeatureSource("category", name) for name in fields.categories]
+        for name in fields.entities:
+            self.origins += [FeatureSource("entity", name, signal) for signal in signals]
         if not self.origins:
             raise OddwatchError(
                 "there is nothing to measure: name an amount, numbers or categories under [events]"
             )
-        self.features = [origin.feature for origin in self.origins]
+        self.features = [source.feature for source in self.origins]
         self.classifier_origins = [
             *self.origins,
             FeatureSource("distance", "distance"),
             *([FeatureSource("hour", "hour")] if timed else []),
-            *(
-                FeatureSource("history", name, label_feature)
-                for name in fields.entities
-                for label_feature in LabelFeature
-            ),
+            *(FeatureSource("history", *pair) for pair in product(fields.entities, LabelFeature)),
         ]
-        self.categorical = np.array(
-            [o.kind in ("category", "hour") for o in self.classifier_origins]
-        )
+        kinds = [source.kind for source in self.classifier_origins]
+        self.categorical = np.isin(kinds, ["category", "hour"])
         p = len(self.features)
         self.cutoff, self.tail_start = fixed_cutoff(rate, p), fixed_cutoff(TAIL, p)
         self.novelty_cutoff = fixed_cutoff(rate * NOVELTY_SHARE, p)
 
     def matrix(self, events: Events, readings: list[Readings]) -> Floats:
-        """The detector's features (p, n) of `events`, given their `readings` by entity field."""
+        """Return the detector's features (p, n), given the `readings` of each entity field."""
         matrix = np.empty((len(self.origins), len(events)))
-        for row, origin in zip(matrix, self.origins if len(events) else (), strict=False):
-            match origin.kind:
+        for row, source in zip(matrix, self.origins if len(events) else (), strict=False):
+            match source.kind:
                 case "amount":  # a refund is as ordinary as a payment of its size
                     # The cube root tames the skew of money but, unlike a logarithm, does not
                     # make outliers of tiny amounts. Zero has no size to judge.
                     np.cbrt(events.sizes, out=row)
                     row[row == 0] = np.nan
                 case "number":
-                    row[:] = events.number(origin.field)
+                    row[:] = events.number(source.field)
                 case "category":
-                    row[:] = category_codes(events.hashes(origin.field))
+                    row[:] = category_codes(events.hashes(source.field))
                 case "entity":
-                    own = readings[self.fields.entities.index(origin.field)]
-                    row[:] = own[:, origin.signal, DEPARTURE]
+                    of_entity = readings[self.fields.entities.index(source.field)]
+                    row[:] = of_entity[:, source.signal, DEPARTURE]
         return matrix
 
     def classifier_matrix(self, profiled: ProfiledBatch, distances: Floats) -> Singles:
-        """The classifier's features, but for the last rows, which the label histories fill."""
+        """Return the classifier's features. The label histories must fill the last rows."""
         p = len(self.origins)
         matrix = np.empty((len(self.classifier_origins), len(distances)), dtype=np.float32)
-        # Short of the tail, distances swap places from one fit to the next and would mislead.
+        # Distances below the tail are clipped, because their order changes from fit to fit.
         matrix[:p], matrix[p] = profiled.features, distances.clip(self.tail_start, 1e30)
         if self.timed:  # the hour at which its part of the day begins
-            matrix[p + 1] = (
-                profiled.batch.events.time % DAY // (DAY // DAY_PARTS) * (24 // DAY_PARTS)
-            )
+            part_of_day = profiled.batch.events.time % DAY // (DAY // DAY_PARTS)
+            matrix[p + 1] = part_of_day * (24 // DAY_PARTS)
         return matrix

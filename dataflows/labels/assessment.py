@@ -1,4 +1,4 @@
-"""Works out, round by round, what the classifiers make of one batch."""
+"""Scores one batch with the classifiers, a round at a time."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -30,9 +30,9 @@ class BatchScorer:
         names: Sequence[str],
     ) -> None:
         self._schema, self._profiled = schema, scored_batch.profiled
-        events, self._distances = scored_batch.profiled.batch.events, scored_batch.scores.distances
+        events, self._distances = self._profiled.batch.events, scored_batch.scores.distances
         n, fields = len(events), events.fields
-        self.features = schema.classifier_matrix(scored_batch.profiled, self._distances)
+        self.features = schema.classifier_matrix(self._profiled, self._distances)
         self._sizes = events.sizes
         self._entities = [events.hashes(name) for name in fields.entities]
         self._hidden, self._losses = np.full(n, UNKNOWN, np.int8), np.full(n, np.nan)
@@ -50,26 +50,24 @@ class BatchScorer:
         self._decided = np.zeros(n, dtype=bool)  # by a classifier that has proved itself
         self._raised: list[tuple[Classifier, Ints]] = []
 
-    def assess(self, rows: slice, histories: list[Histories], school: ModelSet) -> Entries:
-        """Score `rows`, and return those that are not misdated as they must be remembered."""
+    def score_rows(self, rows: slice, histories: list[Histories], models: ModelSet) -> Entries:
+        """Score `rows`, and return the entries to keep until their labels come."""
         features, sizes = np.ascontiguousarray(self.features[:, rows]), self._sizes[rows]
-        clues = features[len(features) - len(histories) * len(LabelFeature) :]
+        label_rows = features[len(features) - len(histories) * len(LabelFeature) :]
         clock, misdated = self._profiled.clock[rows], self._profiled.misdated[rows]
         for index, (field, keys) in enumerate(zip(histories, self._entities, strict=True)):
-            field.read(keys[rows], clock, sizes, misdated, clues[index * len(LabelFeature) :])
-        self.features[len(features) - len(clues) :, rows] = clues
+            field.read(keys[rows], clock, sizes, misdated, label_rows[index * len(LabelFeature) :])
+        self.features[len(features) - len(label_rows) :, rows] = label_rows
 
-        main, *shadows = school.classifiers
+        main, *shadows = models.classifiers
         for (name, all_log_odds), shadow in zip(self._shadows.items(), shadows, strict=True):
             if shadow:
-                all_log_odds[rows] = log_odds = shadow.log_odds(features)
-                savings = shadow.savings(log_odds, features, sizes)
-                self._decisions[name][rows] = shadow.flags(log_odds, savings)
+                all_log_odds[rows], _, self._decisions[name][rows] = shadow.predict(features, sizes)
         if main:
-            self._log_odds[rows] = log_odds = main.log_odds(features)
-            if (savings := main.savings(log_odds, features, sizes)) is not None:
+            self._log_odds[rows], savings, flags = main.predict(features, sizes)
+            if savings is not None:
                 self._savings[rows] = savings
-            self._decisions[school.names[0]][rows] = flags = main.flags(log_odds, savings)
+            self._decisions[models.names[0]][rows] = flags
             if main.proved:
                 self._decide(rows, main, flags)
 
@@ -78,14 +76,10 @@ class BatchScorer:
         examples["key"], examples["features"] = self._profiled.batch.events.keys[rows], features.T
         examples["size"], examples["loss"] = sizes, self._losses[rows]
         examples["distance"] = np.fmax(self._distances[rows], 0)
-        examples["probability"], examples["flagged"] = (
-            expit(self._log_odds[rows]),
-            self._flagged[rows],
-        )
-        entries["time"], entries["hidden"] = (
-            self._times[rows],
-            np.maximum(self._hidden[rows], UNKNOWN),
-        )
+        examples["probability"] = expit(self._log_odds[rows])
+        examples["flagged"] = self._flagged[rows]
+        entries["time"] = self._times[rows]
+        entries["hidden"] = np.maximum(self._hidden[rows], UNKNOWN)
         for index, keys in enumerate(self._entities):
             entries["entities"][:, index] = keys[rows]
         return entries[~misdated] if misdated.any() else entries
@@ -103,9 +97,8 @@ class BatchScorer:
     def scores(self) -> Scores:
         ranking, guessed = self._log_odds.copy(), ~self._decided | np.isnan(self._distances)
         if guessed.any():
-            ranking[guessed] = guessed_log_odds(
-                self._distances[guessed], len(self._schema.features)
-            )
+            p = len(self._schema.features)
+            ranking[guessed] = guessed_log_odds(self._distances[guessed], p)
         shadows = {name: expit(log_odds) for name, log_odds in self._shadows.items()}
         return Scores(
             self._distances,
@@ -118,12 +111,11 @@ class BatchScorer:
         )
 
     def explanations(self) -> Iterator[tuple[int, Explanation]]:
-        """For each row that the classifier flagged."""
+        """Yield each row that the classifier flagged, with its explanation."""
         for classifier, raised in self._raised:
             for start in range(0, len(raised), _EXPLAINED_AT_ONCE):
                 rows = raised[start : start + _EXPLAINED_AT_ONCE]
                 features = self.features[:, rows]
-                for row, shares, own in zip(
-                    rows.tolist(), classifier.shares(features).T, features.T, strict=True
-                ):
-                    yield row, Explanation(classifier.version, shares, own, classifier.typical)
+                shares, typical = classifier.shares(features).T, classifier.typical
+                for i, row in enumerate(rows.tolist()):
+                    yield row, Explanation(classifier.version, shares[i], features[:, i], typical)

@@ -1,4 +1,4 @@
-"""Checks models from elsewhere. Compiled kernels check no index, so this must come first."""
+"""Validates a loaded model before use, because the compiled kernels check no indexes."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ def _within(indexes: NDArray[np.generic], count: int) -> bool:
 
 
 def check_detector(model: Model, p: int) -> None:
-    """Raise unless it can score `p` features."""
+    """Raise an error unless `model` can score `p` features."""
     standardiser, ellipsoid = model.standardiser, model.ellipsoid
     vectors = model.missing, standardiser.centre, standardiser.scale, ellipsoid.location
     _require(all(vector.shape == (p,) for vector in vectors), ellipsoid.scatter.shape == (p, p))
@@ -34,25 +34,24 @@ def check_detector(model: Model, p: int) -> None:
 
 
 def check_classifier(classifier: Classifier, p: int) -> None:
-    encoder, voices = classifier.panel.encoder, classifier.panel.voices
+    encoder, members = classifier.ensemble.encoder, classifier.ensemble.members
     rows = len(encoder.sources)
     _require(encoder.sources.ndim == 1, _within(encoder.sources, p), encoder.scores.start <= rows)
     _require(encoder.centre.shape == encoder.scale.shape == classifier.typical.shape == (p,))
     _require(encoder.cuts.ndim == 2, encoder.cuts.shape == encoder.rises.shape)
-    _require(
-        _within(classifier.blend.heard, len(voices)), classifier.thresholds.shape == RATES.shape
-    )
-    for voice in voices:
-        _check_scorer(voice.scorer, len(range(rows)[voice.view]))
+    _require(_within(classifier.stacker.active_members, len(members)))
+    _require(classifier.thresholds.shape == RATES.shape)
+    for member in members:
+        _check_scorer(member.scorer, len(range(rows)[member.view]))
     features = classifier.typical[:, None]
-    classifier.panel.opinions(features)
+    classifier.ensemble.member_log_odds(features)
     _require(np.isfinite(classifier.log_odds(features)).all())
     if classifier.loss:
         classifier.loss(np.ones(1), encoder(features))
 
 
 def _check_scorer(scorer: Scorer, p: int) -> None:
-    """The other kinds are plain NumPy, which checks shapes itself."""
+    """Check the scorers that use kernels. The others are plain NumPy, which checks shapes."""
     match scorer:
         case Sum(first, second):
             _check_scorer(first, p)

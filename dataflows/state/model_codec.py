@@ -6,36 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from detectors.classifiers import scorers
 from detectors.classifiers.classifier import Classifier, CompiledEnsemble, CompiledMember
 from detectors.classifiers.encoder import Encoder
 from detectors.classifiers.evidence import CategoryEvidence
-from detectors.classifiers.scorers import (
-    NODE,
-    Bayes,
-    Dense,
-    Forest,
-    Fourier,
-    Kernel,
-    Linear,
-    LossModel,
-    Sum,
-)
 from detectors.classifiers.stacking import Stacker
-from detectors.robust.breadth import Breadth
-from detectors.robust.calibration import Calibration
-from detectors.robust.distance import Ellipsoid
-from detectors.robust.standardise import Standardiser
 from detectors.stream.features import Frequencies
-from detectors.stream.model import Model, Segments
+from detectors.stream.model import PARTS, Model, Segments
 
 # Files hold these names, so they stay whatever the classes come to be called.
 _PARTS: dict[str, Any] = {
     "detector": Model,
     "frequencies": Frequencies,
-    "standardiser": Standardiser,
-    "ellipsoid": Ellipsoid,
-    "calibration": Calibration,
-    "breadth": Breadth,
+    **PARTS,
     "segments": Segments,
     "classifier": Classifier,
     "panel": CompiledEnsemble,
@@ -43,26 +26,30 @@ _PARTS: dict[str, Any] = {
     "encoder": Encoder,
     "category": CategoryEvidence,
     "blend": Stacker,
-    "loss": LossModel,
-    "linear": Linear,
-    "dense": Dense,
-    "fourier": Fourier,
-    "kernel": Kernel,
-    "sum": Sum,
-    "bayes": Bayes,
-    "forest": Forest,
+    "loss": scorers.LossModel,
+    "linear": scorers.Linear,
+    "dense": scorers.Dense,
+    "fourier": scorers.Fourier,
+    "kernel": scorers.Kernel,
+    "sum": scorers.Sum,
+    "bayes": scorers.Bayes,
+    "forest": scorers.Forest,
 }
 _NAMES = {kind: name for name, kind in _PARTS.items()}
+# The keys of the attributes that have another name in files.
+_KEYS = {"ensemble": "panel", "members": "voices", "stacker": "blend"}
+_ATTRIBUTES = {key: name for name, key in _KEYS.items()}
 _NUMBERS = ("float32", "float64", "int64", "uint32", "uint64")
 
 
 def encode(part: Any) -> Any:
     if type(part) in _NAMES:
         names = [field.name for field in fields(part)] if is_dataclass(part) else part._fields
-        return {"is": _NAMES[type(part)]} | {name: encode(getattr(part, name)) for name in names}
+        content = {_KEYS.get(name, name): encode(getattr(part, name)) for name in names}
+        return {"is": _NAMES[type(part)]} | content
     match part:
-        case np.ndarray() if part.dtype == NODE:
-            return {"is": "nodes"} | {name: encode(part[name]) for name in NODE.names or ()}
+        case np.ndarray() if part.dtype == scorers.NODE:
+            return {"is": "nodes"} | {name: encode(part[name]) for name in scorers.NODE.names or ()}
         case np.ndarray():
             values = part.ravel().tolist()
             values = values if np.isfinite(part).all() else encode(values)
@@ -70,7 +57,7 @@ def encode(part: Any) -> Any:
         case slice():
             return {"is": "slice", "start": part.start, "stop": part.stop}
         case dict():
-            return {"is": "table", "entries": [[key, encode(own)] for key, own in part.items()]}
+            return {"is": "table", "entries": [[key, encode(value)] for key, value in part.items()]}
         case list():
             return list(map(encode, part))
         case float():
@@ -79,17 +66,17 @@ def encode(part: Any) -> Any:
 
 
 def decode(plain: Any) -> Any:
-    """It raises `LookupError`, `TypeError` or `ValueError` for what `encode` would not write."""
+    """Reverse `encode`. Raise `LookupError`, `TypeError` or `ValueError` for anything else."""
     if isinstance(plain, list):
         return list(map(decode, plain))
     if not isinstance(plain, dict):
         return float(plain) if isinstance(plain, str) else plain
     if (kind := plain["is"]) in _NUMBERS:
         return np.fromiter(plain["values"], kind).reshape(plain["shape"])
-    content = {name: decode(value) for name, value in plain.items() if name != "is"}
+    content = {_ATTRIBUTES.get(key, str(key)): decode(plain[key]) for key in plain if key != "is"}
     match kind:
         case "nodes":
-            nodes = np.zeros(len(content["vote"]), NODE)
+            nodes = np.zeros(len(content["vote"]), scorers.NODE)
             for name, column in content.items():
                 nodes[name] = column
             return nodes

@@ -1,4 +1,4 @@
-"""Scores events by the classifiers, and feeds those the labels as they arrive.
+"""Scores events with the classifiers, and trains those on the labels as they arrive.
 
 One step holds the waiting events, the label histories and the models, because each depends on the
 others and Bytewax allows no cycle.
@@ -23,16 +23,18 @@ from detectors.classifiers.classifier import Classifier
 from detectors.entities.history import FRAUD, GENUINE, RETRACTED, Histories
 from detectors.training.model_set import ModelSet
 
+# Set by judgement.
 _SHORTEST_ROUND, _LONGEST_ROUND = 64, 4096  # events between two deliveries of labels
 _ROUNDS_PER_DELAY = 20
 _WILD_LEAP = 366 * DAY
-_LIVE_STUDY, _IDLE_STUDY = 0.005, 0.03  # seconds of training after a batch, at the live edge
+_LIVE_TRAINING, _IDLE_TRAINING = 0.005, 0.03  # seconds of training after a batch, at the live edge
 
 
 class Classify:
-    """Works in rounds that the data sets. Labels are delivered, and models change, between them.
+    """Scores events in rounds, whose ends depend only on the data.
 
-    On a backlog a lesson takes effect at once. At the live edge it is spread over many batches.
+    Labels are delivered and models change between rounds. On a backlog, training finishes at once,
+    so results are repeatable. At the live edge it is spread over many batches.
     """
 
     def __init__(
@@ -46,12 +48,12 @@ class Classify:
         self._schema = schema
         entities, profiles = schema.fields.entities, settings.profiles
         entry = entry_type(len(schema.classifier_origins), len(entities))
-        pending = Folder(settings.state.directory / PENDING, durable=durable)
-        ledger = PendingEvents(pending, entry, settings.labels.megabytes * 10**6)
-        self._joiner = LabelJoiner(settings.labels, ledger)
+        folder = Folder(settings.state.directory / PENDING, durable=durable)
+        pending = PendingEvents(folder, entry, settings.labels.megabytes * 10**6)
+        self._joiner = LabelJoiner(settings.labels, pending)
         self._histories = [Histories(profiles.capacity, profiles.expiry) for _ in entities]
-        recipes = settings.classifier.recipes[: None if settings.labels.has_source else 1]
-        self._school = ModelSet(recipes, settings.aims, schema.categorical, borrowed)
+        configs = settings.classifier.recipes[: None if settings.labels.has_source else 1]
+        self._models = ModelSet(configs, settings.aims, schema.categorical, borrowed)
         self._round_time = max(settings.labels.delay // _ROUNDS_PER_DELAY, HOUR)
         self._clock: int | None = None
         self._age = self._seen = 0
@@ -61,7 +63,7 @@ class Classify:
     def __call__(self, scored_batch: ScoredBatch) -> ScoredBatch:
         batch, joiner = scored_batch.profiled.batch, self._joiner
         live, clock = batch.progress.live, scored_batch.profiled.clock
-        scorer = BatchScorer(self._schema, scored_batch, joiner.ledger.entry, self._school.names)
+        scorer = BatchScorer(self._schema, scored_batch, joiner.ledger.entry, self._models.names)
         joiner.counts["rejected"] += scorer.unreadable_labels
         joiner.counts["rejected"] += sum(rejection.label for rejection in batch.rejections)
         if batch.labels is not None:
@@ -72,17 +74,17 @@ class Classify:
         dated = np.flatnonzero(~scored_batch.profiled.misdated)
         edges, ages = np.append(dated, len(clock)), self._ages(clock[dated])
         if edges[0]:
-            scorer.assess(slice(0, int(edges[0])), self._histories, self._school)
-        for own in self._rounds(clock[dated], ages, live=live):
-            rows = slice(int(edges[own.start]), int(edges[own.stop]))
-            entries = scorer.assess(rows, self._histories, self._school)
-            entries["age"] = ages[own]
+            scorer.score_rows(slice(0, int(edges[0])), self._histories, self._models)
+        for span in self._rounds(clock[dated], ages, live=live):
+            rows = slice(int(edges[span.start]), int(edges[span.stop]))
+            entries = scorer.score_rows(rows, self._histories, self._models)
+            entries["age"] = ages[span]
             joiner.store(entries)
         if batch.last and self._clock is not None:
             self._deliver(StreamTime(self._clock, self._age, live))
             joiner.give_up()
-        until = time.monotonic() + (_LIVE_STUDY if len(clock) else _IDLE_STUDY)
-        while self._school.study() and time.monotonic() < until:
+        until = time.monotonic() + (_LIVE_TRAINING if len(clock) else _IDLE_TRAINING)
+        while self._models.train_step() and time.monotonic() < until:
             pass
         status = replace(scored_batch.status, learning=self._report())
         explanations = dict(scorer.explanations())
@@ -95,7 +97,7 @@ class Classify:
         )
 
     def _ages(self, clock: Ints) -> Ints:
-        """The time that has passed since the first event. A wild leap counts as a day."""
+        """Return the time since the first event. A leap of over a year counts as one day."""
         if not len(clock):
             return clock
         steps = np.diff(clock, prepend=clock[0] if self._clock is None else self._clock).clip(0)
@@ -120,12 +122,12 @@ class Classify:
         entries, delays = self._joiner.deliver(now)
         self._delays.append(delays)
         if len(entries):
-            self._tell_histories(entries, now.clock)
-            self._school.offer(entries["example"])
-        while not now.live and self._school.study():
+            self._update_histories(entries, now.clock)
+            self._models.offer(entries["example"])
+        while not now.live and self._models.train_step():
             pass
 
-    def _tell_histories(self, entries: Entries, now: int) -> None:
+    def _update_histories(self, entries: Entries, now: int) -> None:
         examples, times = entries["example"], entries["time"].copy()
         sizes: Floats = examples["size"].astype(np.float64)
         genuine = np.where(examples["corrected"], RETRACTED, GENUINE)
@@ -134,25 +136,17 @@ class Classify:
             histories.learn(entities.copy(), times, sizes, verdicts, now)
 
     def _report(self) -> Learning:
-        counts, delays = (
-            dict(self._joiner.counts),
-            np.concatenate([np.empty(0, np.int64), *self._delays]),
-        )
-        self._joiner.counts.clear()
+        joiner, models = self._joiner, self._models
+        counts, delays = dict(joiner.counts), np.concatenate([np.empty(0, np.int64), *self._delays])
+        joiner.counts.clear()
         self._delays = []
-        return Learning(
-            counts,
-            delays,
-            self._joiner.ledger.size,
-            self._school.standings(),
-            self._school.classifiers,
-        )
+        return Learning(counts, delays, joiner.ledger.size, models.statuses(), models.classifiers)
 
     def snapshot(self) -> State:
         return {
             "inbox": self._joiner.snapshot(),
             "histories": [histories.snapshot() for histories in self._histories],
-            "school": self._school.snapshot(),
+            "school": self._models.snapshot(),
             "progress": (self._clock, self._age, self._seen, self._round_ends),
         }
 
@@ -160,5 +154,5 @@ class Classify:
         self._joiner.restore(state["inbox"])
         for histories, saved in zip(self._histories, state["histories"], strict=True):
             histories.restore(saved)
-        self._school.restore(state["school"])
+        self._models.restore(state["school"])
         self._clock, self._age, self._seen, self._round_ends = state["progress"]

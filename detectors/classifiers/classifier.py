@@ -13,84 +13,93 @@ from detectors.classifiers.encoder import Encoder
 from detectors.classifiers.scorers import LossModel, Scorer
 from detectors.classifiers.stacking import Stacker
 
-RATES = np.geomspace(1e-6, 0.5, 64)
+RATES = np.geomspace(1e-6, 0.5, 64)  # the false-alarm rates for which thresholds are kept
 
 
 class CompiledMember(NamedTuple):
-    """One compiled member."""
+    """One member's scorer, with the corrections that its log-odds need."""
 
     scorer: Scorer
     view: slice  # of the encoded rows
-    trust: float  # beyond these log-odds, its certainty is softened
-    offset: float  # undoes the sampling of its examples
+    trust: float  # log-odds beyond this are compressed
+    offset: float  # corrects for the undersampling of genuine examples
 
 
 @dataclass(frozen=True)
 class CompiledEnsemble:
-    """The compiled members of a model."""
+    """The compiled members of a model, and the encoder that feeds them."""
 
     encoder: Encoder
-    voices: list[CompiledMember]
+    members: list[CompiledMember]
 
-    def opinions(self, features: Singles, asked: Ints | None = None) -> Floats:
-        """The log-odds (members, n) of every member, or of those `asked` and 0 for the rest."""
+    def member_log_odds(self, features: Singles, wanted: Ints | None = None) -> Floats:
+        """Return the log-odds (members, n) of all members, or of those `wanted` and 0 elsewhere."""
         encoded = self.encoder(features)
-        opinions = np.zeros((len(self.voices), encoded.shape[1]))
-        for member in range(len(opinions)) if asked is None else asked:
-            scorer, view, trust, offset = self.voices[member]
-            opinions[member] = trust * np.arcsinh(scorer(encoded[view]) / trust) + offset
-        return opinions
+        log_odds = np.zeros((len(self.members), encoded.shape[1]))
+        for member in range(len(log_odds)) if wanted is None else wanted:
+            scorer, view, trust, offset = self.members[member]
+            log_odds[member] = trust * np.arcsinh(scorer(encoded[view]) / trust) + offset
+        return log_odds
+
+
+class Prediction(NamedTuple):
+    log_odds: Floats
+    savings: Floats | None  # expected from investigating each event; None without costs
+    flagged: Mask
 
 
 @dataclass(frozen=True)
 class Classifier:
     version: int
-    panel: CompiledEnsemble
-    blend: Stacker
+    ensemble: CompiledEnsemble
+    stacker: Stacker
     typical: Singles  # the raw features (p,) of an ordinary genuine event
     costs: Costs | None
     loss: LossModel | None
     threshold: float  # in log-odds; it decides if there are no costs
-    proved: bool
+    proved: bool  # see `has_proved_itself`
     thresholds: Floats  # for each of RATES
-    by_threshold: bool = False  # in spite of costs
+    by_threshold: bool = False  # the threshold decides even if there are costs
 
-    def aimed_at(self, aims: DecisionSettings) -> "Classifier":
-        """The same model, for a run with another rate or other costs."""
-        threshold = float(np.interp(np.log(aims.rate), np.log(RATES), self.thresholds))
-        return replace(self, costs=aims.costs, threshold=threshold).overruled(aims)
+    def with_settings(self, decision: DecisionSettings) -> "Classifier":
+        """Return the same model, set up for a run with another rate or other costs."""
+        threshold = float(np.interp(np.log(decision.rate), np.log(RATES), self.thresholds))
+        return replace(self, costs=decision.costs, threshold=threshold).with_override(decision)
 
-    def overruled(self, aims: DecisionSettings) -> "Classifier":
-        if aims.threshold is None:
+    def with_override(self, decision: DecisionSettings) -> "Classifier":
+        """Return the same model with the user's fixed threshold, if there is one."""
+        if decision.threshold is None:
             return replace(self, by_threshold=False)
-        return replace(self, threshold=float(logit(aims.threshold)), by_threshold=True)
+        return replace(self, threshold=float(logit(decision.threshold)), by_threshold=True)
 
     def log_odds(self, features: Singles) -> Floats:
-        """The calibrated log-odds of fraud for `features` (p, n)."""
-        return self.blend(self.panel.opinions(features, self.blend.heard))
+        """Return the calibrated log-odds of fraud for `features` (p, n)."""
+        return self.stacker(self.ensemble.member_log_odds(features, self.stacker.active_members))
 
-    def savings(
-        self, log_odds: Floats, features: Singles, sizes: Floats | Singles
-    ) -> Floats | None:
-        """What looking into each event is expected to save, if there are costs."""
+    def predict(
+        self, features: Singles, sizes: Floats | Singles, log_odds: Floats | None = None
+    ) -> Prediction:
+        """Score and flag events. Pass their `log_odds` if those are already known."""
+        log_odds = self.log_odds(features) if log_odds is None else log_odds
         if self.costs is None:
-            return None
-        losses = self.loss(sizes, self.panel.encoder(features)) if self.loss else None
-        return self.costs.expected_saving(log_odds, self.costs.at_stake(sizes, losses))
-
-    def flags(self, log_odds: Floats, savings: Floats | None) -> Mask:
-        return log_odds > self.threshold if savings is None or self.by_threshold else savings > 0
+            return Prediction(log_odds, None, log_odds > self.threshold)
+        losses = self.loss(sizes, self.ensemble.encoder(features)) if self.loss else None
+        savings = self.costs.expected_saving(log_odds, self.costs.at_stake(sizes, losses))
+        flagged = log_odds > self.threshold if self.by_threshold else savings > 0
+        return Prediction(log_odds, savings, flagged)
 
     def shares(self, features: Singles) -> Floats:
-        """Each feature's fraction (p, n) of the suspicion: how far it falls if that one is typical.
+        """Return each feature's share (p, n) of an event's log-odds.
 
-        Voters' opinions are added up, not counted, since a vote ignores small changes.
+        A share is how far the log-odds fall when that feature takes its typical value. For a vote,
+        the members' log-odds are summed, because a count of votes ignores small changes.
         """
         p, n = features.shape
         variants = np.repeat(features[:, None], p + 1, axis=1)
         variants[np.arange(p), np.arange(p)] = self.typical[:, None]
-        opinions = self.panel.opinions(variants.reshape(p, -1), self.blend.heard)
-        suspicion = self.blend(opinions) if self.blend.voters is None else sum(opinions)
+        stacker = self.stacker
+        log_odds = self.ensemble.member_log_odds(variants.reshape(p, -1), stacker.active_members)
+        suspicion = stacker(log_odds) if stacker.voters is None else sum(log_odds)
         by_variant = np.reshape(suspicion, (p + 1, n))
         falls = (by_variant[p] - by_variant[:p]).clip(0)
         # Summed row by row, since NumPy would add in another order for a single event.

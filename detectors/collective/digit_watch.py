@@ -11,6 +11,7 @@ from detectors.arrays import Hashes, State
 from detectors.collective.benford import FEWEST, NO_DIGITS, PAIRS, Spike, find_spike, first_pairs
 from detectors.collective.watcher import Pattern, Rows, Scope
 
+# Set by judgement.
 _SLOTS, _WAYS = 4096, 4
 _ESTABLISHED, _MOST_VOTES = 8, 10_000
 _FADING, _FORGETTING = 0.75, 0.98  # of the history and of past spikes, with each new block
@@ -20,16 +21,16 @@ _SLOT = np.dtype(
 _EVERYONE = np.uint64(1)
 
 
-class _Tallies:
-    """The digits of one field's busiest values. Rivals for a slot vote each other out."""
+class _DigitCounts:
+    """Counts digits for one field's busiest values. Values that compete for a slot vote on it."""
 
     def __init__(self, slots: int) -> None:
         self.slots = np.zeros(slots, _SLOT)
         self.blocks = np.zeros((slots, len(PAIRS)), np.uint16)
         self.histories = np.zeros((slots, len(PAIRS)), np.float32)
 
-    def judge(self, place: int) -> Spike | None:
-        """Test a full block, and make it history."""
+    def test_block(self, place: int) -> Spike | None:
+        """Test a full block of amounts for a spike, and add the block to the history."""
         slot, counts = self.slots[place], self.blocks[place].astype(np.float64)
         history = self.histories[place].astype(np.float64) if slot["has_history"] else None
         self.histories[place] = counts if history is None else counts + _FADING * history
@@ -46,23 +47,25 @@ class _Tallies:
 class DigitWatch:
     """Compares each thousand amounts with Benford's law and with the thousands before them.
 
-    What stands out becomes history in turn, so fixed prices do not alert for ever.
+    Every block joins the history, so fixed prices do not alert for ever.
     """
 
     def __init__(self, scope: Scope) -> None:
         self._amount = scope.amount
-        self._tallies = {"": _Tallies(_WAYS)} | {name: _Tallies(_SLOTS) for name in scope.texts}
+        self._counters = {"": _DigitCounts(_WAYS)} | {
+            name: _DigitCounts(_SLOTS) for name in scope.texts
+        }
 
     def observe(self, rows: Rows) -> Iterator[Pattern]:
         if self._amount is None:
             return
         pairs = first_pairs(rows.numbers[self._amount])
-        for name, tallies in self._tallies.items():
+        for name, counter in self._counters.items():
             keys = rows.texts[name].keys if name else np.full(len(pairs), _EVERYONE)
             row = -1
-            while (full := _count(tallies.slots, tallies.blocks, keys, pairs, row + 1))[0] >= 0:
+            while (full := _count(counter.slots, counter.blocks, keys, pairs, row + 1))[0] >= 0:
                 row, slot = full
-                if spike := tallies.judge(slot):
+                if spike := counter.test_block(slot):
                     whose = f"this {name}'s last" if name else "the last"
                     message = (
                         f"{spike.observed} of {whose} {FEWEST:,} amounts start with {spike}, "
@@ -76,19 +79,17 @@ class DigitWatch:
 
     def snapshot(self) -> State:
         saved = []
-        for tallies in self._tallies.values():
-            used = np.flatnonzero(tallies.slots["count"] | tallies.slots["has_history"])
-            saved.append(
-                (tallies.slots.copy(), used, tallies.blocks[used], tallies.histories[used])
-            )
+        for counter in self._counters.values():
+            used = np.flatnonzero(counter.slots["count"] | counter.slots["has_history"])
+            blocks, histories = counter.blocks[used], counter.histories[used]
+            saved.append((counter.slots.copy(), used, blocks, histories))
         return {"tallies": saved}
 
     def restore(self, state: State) -> None:
-        for tallies, (slots, used, *rest) in zip(
-            self._tallies.values(), state["tallies"], strict=True
-        ):
-            tallies.slots = slots.copy()
-            tallies.blocks[used], tallies.histories[used] = rest
+        for counter, saved in zip(self._counters.values(), state["tallies"], strict=True):
+            slots, used, blocks, histories = saved
+            counter.slots = slots.copy()
+            counter.blocks[used], counter.histories[used] = blocks, histories
 
 
 @njit(cache=True)

@@ -11,7 +11,8 @@ from detectors.collective.periods import Driver, Review, review_periods
 from detectors.collective.signals import COUNT, Signals, Totals
 from detectors.collective.watcher import Pattern, Rows, Scope, Texts
 
-_OPENING, _HOURLY_WITHIN = 200, 12 * MINUTE  # so many events in this time make periods hours
+# Set by judgement.
+_OPENING, _HOURLY_WITHIN = 200, 12 * MINUTE  # periods are hours if the first events are this fast
 _MOST_GROUPS = 30
 # The periods that it takes to know the daily or weekly rhythm, and the most that are kept.
 _HISTORY = {"hour": (72, 24 * 35), "day": (21, 1200), "week": (14, 260), "month": (14, 120)}
@@ -23,7 +24,7 @@ _SUSPICIOUS = 3.5  # standard deviations
 
 
 class TotalsWatch:
-    """A review costs milliseconds, so a period gets one only if it strays from the forecast."""
+    """Tests each closed period. The slow full review runs only if it strays from the forecast."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope, self._unit = scope, scope.period
@@ -31,9 +32,8 @@ class TotalsWatch:
         self._groups: dict[int, str] = {}  # by key, in order of appearance
         self._period: int | None = None
         self._whole = False  # the open period was seen from its start
-        self._open = np.zeros(
-            (2, _MOST_GROUPS + 2)
-        )  # counts and sums by group; the last is the rest
+        # Counts and sums. Column 0 is the total, and the last holds events in no listed group.
+        self._open = np.zeros((2, _MOST_GROUPS + 2))
         self._periods, self._closed = np.empty(0, np.int64), np.empty((0, *self._open.shape))
         self._outlook: tuple[int, Signals, Floats, Floats, float] | None = None  # from which period
 
@@ -68,11 +68,10 @@ class TotalsWatch:
     def _places(self, texts: Texts, start: int, stop: int) -> Ints:
         keys = texts.keys[start:stop]
         places = self._find(keys)
-        if len(self._groups) < _MOST_GROUPS and len(
-            new := np.flatnonzero((places < 0) & (keys != 0))
-        ):
+        room = _MOST_GROUPS - len(self._groups)
+        if room > 0 and len(new := np.flatnonzero((places < 0) & (keys != 0))):
             firsts = np.sort(new[np.unique(keys[new], return_index=True)[1]])
-            for row in firsts[: _MOST_GROUPS - len(self._groups)].tolist():
+            for row in firsts[:room].tolist():
                 self._groups[int(keys[row])] = texts.spell(start + row)
             return self._find(keys)
         return places
@@ -109,12 +108,11 @@ class TotalsWatch:
         if self._outlook is None:
             return False
         first, signals, forecast, scale, bar = self._outlook
-        # A young history soon knows more than its forecast did.
+        # A forecast from a short history soon goes out of date.
         if not 0 <= (step := self._periods[-1] - first) < min(_AHEAD, len(self._periods) / 2):
             return False
-        scores = (
-            signals.measure(self._totals(unit, slice(-1, None)))[0][0] - forecast[step]
-        ) / scale
+        values, _ = signals.measure(self._totals(unit, slice(-1, None)))
+        scores = (values[0] - forecast[step]) / scale
         return bool(np.abs(scores).max() < max(_SUSPICIOUS, 0.9 * bar))
 
     def _pattern(self, row: int, review: Review, unit: str) -> Pattern:
@@ -149,7 +147,7 @@ class TotalsWatch:
         }
 
     def restore(self, state: State) -> None:
-        """Other groups or periods start a new history."""
+        """Restore the history, unless the grouping or the period has been changed."""
         if state["settings"] == (self._scope.by, self._scope.period):
             self._unit, self._first_clocks, self._period, self._whole = state["progress"]
             self._groups = dict(state["groups"])

@@ -74,6 +74,7 @@ POPULATION = np.dtype(
 )
 
 _SIGNALS = len(Signal)
+# These, and the factors that scale each departure below, are set by judgement.
 _LEAST_HISTORY = 3  # events, before an entity has habits
 _SETTLED = 8  # amounts, before its usual one is trusted against a much larger one
 _MEMORY = 32  # events that a usual value mostly rests on
@@ -81,7 +82,7 @@ _SPAN_MEMORY = 8  # the same, in bursts or days
 _POPULATION_MEMORY = 4096
 _MOST_PULL = 4  # one event counts as at most this many times the usual value
 _PRIOR_SPREAD, _LEAST_SPREAD = 0.6, 0.1
-_QUIET_BURST = 2  # a mean count up to which it is no sign of a span still filling
+_QUIET_BURST = 2  # a mean count up to this is usable before any span has ended
 _FULL_FILTER = 96  # bits
 
 
@@ -150,8 +151,8 @@ def _note(readings: Record, signal: Signal, departure: float, value: float, usua
 
 
 @njit(inline="always")
-def _blend(usual: float, value: float, weight: float) -> float:
-    """Move `usual` towards `value` by 1 / `weight`; an attack can drag it only so fast."""
+def _moved(usual: float, value: float, weight: float) -> float:
+    """Move `usual` towards `value` by 1 / `weight`. The value is capped, to resist attacks."""
     if usual == 0:
         return value
     return usual + (min(value, _MOST_PULL * usual) - usual) / weight
@@ -159,27 +160,26 @@ def _blend(usual: float, value: float, weight: float) -> float:
 
 @njit(inline="always")
 def _surplus(count: float, usual: float) -> float:
-    """Poisson noise, plus 30% for the rhythm that busy entities have. Fewer is not suspicious."""
+    """Return a count's excess in deviations: Poisson noise plus 30% of the usual count."""
     return max(count - usual, 0.0) / math.sqrt(usual + (0.3 * usual) ** 2)
 
 
 @njit(inline="always")
 def _compare_amount(profile: Record, size: float, silence: int, readings: Record) -> None:
-    """The size of the amount against the entity's own, and the day's spending so far."""
+    """Compare the amount, and the day's spending so far, with the entity's usual ones."""
     usual, seen = profile.usual_amount, profile.amounts
     profile.day_spend += size
     spend = usual * profile.usual_day_count
     if seen < _LEAST_HISTORY or spend == 0:
         _note(readings, Signal.DAILY_SPEND, np.nan, profile.day_spend, 0)
     elif profile.day_count > 1 and profile.day_spend > spend:  # one payment is just its amount
-        departure = math.log(profile.day_spend / spend) / math.sqrt(
-            2 / profile.usual_day_count + 0.1
-        )
+        noise = math.sqrt(2 / profile.usual_day_count + 0.1)
+        departure = math.log(profile.day_spend / spend) / noise
         _note(readings, Signal.DAILY_SPEND, departure, profile.day_spend, spend)
     _note(readings, Signal.AMOUNT, np.nan, size, usual)
     if size == 0:
         return
-    # Huge amounts pull by the hour, not by the event, so that a fast attack makes no new habit.
+    # Huge amounts move the mean by the hour, not by the event, so a fast attack cannot shift it.
     slowing = 1.0
     if size > _MOST_PULL * usual and seen >= _SETTLED:
         slowing = max(HOUR / max(silence, 1), 1.0)
@@ -191,21 +191,20 @@ def _compare_amount(profile: Record, size: float, silence: int, readings: Record
         spread = max(profile.amount_spread, _LEAST_SPREAD)
         if seen >= _LEAST_HISTORY:
             _note(readings, Signal.AMOUNT, change / (1.25 * spread), size, usual)
-        profile.amount_spread = _blend(
-            spread, abs(change), min(seen + _LEAST_HISTORY, _MEMORY) * slowing
-        )
+        weight = min(seen + _LEAST_HISTORY, _MEMORY) * slowing
+        profile.amount_spread = _moved(spread, abs(change), weight)
     profile.amounts = min(seen + 1, _MEMORY)
     if seen < _LEAST_HISTORY:
         profile.usual_amount = usual + (size - usual) / profile.amounts
     else:
-        profile.usual_amount = _blend(usual, size, profile.amounts * slowing)
+        profile.usual_amount = _moved(usual, size, profile.amounts * slowing)
 
 
 @njit(inline="always")
 def _compare_pace(
     profile: Record, population: Record, time: int, now: int, readings: Record
 ) -> None:
-    """Counts within ten minutes and within a day, and the time since the last event.
+    """Compare the counts in ten minutes and in a day, and the time since the last event.
 
     A span opens with the first event after the last span ended. The event's own `time` decides
     whether it falls in a span, but only `now`, which is never ahead of the clock, is stored.
@@ -214,14 +213,13 @@ def _compare_pace(
         profile.last_seen = profile.burst_start = profile.day_start = now
     if time - profile.burst_start >= BURST_SPAN:
         if profile.burst_count:
-            profile.usual_burst = _blend(profile.usual_burst, profile.burst_count, _SPAN_MEMORY)
+            profile.usual_burst = _moved(profile.usual_burst, profile.burst_count, _SPAN_MEMORY)
             population.spans = min(population.spans + 1, _POPULATION_MEMORY)
-            population.span_count += (
-                profile.burst_count - population.span_count
-            ) / population.spans
+            change = profile.burst_count - population.span_count
+            population.span_count += change / population.spans
         profile.burst_start, profile.burst_count = now, 0
     if time - profile.day_start >= DAY and profile.day_count:
-        profile.usual_day_count = _blend(profile.usual_day_count, profile.day_count, _SPAN_MEMORY)
+        profile.usual_day_count = _moved(profile.usual_day_count, profile.day_count, _SPAN_MEMORY)
         profile.day_start, profile.day_count, profile.day_spend = now, 0, 0
 
     # Midnight to the microsecond is a date without a time, which says nothing about minutes.
@@ -251,30 +249,30 @@ def _compare_pace(
 
 @njit(inline="always")
 def _compare_time_of_day(profile: Record, population: Record, time: int, readings: Record) -> None:
-    """How much rarer this part of the day is for the entity than for everyone.
+    """Measure how much rarer this part of the day is for the entity than for everyone.
 
-    Not how rare it is outright: then every night would look like an attack.
+    Its outright rarity would make every night look like an attack.
     """
     part = time % DAY * DAY_PARTS // DAY
-    own: Floats = profile.day_parts
+    counts: Floats = profile.day_parts
     everyone: Floats = population.day_parts
     total = 0.0
     for other in range(DAY_PARTS):
-        total += own[other]
+        total += counts[other]
     expected = total * everyone[part]
-    if own[part] < expected:
-        departure = (expected - own[part]) / (expected + 2) * 2
-        _note(readings, Signal.TIME_OF_DAY, departure, own[part] / total, everyone[part])
+    if counts[part] < expected:
+        departure = (expected - counts[part]) / (expected + 2) * 2
+        _note(readings, Signal.TIME_OF_DAY, departure, counts[part] / total, everyone[part])
     for other in range(DAY_PARTS):
         everyone[other] += ((other == part) - everyone[other]) / population.events
         if total >= _POPULATION_MEMORY:
-            own[other] //= 2
-    own[part] += 1
+            counts[other] //= 2
+    counts[part] += 1
 
 
 @njit(inline="always")
 def _compare_counterpart(profile: Record, counterpart: np.uint64, readings: Record) -> None:
-    """How unlikely the current run of never-seen counterparts is for this entity."""
+    """Measure how unlikely the current run of never-seen counterparts is for this entity."""
     word, bit = np.int64(counterpart >> np.uint64(6)) & 3, counterpart & np.uint64(63)
     new = not (profile.counterparts[word] >> bit) & np.uint64(1)
     if profile.events == 0:

@@ -1,4 +1,4 @@
-"""How well scores rank fraud, with intervals from resampling whole stretches of the events."""
+"""Measures how well scores rank fraud, with intervals from a block bootstrap."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _RESAMPLES, _LEVELS = 500, 2000
 
 
 class Estimate(NamedTuple):
-    """With its 95% interval."""
+    """A value with its 95% interval."""
 
     value: float
     low: float
@@ -27,18 +27,19 @@ class Estimate(NamedTuple):
 
 
 def resamples(blocks: int) -> Floats:
-    """How often each resample holds each block. Every model is given the same."""
+    """Return how often each resample draws each block. The draws are the same for all models."""
     drawn = np.random.default_rng(0).multinomial(blocks, np.full(blocks, 1 / blocks), _RESAMPLES)
     return drawn.astype(np.float64)
 
 
 def total(values: Floats, blocks: Ints) -> Estimate:
+    """Return the sum of `values` with its bootstrap interval."""
     sums = np.bincount(blocks, values)
     return Estimate.around(sums.sum(), resamples(len(sums)) @ sums)
 
 
 def areas(frauds: Floats, genuine: Floats) -> tuple[Floats, Floats]:
-    """Average precision and ROC AUC, from the counts (..., levels) at each score, highest first."""
+    """Return average precision and ROC AUC from the counts (..., levels), highest score first."""
     hits, alarms = frauds.cumsum(axis=-1), genuine.cumsum(axis=-1)
     with np.errstate(invalid="ignore", divide="ignore"):
         precision = (frauds * hits / (hits + alarms).clip(1e-300)).sum(axis=-1) / hits[..., -1]
@@ -50,47 +51,41 @@ def areas(frauds: Floats, genuine: Floats) -> tuple[Floats, Floats]:
 class Ranking:
     levels: Ints  # of each event among the distinct scores; 0 is the highest
     fraud: Mask
+    weights: Floats | float = 1.0  # how many events each stands for
 
     @classmethod
-    def of(cls, scores: Floats, fraud: Mask) -> "Ranking":
-        return cls(np.unique(-scores, return_inverse=True)[1], fraud)
+    def of(cls, scores: Floats, fraud: Mask, weights: Floats | float = 1.0) -> "Ranking":
+        return cls(np.unique(-scores, return_inverse=True)[1], fraud, weights)
+
+    @property
+    def _by_class(self) -> tuple[Floats, Floats]:
+        return np.where(self.fraud, self.weights, 0), np.where(self.fraud, 0, self.weights)
 
     def counts(self, rows: Mask | slice = slice(None)) -> tuple[Floats, Floats]:
-        """Frauds and genuine events at each level."""
-        levels, fraud = self.levels[rows], self.fraud[rows]
-        frauds, genuine = (
-            np.bincount(levels, own, 1).astype(np.float64) for own in (fraud, ~fraud)
-        )
-        return frauds, genuine
+        """Return the weight of frauds and of genuine events at each level."""
+        frauds, genuine = (np.bincount(self.levels[rows], w[rows], 1) for w in self._by_class)
+        return frauds.astype(np.float64), genuine.astype(np.float64)
 
     def estimates(self, blocks: Ints) -> tuple[Estimate, Estimate]:
-        """Average precision and ROC AUC. For the intervals, neighbouring levels are merged."""
+        """Return average precision and ROC AUC. Their intervals use coarser levels, for speed."""
         frauds, genuine = self.counts()
-        exact = areas(frauds, genuine)
+        precision, auc = map(float, areas(frauds, genuine))
         firsts = np.unique(frauds.cumsum().searchsorted(np.linspace(1, frauds.sum(), _LEVELS)))
-        coarse = np.unique(np.append(firsts, firsts + 1)).searchsorted(
-            np.arange(len(frauds)), "right"
-        )
+        edges = np.unique(np.append(firsts, firsts + 1))
+        coarse = edges.searchsorted(np.arange(len(frauds)), "right")
         shape = blocks.max() + 1, coarse[-1] + 1
         cells = blocks * shape[1] + coarse[self.levels]
-        tables = (
-            np.bincount(cells, own, shape[0] * shape[1]).reshape(shape)
-            for own in (self.fraud, ~self.fraud)
-        )
-        resampled = areas(*(resamples(shape[0]) @ table for table in tables))
-        return Estimate.around(float(exact[0]), resampled[0]), Estimate.around(
-            float(exact[1]), resampled[1]
-        )
+        tables = (np.bincount(cells, w, shape[0] * shape[1]).reshape(shape) for w in self._by_class)
+        precisions, aucs = areas(*(resamples(shape[0]) @ table for table in tables))
+        return Estimate.around(precision, precisions), Estimate.around(auc, aucs)
 
     def curves(self, points: int = 200) -> dict[str, Floats]:
-        """Recall, precision and the share of all events flagged, as the threshold falls."""
+        """Return recall, precision and the share of events flagged, as the threshold falls."""
         frauds, genuine = self.counts()
         hits, flagged = frauds.cumsum(), (frauds + genuine).cumsum()
-        marks = [
-            hits.searchsorted(np.linspace(1, hits[-1], points)),
-            np.geomspace(1, len(hits), points) - 1,
-        ]
-        at = np.unique(np.concatenate(marks).astype(np.int64))
+        by_recall = hits.searchsorted(np.linspace(1, hits[-1], points))
+        by_level = np.geomspace(1, len(hits), points) - 1
+        at = np.unique(np.append(by_recall, by_level).astype(np.int64))
         return {
             "recall": hits[at] / hits[-1],
             "precision": hits[at] / flagged[at],
@@ -99,7 +94,7 @@ class Ranking:
 
 
 def daily_card_precision(scores: Floats, fraud: Mask, days: Ints, cards: Hashes, k: int) -> Floats:
-    """For each day, the share of its `k` highest-scoring cards that had a fraud that day.
+    """Return, for each day, the share of its `k` highest-scoring cards that had a fraud that day.
 
     A card that was caught is left out for a week (Le Borgne and others 2022).
     """
@@ -121,9 +116,9 @@ def daily_card_precision(scores: Floats, fraud: Mask, days: Ints, cards: Hashes,
 
 
 def calibration(probabilities: Floats, fraud: Mask) -> dict[str, Floats]:
-    """The predicted and the real share of fraud, in bands of the probability with enough events."""
+    """Return the predicted and the real share of fraud in each well-filled probability band."""
     edges = [0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9]
     bands = np.searchsorted(edges, probabilities)
-    counts, predicted, real = (np.bincount(bands, own) for own in (None, probabilities, fraud))
+    counts, predicted, real = (np.bincount(bands, w) for w in (None, probabilities, fraud))
     shown = np.maximum(predicted, real) >= 5
     return {"predicted": predicted[shown] / counts[shown], "real": real[shown] / counts[shown]}

@@ -1,4 +1,4 @@
-"""Which features a model needs, found by taking them away."""
+"""Finds the features that a model needs, by shuffling or removing them."""
 
 from typing import NamedTuple
 
@@ -21,34 +21,33 @@ class Elimination(NamedTuple):
 
 
 def permutation_importance(classifier: Classifier, examples: Examples, repeats: int = 3) -> Floats:
-    """The fall in average precision when each feature is shuffled (Breiman 2001).
+    """Return the fall in average precision when each feature is shuffled (Breiman 2001).
 
     Values are drawn by weight, since a sample holds more fraud than the stream does.
     """
     features, random = np.ascontiguousarray(examples["features"].T), np.random.default_rng(0)
     chances = examples["weight"] / examples["weight"].sum(dtype=np.float64)
-    whole, falls = precision_on(examples, classifier), np.zeros(len(features))
+    baseline, falls = precision_on(examples, classifier), np.zeros(len(features))
     for _ in range(repeats):
         donors = random.choice(len(examples), len(examples), p=chances / chances.sum())
-        for index in np.unique(classifier.panel.encoder.sources):
-            own, features[index] = features[index].copy(), features[index, donors]
-            falls[index] += whole - average_precision(examples, classifier.log_odds(features))
-            features[index] = own
+        for index in np.unique(classifier.ensemble.encoder.sources):
+            original, features[index] = features[index].copy(), features[index, donors]
+            falls[index] += baseline - average_precision(examples, classifier.log_odds(features))
+            features[index] = original
     return falls / repeats
 
 
-def eliminate(trainer: Trainer, recipe: ModelConfig) -> Elimination:
-    """Drop the least important features and train again. The fewest that do as well are kept."""
+def eliminate(trainer: Trainer, config: ModelConfig) -> Elimination:
+    """Repeatedly drop the least important features, and keep the fewest that do about as well."""
     everything = kept = np.arange(len(trainer.categorical))
     rounds = []
     while len(kept):
         reduced = trainer.without(np.setdiff1d(everything, kept))
-        classifier = reduced(recipe)
+        classifier = reduced(config)
         rounds.append((kept, precision_on(reduced.validation, classifier)))
         importance = permutation_importance(classifier, reduced.validation, 1)[kept]
-        kept = kept[
-            np.argsort(-importance, kind="stable")[: int((1 - _DROPPED_AT_ONCE) * len(kept))]
-        ]
-    best = max(precision for _, precision in rounds)
-    fewest = next(own for own, precision in reversed(rounds) if not precision < _TOLERANCE * best)
-    return Elimination(fewest, [(len(own), precision) for own, precision in rounds])
+        best_first = kept[np.argsort(-importance, kind="stable")]
+        kept = best_first[: int((1 - _DROPPED_AT_ONCE) * len(kept))]
+    bar = _TOLERANCE * max(precision for _, precision in rounds)
+    fewest = next(features for features, precision in reversed(rounds) if not precision < bar)
+    return Elimination(fewest, [(len(features), precision) for features, precision in rounds])

@@ -50,29 +50,29 @@ class Ellipsoid:
 
 
 def as_if_left_out(distances: Floats) -> Floats:
-    """Rows look closer to a fit they took part in; Sherman–Morrison says by how much."""
+    """Convert in-sample distances to leave-one-out ones, by the Sherman–Morrison formula."""
     n = len(distances)
     return distances * n / np.maximum(n - 1 - distances, 1)
 
 
 @njit(cache=True)
 def _quadratic_form(deviations: Floats, precision: Floats) -> Floats:
-    # Not BLAS: its rounding depends on the size of the batch, and alerts must not.
+    # BLAS is avoided because its rounding depends on the size of the batch, and alerts must not.
     p, n = deviations.shape
     squared, pulls = np.zeros(n), np.zeros(_BLOCK)
     for start in range(0, n, _BLOCK):
         size = min(_BLOCK, n - start)
         block = squared[start:]
         for row in range(p):
-            own, weight = deviations[row, start:], precision[row, row]
+            current, weight = deviations[row, start:], precision[row, row]
             for i in range(size):
-                pulls[i] = weight * own[i]
+                pulls[i] = weight * current[i]
             for column in range(row):
                 other, weight = deviations[column, start:], 2 * precision[row, column]
                 for i in range(size):
                     pulls[i] += weight * other[i]
             for i in range(size):
-                block[i] += own[i] * pulls[i]
+                block[i] += current[i] * pulls[i]
     return squared
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from detectors.arrays import Floats
 
 _MAD_TO_SIGMA = 1.4826
+# Set by judgement.
 _CONSTANT_SCALE = 0.01  # of the value: a column that never varied tolerates rounding, no more
 _KNEE = 2.0  # in standard deviations; beyond it, softened values grow like a logarithm
 _FARTHEST = 1e100  # squares must stay finite
@@ -56,9 +57,8 @@ class Standardiser:
         nothing, however rare they are.
         """
         observed = (row[~np.isnan(row)] for row in features)
-        centre, scale, tied = np.array(
-            [centre_and_scale(row) if len(row) else (np.nan, 1, 1) for row in observed]
-        ).T
+        estimates = [centre_and_scale(row) if len(row) else (np.nan, 1, 1) for row in observed]
+        centre, scale, tied = np.array(estimates).T
         floor = np.fmax(resolution, relative_resolution * np.abs(centre))
         scale = np.maximum(scale, floor)
         # The MCD would drop the untied rows and find no variance at all.

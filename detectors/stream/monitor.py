@@ -17,12 +17,12 @@ from detectors.stream.segments import Segmentation
 from detectors.stream.verdict import Method, WindowTest, WindowVerdict
 from detectors.stream.windows import Schedule, WindowCounts
 
-_HORIZON_WINDOWS = 30
+_HORIZON_WINDOWS = 30  # that the model's sample should span; set by judgement
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """How a monitor decides."""
+    """The settings of a monitor."""
 
     method: Method = "calibrated"
     support_fraction: float = 0.75
@@ -37,7 +37,7 @@ class Observations(NamedTuple):
 
     features: Floats  # (p, n)
     keys: Hashes  # of their ids
-    payers: Hashes  # the keys of their first entity
+    payers: Hashes  # the keys of their payers
     clock: Ints
 
     def part(self, rows: slice | Ints) -> "Observations":
@@ -56,7 +56,7 @@ class ScoredRows:
 
 @dataclass(frozen=True)
 class ClosedWindow:
-    """A finished window."""
+    """A finished window, with the result of its test."""
 
     number: int
     start: int
@@ -92,9 +92,9 @@ class Monitor:
         self._learner.model = borrowed
         self.model_age = 0  # the events that it has scored
         self._quarantine = Quarantine()
-        self._tally, self._drawn = WindowCounts(0), Sample()  # of the open window
+        self._counts, self._drawn = WindowCounts(0), Sample()  # of the open window
         self._first_clocks = np.empty(0, dtype=np.int64)
-        self._judge = WindowTest(self._p, options.method)
+        self._test = WindowTest(self._p, options.method)
         self._schedule: Schedule | None = None
         self._clock = self._windowed = 0
 
@@ -110,14 +110,14 @@ class Monitor:
 
     @property
     def refit_after(self) -> int:
-        """About how many events a model serves, unless windows are kept from the next."""
-        usual_window = self._windowed // max(self._tally.number, 1)
+        """About how many events a model scores before it is refitted, if no window is held."""
+        usual_window = self._windowed // max(self._counts.number, 1)
         return self._learner.next_fit - self._learner.fitted_on + usual_window
 
     def observe(self, events: Observations, misdated: Mask) -> Iterator[ScoredRows | ClosedWindow]:
         """Take the next events. Those that warm the model up yield nothing.
 
-        The `misdated` are scored as the event before them left the model, and are in no window.
+        A `misdated` event is scored by the model in use at that point, and joins no window.
         """
         if not misdated.any():
             yield from self._observe(events)
@@ -147,7 +147,7 @@ class Monitor:
         start, size, learner = 0, len(events.keys), self._learner
         if size and (opening := warm_up_events(self._p) - len(self._first_clocks)) > 0:
             start = min(size, opening)
-            yield from self._open(events.part(slice(start)))
+            yield from self._warm_up(events.part(slice(start)))
         if learner.model is None or start == size:
             return
         if self._schedule is None:
@@ -156,7 +156,7 @@ class Monitor:
         schedule = self._schedule
         boundaries = start + schedule.boundaries(events.clock[start:], self._clock)
         while start < size:
-            count = self._tally.count
+            count = self._counts.count
             later = boundaries[boundaries.searchsorted(start + max(0, schedule.fewest - count)) :]
             end = min(start + max(0, schedule.most - count), later[0] if len(later) else math.inf)
             early_fit = start + self._events_before_early_fit()
@@ -166,7 +166,8 @@ class Monitor:
             early_fit = max(early_fit, start + 1)
             rows = slice(start, int(min(end, early_fit, size)))
             scored = self._score(rows, events.part(rows), learner.model)
-            # A suspicious window gives no early fit. That stays due, and closes the window.
+            # A suspicious window must not be learned from. The fit stays due, which closes the
+            # window on the next pass.
             if rows.stop == early_fit and not self._is_suspicious(scored.model):
                 learner.fit(provisional=self._drawn)
                 self.model_age = 0
@@ -175,7 +176,7 @@ class Monitor:
 
     @property
     def held_for(self) -> int | None:
-        """For how long windows have been kept from the model, if the last one was."""
+        """How long windows have been in quarantine, or None if the last window was not."""
         return self._quarantine.duration if self._quarantine.active else None
 
     def close(self, *, accept: bool = False) -> Iterator[ClosedWindow]:
@@ -183,52 +184,45 @@ class Monitor:
 
         With `accept`, a change that is being held becomes normal at once.
         """
-        tally, learner, quarantine = self._tally, self._learner, self._quarantine
+        counts, learner, quarantine = self._counts, self._learner, self._quarantine
         model = learner.model
-        if model is None or tally.count == 0:
+        if model is None or counts.count == 0:
             return
-        # While profiles fill up, distances grow for no other reason than that more is known.
+        # While profiles fill up, distances grow only because more features are present.
         outgrown = self._drawn.knows_more_than(model)
-        under_way = quarantine.active
-        verdict = self._judge(
-            tally,
-            model,
-            self._clock - tally.start,
-            comparable=under_way or not outgrown,
-            under_way=under_way,
-        )
-        self._windowed += tally.count
-        usual_count = self._windowed // (tally.number + 1)
+        under_way, length = quarantine.active, self._clock - counts.start
+        comparable = under_way or not outgrown
+        verdict = self._test(counts, model, length, comparable=comparable, under_way=under_way)
+        self._windowed += counts.count
+        usual_count = self._windowed // (counts.number + 1)
         # Raw distances show an excess in most real windows, so it says nothing about attacks.
         if not self._calibrated or quarantine.admit(self._drawn, verdict.condition, self._clock):
             learner.sample.add(self._drawn)
-        new_normal = quarantine.has_lasted(self._options.hold, usual_count)
         # The few events of a window that is cut short may show no excess.
-        if new_normal := new_normal or (
-            accept and (under_way or quarantine.active) and bool(quarantine.held.chunks)
-        ):
+        accepted = accept and (under_way or quarantine.active) and bool(quarantine.held.chunks)
+        new_normal = accepted or quarantine.has_lasted(self._options.hold, usual_count)
+        due = warm_up_events(self._p) if outgrown and not quarantine.active else learner.next_fit
+        if new_normal:
             learner.start_over(quarantine.held)
             self._quarantine = Quarantine()
-        elif learner.sample.events >= (
-            warm_up_events(self._p) if outgrown and not quarantine.active else learner.next_fit
-        ):
+        elif learner.sample.events >= due:
             learner.fit(horizon=_HORIZON_WINDOWS * usual_count)
         if learner.model is not model:
             self.model_age = 0
-        self._tally, self._drawn = WindowCounts(tally.number + 1), Sample()
+        self._counts, self._drawn = WindowCounts(counts.number + 1), Sample()
         yield ClosedWindow(
-            tally.number,
-            tally.start,
+            counts.number,
+            counts.start,
             self._clock,
-            tally.count,
+            counts.count,
             verdict,
             model.version,
             new_normal,
             accept,
         )
 
-    def _open(self, events: Observations) -> Iterator[ScoredRows]:
-        """The first events set the length of windows, and teach the first model if need be."""
+    def _warm_up(self, events: Observations) -> Iterator[ScoredRows]:
+        """Take the first events, which set the window length and train the first model."""
         features, keys, _, clock = events
         self._first_clocks, self._clock = np.append(self._first_clocks, clock), int(clock[-1])
         if self._learner.model:
@@ -240,21 +234,21 @@ class Monitor:
 
     def _score(self, rows: slice, events: Observations, model: Model) -> ScoredRows:
         features, keys, payers, clock = events
-        (distances, ranking), tally = model.measures(features), self._tally
-        if tally.count == 0:
-            tally.start = int(clock[0])
-        tally.count += len(distances)
+        (distances, ranking), counts = model.measures(features), self._counts
+        if counts.count == 0:
+            counts.start = int(clock[0])
+        counts.count += len(distances)
         self.model_age += len(distances)
-        tally.central += int(np.count_nonzero(distances < self._median))
+        counts.central += int(np.count_nonzero(distances < self._median))
         if len(tail := distances[distances >= self._tail_start]):
-            tally.tail.append(tail)
+            counts.tail.append(tail)
         self._learner.repeaters.note(payers, keys, distances > self._far_start)
         self._drawn.add(self._learner.draw(features, keys))
         self._clock = int(clock[-1])
         return ScoredRows(rows, distances, ranking, model)
 
     def _events_before_early_fit(self) -> float:
-        """A young model does not wait out a window that is longer than all it has learned."""
+        """Count the events until a fit is due within the window, because the data has doubled."""
         learner = self._learner
         if self._quarantine.active:
             return math.inf
@@ -265,18 +259,18 @@ class Monitor:
         """Whether the open window would be kept from the model if it closed now."""
         if not self._calibrated or self._drawn.knows_more_than(model):
             return False
-        tally, length = self._tally, self._clock - self._tally.start
-        verdict = self._judge(tally, model, length, comparable=True, under_way=False, final=False)
+        counts, length = self._counts, self._clock - self._counts.start
+        verdict = self._test(counts, model, length, comparable=True, under_way=False, final=False)
         return verdict.condition != "clean"
 
     def snapshot(self) -> State:
         return {
             "learner": self._learner.snapshot(),
             "quarantine": self._quarantine.snapshot(),
-            "tally": asdict(self._tally),
+            "tally": asdict(self._counts),
             "drawn": asdict(self._drawn),
             "first_clocks": self._first_clocks,
-            "judge": self._judge.snapshot(),
+            "judge": self._test.snapshot(),
             "clock": self._clock,
             "windowed": self._windowed,
             "model_age": self.model_age,
@@ -285,7 +279,7 @@ class Monitor:
     def restore(self, state: State) -> None:
         self._learner.restore(state["learner"])
         self._quarantine = Quarantine.restore(state["quarantine"])
-        self._tally, self._drawn = WindowCounts(**state["tally"]), Sample(**state["drawn"])
+        self._counts, self._drawn = WindowCounts(**state["tally"]), Sample(**state["drawn"])
         self._first_clocks, self._clock = state["first_clocks"], state["clock"]
         self._windowed, self.model_age = state["windowed"], state["model_age"]
-        self._judge.restore(state["judge"])
+        self._test.restore(state["judge"])

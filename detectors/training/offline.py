@@ -1,8 +1,9 @@
-"""Trains the flow's own models on examples at rest, and chooses their size."""
+"""Trains the flow's models on a fixed set of examples, and searches for their best size."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,67 +19,71 @@ _STARTS = 3
 
 
 class TooFewExamplesError(Exception):
-    """To learn from."""
+    """There are too few labelled examples to train a model."""
+
+
+class Trial(NamedTuple):
+    config: ModelConfig
+    classifier: Classifier
+    precision: float  # the average precision on the validation examples
 
 
 @dataclass(frozen=True)
 class Trainer:
-    """`training` holds all the fraud, and that share of the rest which `draws` 1 selects."""
+    """Trains models offline, on all the fraud and a `genuine_share` of the other examples."""
 
     training: Examples
     validation: Examples
     genuine_share: float
-    aims: DecisionSettings
+    decision: DecisionSettings
     categorical: Mask
 
-    def __call__(self, recipe: ModelConfig) -> Classifier:
-        """A model that has learned the training examples, and is calibrated on the others."""
-        student = OnlineModel(recipe, self.aims, self.categorical)
-        student.syllabus.genuine_share = self.genuine_share
-        student.offer(self.training)
-        student.examine(self.validation)
-        if student.classifier is None:
+    def __call__(self, config: ModelConfig) -> Classifier:
+        """Train a model on the training examples, and calibrate it on the validation examples."""
+        model = OnlineModel(config, self.decision, self.categorical)
+        model.training_set.genuine_share = self.genuine_share
+        model.offer(self.training)
+        model.calibrate(self.validation)
+        if model.classifier is None:
             raise TooFewExamplesError
-        return student.classifier
+        return model.classifier
 
     def without(self, features: Ints) -> "Trainer":
-        """The same, with those features blank."""
+        """Return a trainer for the same examples with those features set to 0."""
         training, validation = self.training.copy(), self.validation.copy()
         training["features"][:, features] = validation["features"][:, features] = 0
         return replace(self, training=training, validation=validation)
 
-    def trials(self) -> Iterator[tuple[ModelConfig, Classifier, float]]:
-        """Trees and networks of several sizes, with their average precision on the validation.
+    def trials(self) -> Iterator[Trial]:
+        """Train and validate trees and networks of several sizes.
 
-        A network trains longer until that stops rising, from each of several starting weights.
+        From each of several seeds, a network gets more passes until its average precision stops
+        rising.
         """
         for depth in _DEPTHS:
             yield self._trial(name="hoeffding_tree", max_depth=depth)
         for width in _WIDTHS:
             for seed in range(_STARTS):
-                best = None
-                for passes in _PASSES:
-                    trial = self._trial(
-                        name="network", hidden_units=width, seed=seed, passes=passes
-                    )
-                    if best and trial[2] <= best[2]:
+                network = partial(self._trial, name="network", hidden_units=width, seed=seed)
+                best = network(passes=_PASSES[0])
+                for passes in _PASSES[1:]:
+                    if (trial := network(passes=passes)).precision <= best.precision:
                         break
                     best = trial
-                assert best is not None
                 yield best
 
-    def _trial(self, **options: Any) -> tuple[ModelConfig, Classifier, float]:
-        classifier = self(recipe := ModelConfig(**options))
-        return recipe, classifier, precision_on(self.validation, classifier)
+    def _trial(self, **options: Any) -> Trial:
+        classifier = self(config := ModelConfig(**options))
+        return Trial(config, classifier, precision_on(self.validation, classifier))
 
 
 def precision_on(examples: Examples, classifier: Classifier) -> float:
-    """The average precision."""
+    """Return the classifier's average precision on `examples`."""
     return average_precision(examples, classifier.log_odds(examples["features"].T))
 
 
 def partitions(fraud: Mask, count: int) -> Ints:
-    """A partition for each example, at random but with equal shares of fraud."""
+    """Assign each example to one of `count` random partitions, stratified by label."""
     order = np.random.default_rng(0).permutation(len(fraud))
     places = np.empty(len(fraud), np.int64)
     places[order[fraud[order].argsort(kind="stable")]] = np.arange(len(fraud)) % count

@@ -7,6 +7,7 @@ import numpy as np
 
 from detectors.arrays import Floats, Mask
 from detectors.classifiers.costs import Costs
+from detectors.evaluation.ranking import Ranking, areas
 from detectors.training.examples import Examples
 
 _FEWEST_FRAUDS = 20
@@ -14,7 +15,7 @@ _FEWEST_FRAUDS = 20
 
 @dataclass(frozen=True)
 class Quality:
-    """NaN where the sample cannot tell."""
+    """Measures of a model's ranking and flags. Each is NaN if the sample cannot tell."""
 
     average_precision: float
     precision: float
@@ -34,7 +35,7 @@ class Quality:
 
 
 def savings(examples: Examples, flagged: Mask, costs: Costs | None) -> tuple[float, float]:
-    """What the flags saved, and its share of what was possible. Without costs, the recall."""
+    """Return what the flags saved and its share of the most possible; or NaN and the recall."""
     gains, weights = examples["fraud"], examples["weight"].astype(np.float64)
     if costs:
         gains = gains * costs.at_stake(examples["size"], examples["loss"]) - costs.investigation
@@ -47,10 +48,10 @@ REBUILD_CAUSES = ("growth", "errors", "savings", "inputs")
 
 @dataclass(frozen=True)
 class ModelStatus:
-    """How one model is doing."""
+    """One model's version and quality, for reports and metrics."""
 
     name: str
-    version: int  # 0 until it has had a lesson
+    version: int  # 0 until it has been trained
     proved: bool
     quality: Quality | None
     input_drift: float
@@ -61,44 +62,34 @@ def _share(part: float, whole: float) -> float:
     return float(part / whole) if whole else math.nan
 
 
-def _curve(examples: Examples, scores: Floats) -> tuple[Floats, Floats]:
-    """The weight of frauds and of genuine events down to each distinct score."""
-    order = np.argsort(-scores)
-    fraud, weights = examples["fraud"][order], examples["weight"][order].astype(np.float64)
-    last = np.append(np.diff(scores[order]) != 0, True)[: len(order)]
-    return (weights * fraud).cumsum()[last], (weights * ~fraud).cumsum()[last]
+def _areas(examples: Examples, scores: Floats) -> tuple[Floats, Floats]:
+    ranking = Ranking.of(scores, examples["fraud"], examples["weight"].astype(np.float64))
+    return areas(*ranking.counts())
 
 
 def average_precision(examples: Examples, scores: Floats) -> float:
-    hits, false_alarms = _curve(examples, scores)
-    area = (np.diff(hits, prepend=0) * hits / (hits + false_alarms)).sum()
-    return _share(area, hits[-1] if len(hits) else 0)
+    return float(_areas(examples, scores)[0])
 
 
 def has_proved_itself(examples: Examples, scores: Floats, *, already: bool) -> bool:
-    """Whether `scores` rank fraud better than chance could, and at least as well as distances.
+    """Return whether `scores` rank fraud better than chance, and as well as the distance does.
 
-    A model that has `already` done so gets some benefit of the doubt, or noise would toggle it.
+    The bars, set by judgement, are lower for a model that has `already` passed, so that noise does
+    not switch it on and off.
     """
     frauds = int(examples["fraud"].sum())
     fewer = min(frauds, len(examples) - frauds)
     if fewer < _FEWEST_FRAUDS:
         return already
-    hits, false_alarms = _curve(examples, scores)
-    area = (
-        np.trapezoid(np.append(0, hits), np.append(0, false_alarms)) / hits[-1] / false_alarms[-1]
-    )
-    standard_error = 1 / math.sqrt(12 * fewer)  # of the area, for a useless ranking
-    beats_chance = area - 0.5 > (2 if already else 4) * standard_error
+    precision, auc = _areas(examples, scores)
+    standard_error = 1 / math.sqrt(12 * fewer)  # of the AUC of a random ranking
+    beats_chance = auc - 0.5 > (2 if already else 4) * standard_error
     by_distance = average_precision(examples, examples["distance"].astype(np.float64))
-    return bool(
-        beats_chance
-        and average_precision(examples, scores) >= by_distance * (0.8 if already else 1)
-    )
+    return bool(beats_chance and precision >= by_distance * (0.8 if already else 1))
 
 
 def thresholds_for_rates(examples: Examples, scores: Floats, rates: Floats) -> Floats:
-    """The scores that at most those shares of genuine events exceed."""
+    """Return, for each rate, the score that at most that share of genuine events exceeds."""
     genuine = ~examples["fraud"]
     order = np.argsort(-scores[genuine])
     above = examples["weight"][genuine][order].cumsum(dtype=np.float64)

@@ -1,5 +1,6 @@
 """What drives the models, in forms that a person can check."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args
@@ -26,7 +27,7 @@ _MOST_VALUES = 8
 
 @dataclass(frozen=True)
 class Explainer:
-    """Readable models are trained on the earlier examples, and measured on the later."""
+    """Trains interpretable models on the earlier examples, and measures them on the later."""
 
     split: Split
     schema: FeatureSchema
@@ -35,6 +36,7 @@ class Explainer:
     def results(self, best: str) -> dict[str, Any]:
         split, network = self.split, self.split.trainer(NETWORK)
         compared = split.classifiers or {"network": network}
+        imitated = best if best in compared else "network"
         tree = trees.grow(self._values, self._examples["fraud"], self._weights, _LEAVES, self._bar)
         return {
             "importance": {
@@ -42,14 +44,12 @@ class Explainer:
                 for name, classifier in compared.items()
             },
             **self._regression(),
-            "elimination": {recipe.name: self._eliminated(recipe) for recipe in (NETWORK, SVM)},
+            "elimination": {config.name: self._eliminated(config) for config in (NETWORK, SVM)},
             "svm_weights": self._svm_weights(split.trainer(SVM)),
             "evidence": self._evidence(split.trainer(ModelConfig(name="naive_bayes"))),
             "network": self._hinton(network),
             "tree": self._described(tree),
-            "rule_sets": self._rule_sets(
-                tree, network, best if best in compared else "network", compared
-            ),
+            "rule_sets": self._rule_sets(tree, network, imitated, compared[imitated]),
         }
 
     @cached_property
@@ -67,102 +67,90 @@ class Explainer:
     @property
     def _bar(self) -> float:
         """The share of fraud from which flagging a leaf pays."""
-        frauds, costs = self._examples[self._examples["fraud"]], self.split.trainer.aims.costs
+        frauds, costs = self._examples[self._examples["fraud"]], self.split.trainer.decision.costs
         if costs is None:
             return 0.5
         at_stake = costs.at_stake(frauds["size"], frauds["loss"]).mean()
         return min(0.5, costs.investigation / max(at_stake, 1e-9))
 
     def _by_feature(self, values: Floats) -> dict[str, float]:
-        names = [origin.name for origin in self.schema.classifier_origins]
+        names = [source.name for source in self.schema.classifier_origins]
         return {names[index]: float(values[index]) for index in np.argsort(-values, kind="stable")}
 
     def _regression(self) -> dict[str, Any]:
-        """Numbers go by standard deviation, after their extremes are pulled in."""
+        """Fit a logistic regression to the indicators and the winsorised, standardised numbers."""
         examples = self._examples
         drawn = examples["fraud"] | (draws(examples, 1) < self.split.trainer.genuine_share)
         values, fraud = self._values[drawn], examples["fraud"][drawn]
+        indicators = Counter(variable.feature for variable in self.variables.all)
         named, columns, seen = [], [], set()
         for variable, column in zip(self.variables.all, values.T, strict=True):
             unit, known = 1.0, column[~np.isnan(column)]
             if variable.code is None and len(known):
-                column = np.nan_to_num(column, nan=np.median(known)).clip(
-                    *np.quantile(known, [0.001, 0.999])
-                )
+                bounds = np.quantile(known, [0.001, 0.999])
+                column = np.nan_to_num(column, nan=np.median(known)).clip(*bounds)
                 unit = float(column.std())
-            elif (
-                variable.feature not in seen
-                and sum(v.feature == variable.feature for v in self.variables.all) > 1
-            ):
-                seen.add(
-                    variable.feature
-                )  # a category's commonest value is what the rest compare with
+            elif variable.feature not in seen and indicators[variable.feature] > 1:
+                seen.add(variable.feature)  # a category's commonest value is its reference level
                 continue
             if np.ptp(column) > 0:
                 named.append((variable.name, unit))
                 columns.append((column - column.mean()) / unit)
         design = np.column_stack(columns)
         fit = regress(design, fraud)
+        # Each estimate is followed by the two ends of its 95% interval.
+        intervals = fit.coefficients[:, None] + fit.errors[:, None] * np.array([0, -1.96, 1.96])
         coefficients = [
             {
                 "variable": name,
                 "per": unit,
-                "coefficient": coefficient,
-                "odds_ratio": np.exp(
-                    (coefficient + error * np.array([0, -1.96, 1.96])).clip(-50, 50)
-                ),
-                "p_value": p_value,
+                "coefficient": fit.coefficients[i],
+                "odds_ratio": np.exp(intervals[i].clip(-50, 50)),
+                "p_value": fit.p_values[i],
             }
-            for (name, unit), coefficient, error, p_value in zip(
-                named, fit.coefficients[1:], fit.errors[1:], fit.p_values[1:], strict=True
-            )
+            for i, (name, unit) in enumerate(named, 1)
         ]
+        ways = get_args(Direction)
         return {
             "coefficients": [coefficients[i] for i in np.argsort(-fit.statistics[1:])],
-            "selection": {
-                way: [named[i][0] for i in select(design, fraud, way)]
-                for way in get_args(Direction)
-            },
+            "selection": {way: [named[i][0] for i in select(design, fraud, way)] for way in ways},
         }
 
-    def _eliminated(self, recipe: ModelConfig) -> dict[str, Any]:
-        kept, steps = eliminate(self.split.trainer, recipe)
+    def _eliminated(self, config: ModelConfig) -> dict[str, Any]:
+        kept, steps = eliminate(self.split.trainer, config)
         return {"kept": [self.schema.classifier_origins[i].name for i in kept], "steps": steps}
 
     def _inputs(self, classifier: Classifier) -> list[str]:
-        """The names of the rows that its one member sees."""
-        encoder, names = classifier.panel.encoder, []
+        """Name the encoded rows that the classifier's only member sees."""
+        encoder, names = classifier.ensemble.encoder, []
         for row, source in enumerate(encoder.sources):
             suffix = " (steps)" if row < len(encoder.cuts) else ""
             names.append(self.schema.classifier_origins[source].name + suffix)
-        return names[classifier.panel.voices[0].view]
+        return names[classifier.ensemble.members[0].view]
 
     def _svm_weights(self, svm: Classifier) -> dict[str, float]:
-        line = svm.panel.voices[0].scorer
+        line = svm.ensemble.members[0].scorer
         assert isinstance(line, Linear)
         weights = zip(self._inputs(svm), line.weights.tolist(), strict=True)
         return dict(sorted(weights, key=lambda pair: -abs(pair[1])))
 
     def _hinton(self, network: Classifier) -> dict[str, Any]:
-        layer = network.panel.voices[0].scorer
+        layer = network.ensemble.members[0].scorer
         assert isinstance(layer, Dense)
         return {"inputs": self._inputs(network), "hidden": layer.weights, "output": layer.output}
 
     def _evidence(self, bayes: Classifier) -> dict[str, dict[str, float]]:
-        """The log-odds that each value, or each range of a number, adds."""
-        encoder, table, evidence = bayes.panel.encoder, bayes.panel.voices[0].scorer, {}
+        """Return the log-odds that each value, or each range of a number, adds."""
+        encoder, table, evidence = bayes.ensemble.encoder, bayes.ensemble.members[0].scorer, {}
         assert isinstance(table, Bayes)
         for row, feature in enumerate(encoder.sources[: encoder.scores.start].tolist()):
-            origin = self.schema.classifier_origins[feature]
+            source = self.schema.classifier_origins[feature]
             if row < len(encoder.cuts):
-                values = encoder.cuts[row, : 1 + np.count_nonzero(encoder.rises[row, 1:])].clip(
-                    -1e30
-                )
-                edges = values[1:].astype(np.float64) ** (3 if origin.kind == "amount" else 1)
-                names = [
-                    f"below {edges[0]:.4g}" if len(edges) else "any",
-                    *(f"from {edge:.4g}" for edge in edges),
-                ]
+                steps = 1 + np.count_nonzero(encoder.rises[row, 1:])
+                values = encoder.cuts[row, :steps].clip(-1e30)
+                edges = [source.in_field_units(cut) for cut in values[1:].tolist()]
+                names = [f"below {edges[0]:.4g}" if edges else "any"]
+                names += [f"from {edge:.4g}" for edge in edges]
             else:
                 category = encoder.categories[row - len(encoder.cuts)]
                 values = category.codes[np.argsort(-np.abs(category.shifts[:-1]))[:_MOST_VALUES]]
@@ -170,36 +158,30 @@ class Explainer:
             probes = np.repeat(bayes.typical[:, None], len(values), axis=1)
             probes[feature] = values
             shifts = table.table[row, Bayes.levels(encoder(probes)[row])]
-            evidence[origin.name] = dict(zip(names, shifts.tolist(), strict=True))
+            evidence[source.name] = dict(zip(names, shifts.tolist(), strict=True))
         return dict(sorted(evidence.items(), key=lambda pair: -np.ptp([*pair[1].values()])))
 
     def _described(self, node: Node) -> dict[str, Any]:
-        described = {
-            "events": round(node.events),
-            "fraud_share": node.share,
-            "flagged": node.share > self._bar,
-        }
+        flagged = node.share > self._bar
+        described = {"events": round(node.events), "fraud_share": node.share, "flagged": flagged}
         if node.test is None:
             return described
         no, yes = map(self._described, node.children)
         return described | {"test": self.variables.spelled((node.test,)), "no": no, "yes": yes}
 
     def _rule_sets(
-        self, tree: Node, network: Classifier, name: str, compared: dict[str, Classifier]
+        self, tree: Node, network: Classifier, name: str, imitated: Classifier
     ) -> list[dict[str, Any]]:
         examples, values, weights = self._examples, self._values, self._weights
-        surrogate = trees.grow(values, _flags(compared[name], examples), weights, _LEAVES).rules(
-            0.5
-        )
-        layer = network.panel.voices[0].scorer
+        surrogate = trees.grow(values, _flags(imitated, examples), weights, _LEAVES).rules(0.5)
+        layer = network.ensemble.members[0].scorer
         assert isinstance(layer, Dense)
-        hidden = (
-            network.panel.encoder(examples["features"].T).T @ layer.weights + layer.biases
-        ).clip(0)
+        encoded = network.ensemble.encoder(examples["features"].T).T
+        hidden = (encoded @ layer.weights + layer.biases).clip(0)
         inner = trees.through_hidden_units(values, hidden, _flags(network, examples), weights)
         return [
-            self._measured("a tree trained on the labels", tree.rules(self._bar), compared[name]),
-            self._measured(f"a tree that imitates {name}", surrogate, compared[name]),
+            self._measured("a tree trained on the labels", tree.rules(self._bar), imitated),
+            self._measured(f"a tree that imitates {name}", surrogate, imitated),
             self._measured("the hidden units of a network", inner, network),
         ]
 
@@ -210,30 +192,25 @@ class Explainer:
 
         def share(part: Mask, whole: Mask | bool = True) -> float:
             among = float((weights * whole).sum(dtype=np.float64))
-            return (
-                float((weights * (part & whole)).sum(dtype=np.float64)) / among if among else np.nan
-            )
+            within = float((weights * (part & whole)).sum(dtype=np.float64))
+            return within / among if among else np.nan
 
-        each = [(rule, trees.matches([rule], values)) for rule in rules]
+        def quality(hits: Mask) -> dict[str, float]:
+            return {"precision": share(fraud, hits), "recall": share(hits, fraud)}
+
         return {
             "from": source,
             "rules": [
-                {
-                    "rule": self.variables.spelled(rule),
-                    "precision": share(fraud, own),
-                    "recall": share(own, fraud),
-                }
-                for rule, own in each
+                {"rule": self.variables.spelled(rule), **quality(trees.matches([rule], values))}
+                for rule in rules
             ],
             "conditions": sum(map(len, rules)),
             "accuracy": share(matched == fraud),
-            "precision": share(fraud, matched),
-            "recall": share(matched, fraud),
+            **quality(matched),
             "fidelity": share(matched == flagged),
             "fidelity_on_flags": share(matched == flagged, matched | flagged),
         }
 
 
 def _flags(classifier: Classifier, examples: Examples) -> Mask:
-    log_odds = classifier.log_odds(features := examples["features"].T)
-    return classifier.flags(log_odds, classifier.savings(log_odds, features, examples["size"]))
+    return classifier.predict(examples["features"].T, examples["size"]).flagged

@@ -25,7 +25,7 @@ _MOST_MODELS = 64
 
 @dataclass
 class BacktestLog:
-    """The arrays have an entry for each event, in the order of scoring."""
+    """The scores and labels of a replay. Arrays have an entry per event, in scoring order."""
 
     time: Ints
     payers: Hashes
@@ -33,7 +33,7 @@ class BacktestLog:
     labelled: Mask
     fraud: Mask
     distances: Floats
-    probabilities: dict[str, Floats]  # by model; NaN until it has had a lesson
+    probabilities: dict[str, Floats]  # by model; NaN until it has been trained
     decisions: dict[str, Mask]  # by model or rule
     sample: Examples  # labelled events, weighted to stand for all
     sampled: Ints  # their rows
@@ -44,7 +44,10 @@ class BacktestLog:
 
 
 class BacktestLogger(Writer):
-    """Knows every label in hindsight, and passes none on. Without time it keeps all features."""
+    """Logs a replay's scores beside the final labels, which it never shows to the models.
+
+    It keeps the features of a bounded sample or, if events have no time, of every event.
+    """
 
     def __init__(self, settings: Settings, schema: FeatureSchema) -> None:
         self._settings, self._schema, self._feed = settings, schema, all_labels(settings)
@@ -63,17 +66,15 @@ class BacktestLogger(Writer):
         costs = self._settings.aims.costs
         columns = {
             "time": events.time,
-            "payers": events.hashes(next(iter(fields.entities), None)),
+            "payers": events.hashes(fields.payer),
             "at_stake": costs.at_stake(events.sizes, losses) if costs else np.zeros(len(events)),
             "labels": labels,
             "distances": scores.distances,
         }
-        probabilities = {
-            self._settings.classifier.model.shown_as: scores.probabilities,
-            **scores.shadows,
-        }
-        for group, own in (("", columns), ("p", probabilities), ("flag", scores.decisions)):
-            for name, column in own.items():
+        main = self._settings.classifier.model.shown_as
+        probabilities = {main: scores.probabilities, **scores.shadows}
+        for group, named in (("", columns), ("p", probabilities), ("flag", scores.decisions)):
+            for name, column in named.items():
                 self._columns[group, name].append(np.array(column))  # a view would keep its batch
         self._refunds |= bool(fields.amount and (events.number(fields.amount) < 0).any())
         self._draw(outcome, outcome.features, labels, losses)
@@ -90,14 +91,11 @@ class BacktestLogger(Writer):
         if events.fields.loss:
             losses = events.number(events.fields.loss)
         if len(self._feed):
-            found = self._feed[
-                self._feed["key"].searchsorted(events.keys).clip(max=len(self._feed) - 1)
-            ]
+            places = self._feed["key"].searchsorted(events.keys).clip(max=len(self._feed) - 1)
+            found = self._feed[places]
             reported = found["key"] == events.keys
-            labels, losses = (
-                np.where(reported, found["verdict"], labels),
-                np.where(reported, found["loss"], losses),
-            )
+            labels = np.where(reported, found["verdict"], labels)
+            losses = np.where(reported, found["loss"], losses)
         if self._matures:
             labels = labels.clip(GENUINE)
         return labels, losses
@@ -113,19 +111,11 @@ class BacktestLogger(Writer):
         new["flagged"] = np.any([*outcome.scores.decisions.values()], axis=0)
         rows = np.flatnonzero(self._chosen(new) & (labels != UNKNOWN))
         new = new[rows]
-        new["features"], new["size"], new["loss"] = (
-            features[:, rows].T,
-            events.sizes[rows],
-            losses[rows],
-        )
+        new["features"] = features[:, rows].T
+        new["size"], new["loss"] = events.sizes[rows], losses[rows]
         self._sample = joined([self._sample, new])
         self._sampled = np.append(self._sampled, self._rows + rows)
-        while (
-            self._schema.timed
-            and (
-                crowded := np.bincount(_notable(self._sample), minlength=2) > _MOST_OF_A_KIND
-            ).any()
-        ):
+        while self._schema.timed and (crowded := self._crowded()).any():
             self._shares[crowded] *= 0.75
             self._shares[0] = self._shares.min()
             kept = self._chosen(self._sample)
@@ -136,22 +126,23 @@ class BacktestLogger(Writer):
             if len(known) < _MOST_NAMES:
                 known.update(zip(codes.tolist(), texts, strict=False))
 
+    def _crowded(self) -> Mask:
+        return np.bincount(_notable(self._sample), minlength=2) > _MOST_OF_A_KIND
+
     def _chosen(self, examples: Examples) -> Mask:
         return draws(examples, 1) < self._shares[_notable(examples)]
 
-    def record(self) -> BacktestLog:
-        joined_columns = {key: np.concatenate(self._columns.pop(key)) for key in [*self._columns]}
-
+    def finish(self) -> BacktestLog:
         def group(wanted: str) -> dict[str, Any]:
-            return {name: column for (own, name), column in joined_columns.items() if own == wanted}
+            keys = [key for key in self._columns if key[0] == wanted]
+            return {key[1]: np.concatenate(self._columns.pop(key)) for key in keys}
 
         columns, sample = group(""), self._sample
         labels = columns.pop("labels")
         labelled = labels != UNKNOWN
         if self._matures and self._settings.labels.timed:  # the latest frauds are not reported yet
-            end = max(
-                int(np.quantile(columns["time"], 0.999)), self._feed["arrival"].max(initial=0)
-            )
+            last_label = self._feed["arrival"].max(initial=0)
+            end = max(int(np.quantile(columns["time"], 0.999)), last_label)
             labelled &= columns["time"] <= end - (self._settings.labels.maturity or 0)
         sample["weight"] = 1 / self._shares[_notable(sample)]
         sample["flagged"], sample["probability"], kept = False, np.nan, labelled[self._sampled]
@@ -171,6 +162,6 @@ class BacktestLogger(Writer):
 
 
 def _notable(examples: Examples) -> Ints:
-    """1 for fraud, and for what some model flagged."""
+    """Return 1 for frauds and for events that some model flagged, and 0 for the rest."""
     notable: Ints = (examples["fraud"] | examples["flagged"]).astype(np.int64)
     return notable

@@ -41,50 +41,46 @@ class Variable:
         if self.code is not None:
             holds, fails = self.name, f"{self.spelled} {self._comparisons[1]} {self.value}"
         else:
-            holds, fails = (
-                f"{self.spelled} {sign} {condition.threshold:.10g}" for sign in (">", "<=")
-            )
+            holds = f"{self.spelled} > {condition.threshold:.10g}"
+            fails = f"{self.spelled} <= {condition.threshold:.10g}"
         return holds if condition.above else f"not {holds}" if self.has_gaps else fails
 
 
 class Variables:
-    def __init__(self, record: BacktestLog, schema: FeatureSchema, redactor: Redactor) -> None:
-        self._schema, self._record, self._redactor = schema, record, redactor
-        features, numbers, indicators = record.sample["features"].T, [], []
-        for index, (origin, column) in enumerate(
-            zip(schema.classifier_origins, features, strict=True)
-        ):
-            spelled, gaps = spelled_field(origin.name), bool(np.isnan(column).any())
+    def __init__(self, log: BacktestLog, schema: FeatureSchema, redactor: Redactor) -> None:
+        self._schema, self._log, self._redactor = schema, log, redactor
+        numbers, indicators = [], []
+        for index, source in enumerate(schema.classifier_origins):
+            column = log.sample["features"][:, index]
+            spelled, gaps = spelled_field(source.name), bool(np.isnan(column).any())
             codes, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-            if (
-                len(codes) < 2
-                or origin.sensitive
-                or (origin.kind in ("distance", "hour") and origin.name in schema.fields.names)
-            ):
+            # In a rule, this name would mean the event's field and not the feature.
+            shadowed = source.kind in ("distance", "hour") and source.name in schema.fields.names
+            if len(codes) < 2 or source.sensitive or shadowed:
                 continue
-            if origin.kind == "amount":
-                numbers.append(Variable(index, f"abs({spelled})" if record.refunds else spelled))
+            if source.kind == "amount":
+                numbers.append(Variable(index, f"abs({spelled})" if log.refunds else spelled))
             elif not schema.categorical[index]:
                 numbers.append(Variable(index, spelled, has_gaps=gaps))
             else:
-                # Of two values, one says it all.
+                # A category with two values needs only one indicator.
                 for place in np.argsort(-counts, kind="stable")[len(codes) == 2 : _MOST_VALUES]:
                     code = float(codes[place])
                     if counts[place] >= _FEWEST_EXAMPLES:
                         variable = Variable(index, spelled, code, self.spell(index, code), gaps)
                         indicators.append((counts[place], variable))
         commonest = sorted(indicators, key=lambda pair: -pair[0])[:_MOST_INDICATORS]
-        self.all = sorted([*numbers, *(own for _, own in commonest)], key=lambda own: own.feature)
+        self.all = sorted([*numbers, *(v for _, v in commonest)], key=lambda v: v.feature)
 
     def spell(self, feature: int, code: float) -> str:
-        origin = self._schema.classifier_origins[feature]
-        if origin.kind == "hour":  # the code is the first hour of a part of the day
+        source = self._schema.classifier_origins[feature]
+        if source.kind == "hour":  # the code is the first hour of a part of the day
             return str([*range(int(code), int(code) + 24 // DAY_PARTS)])
-        text = self._record.categories[origin.field].get(code, "")
-        return repr(self._redactor.shown(origin.field, text))
+        text = self._log.categories[source.field].get(code, "")
+        return repr(self._redactor.shown(source.field, text))
 
     def values(self, examples: Examples) -> Floats:
-        """(examples, variables)"""
+        """Return the value (examples, variables) of each variable."""
         columns = []
         for variable in self.all:
             is_amount = self._schema.classifier_origins[variable.feature].kind == "amount"

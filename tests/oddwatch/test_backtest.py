@@ -9,8 +9,8 @@ from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_s
 
 from benchmarks.workload import LEARNING
 from dataflows.core.errors import OddwatchError
-from oddwatch.commands import replay as replaying
-from oddwatch.commands.backtest import ReplayRequest, backtest
+from oddwatch.commands.backtest import BacktestRequest, backtest
+from oddwatch.replay.request import ReplayRequest
 from tests.labelled import COLUMN, FIELDS, label_file, labelled
 from tests.pages import shown
 from tests.replays import toml
@@ -23,9 +23,7 @@ def backtested(folder, table, configuration, **options):
     folder.mkdir(exist_ok=True)
     table.to_parquet(source := folder / "events.parquet", index=False)
     (config := folder / "config.toml").write_text(configuration)
-    backtest(
-        ReplayRequest(replaying.ReplayRequest(str(source), folder, config, scores=True), **options)
-    )
+    backtest(BacktestRequest(ReplayRequest(str(source), folder, config, scores=True), **options))
     return json.loads((folder / "backtest.json").read_text())
 
 
@@ -42,7 +40,7 @@ def compared_rows(folder, table, key):
 def card_precision(rows, name):
     caught, shares = [], []
     for _, day in rows.groupby(rows["TX_DATETIME"].dt.date):
-        left = day[~day["CUSTOMER_ID"].isin([card for own in caught[-6:] for card in own])]
+        left = day[~day["CUSTOMER_ID"].isin([card for blocked in caught[-6:] for card in blocked])]
         cards = left.sort_values(name, ascending=False, kind="stable").groupby(
             "CUSTOMER_ID", sort=False
         )
@@ -67,9 +65,9 @@ def test_the_handbook(public_data, tmp_path, capsys):
             roc_auc_score(fraud, rows[name]),
             card_precision(rows, name),
         )
-        assert " ".join([name, *(f"{own:.4f}" for own in figures), f"{savings:,.0f}"]) in " ".join(
-            printed.split()
-        )
+        assert " ".join(
+            [name, *(f"{figure:.4f}" for figure in figures), f"{savings:,.0f}"]
+        ) in " ".join(printed.split())
         (passed, false_alarms), (missed, caught) = confusion_matrix(fraud, flagged)
         assert [*results["models"][name]["confusion"].values()] == [
             passed,
@@ -81,9 +79,11 @@ def test_the_handbook(public_data, tmp_path, capsys):
     rules = " ".join(rule["rule"] for rule in results["explanation"]["rule_sets"][0]["rules"])
     assert any(abs(float(limit) - 220) <= 5 for limit in re.findall(r"TX_AMOUNT > ([\d.]+)", rules))
     profiles = [kind["profile"] for kind in results["kinds"] if kind["frauds"] > 2000]
-    assert any(own.startswith("TX_AMOUNT is high") and "fraud_run" not in own for own in profiles)
     assert any(
-        "TERMINAL_ID.fraud_run is high" in own and "TX_AMOUNT" not in own for own in profiles
+        text.startswith("TX_AMOUNT is high") and "fraud_run" not in text for text in profiles
+    )
+    assert any(
+        "TERMINAL_ID.fraud_run is high" in text and "TX_AMOUNT" not in text for text in profiles
     )
 
 
@@ -119,25 +119,25 @@ def test_figures_follow_from_the_scores_file(small):
 
 def test_every_explanation_points_at_what_makes_the_fraud(small):
     explained, truth = small[2]["explanation"], {"x", "country"}
-    assert all(set([*own][:2]) == truth for own in explained["importance"].values())
+    assert all(set([*entry][:2]) == truth for entry in explained["importance"].values())
     assert all(
-        set(own["kept"]) >= truth and len(own["kept"]) < 8
-        for own in explained["elimination"].values()
+        set(entry["kept"]) >= truth and len(entry["kept"]) < 8
+        for entry in explained["elimination"].values()
     )
     assert {name.split()[0] for name in [*explained["svm_weights"]][:2]} == truth
     assert set([*explained["evidence"]][:2]) == truth
     assert max(explained["evidence"]["country"], key=explained["evidence"]["country"].get) == repr(
         HOSTILE
     )
-    assert all(own["fidelity_on_flags"] > 0.75 for own in explained["rule_sets"])
+    assert all(entry["fidelity_on_flags"] > 0.75 for entry in explained["rule_sets"])
     assert all(tuned["tested"] > 0.6 for tuned in small[2]["tuning"])
 
 
 def test_its_rules_and_lines_run_in_the_flow(small, replay):
     _, table, results = small
-    rule = " or ".join(own["rule"] for own in results["explanation"]["rule_sets"][0]["rules"])
+    rule = " or ".join(found["rule"] for found in results["explanation"]["rule_sets"][0]["rules"])
     sections = tomllib.loads(results["advice"]["lines"])
-    sections["classifier"] |= tomllib.loads(results["tuning"][0]["line"]) | {"threshold": 0.9}
+    sections["classifier"] |= tomllib.loads(results["tuning"][0]["line"]) | {"threshold": 0.78}
     sections["alerts"] = {"cooldown": "0"}
     again = replay(
         table, events=FIELDS, labels=COLUMN, costs=COSTS, rules={"found": rule}, **sections
@@ -145,8 +145,11 @@ def test_its_rules_and_lines_run_in_the_flow(small, replay):
     matched = table["fraud"][[int(alert["event_id"]) for alert in again.of_kind("rule")]]
     assert (matched.mean() > 0.75, matched.sum() > 0.95 * table["fraud"].sum()) == (True, True)
     raised = [a["fraud_probability"] for a in again.alerts if a.get("raised_by") == "classifier"]
-    assert min(raised, default=1) > 0.9 > 0.5 > again.scores["fraud_probability"].median()
-    assert again.scores["fraud_probability"].between(0.3, 0.9).sum() > 100
+    probabilities = again.scores["fraud_probability"]
+    assert len(raised) > 100
+    assert min(raised) > 0.78
+    # The costs alone would have raised these too, so it is the threshold that decided.
+    assert probabilities.between(0.3, 0.78).sum() > 100
 
 
 def test_the_page_works_offline_and_shows_hostile_text_as_text(small, tool):
