@@ -10,7 +10,8 @@ from dataflows.alerts.mutes import Mutes
 from dataflows.alerts.records import SEVERITIES, CandidateAlert
 from dataflows.alerts.storm import Position, Storms
 from dataflows.core.batches import Alert
-from dataflows.settings import Settings
+from dataflows.core.schema import FeatureSchema
+from dataflows.settings.detection import AlertSettings
 from detectors.arrays import DAY, State
 from detectors.collective.links import CaseLinker
 
@@ -24,16 +25,22 @@ class Policy:
     The budget comes last, so that a folded alert costs no review.
     """
 
-    def __init__(self, settings: Settings, mutes: Mutes, *, timed: bool) -> None:
+    def __init__(
+        self,
+        settings: AlertSettings,
+        schema: FeatureSchema,
+        mutes: Mutes,
+        horizon: int,
+        cutoff: str,
+    ) -> None:
+        """`horizon` is the setting `collective.horizon`, and `cutoff` is `detector.cutoff`."""
         self._mutes, self._muted = mutes, 0
-        self._linker = CaseLinker(settings.collective.horizon)
-        self._payer = settings.events.payer
-        self._cooldown = Cooldown(settings.alerts.cooldown)
-        self._storms, self._rate = Storms(settings.alerts.rate), settings.alerts.rate
-        # The textbook cutoffs flag far more than the rate on ordinary traffic.
-        self._calibrated = settings.detector.cutoff == "calibrated"
-        budget = settings.alerts.budget
-        self._budget = Budget(budget, timed=timed) if budget else None
+        self._linker, self._payer = CaseLinker(horizon), schema.fields.payer
+        self._cooldown = Cooldown(settings.cooldown)
+        self._storms, self._rate = Storms(settings.rate), settings.rate
+        # The other cutoffs flag far more than the rate on ordinary traffic, which is no storm.
+        self._calibrated = cutoff == "calibrated"
+        self._budget = Budget(settings.budget, timed=schema.timed) if settings.budget else None
 
     @property
     def counts(self) -> dict[str, int]:

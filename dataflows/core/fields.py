@@ -1,6 +1,7 @@
 """Which field of a record plays which part."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated, Self
 
@@ -10,6 +11,11 @@ from dataflows.core.expressions import Expression, Kind
 
 MOST_FIELDS = 250
 Name = Annotated[str, Field(min_length=1)]
+
+
+def first_repeated(names: Iterable[str | None]) -> str | None:
+    """Return the first name that occurs more than once, if any does."""
+    return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
 class Section(BaseModel):
@@ -40,6 +46,11 @@ class Fields(Section):
     @property
     def textual(self) -> tuple[str, ...]:
         return self.entities + self.categories
+
+    @property
+    def need_inference(self) -> bool:
+        """Whether nothing to measure is named, so that the fields must be inferred."""
+        return not (self.numeric or self.textual)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -74,9 +85,8 @@ class Fields(Section):
     def _one_part_each(self) -> Self:
         if len(self.names) > MOST_FIELDS:
             raise ValueError(f"names {len(self.names)} fields; the limit is {MOST_FIELDS}")
-        for name, count in Counter(self.names).items():
-            if count > 1:
-                raise ValueError(f"names the field {name!r} twice")
+        if name := first_repeated(self.names):
+            raise ValueError(f"names the field {name!r} twice")
         return self
 
 

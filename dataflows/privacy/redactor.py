@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -41,9 +42,10 @@ class Redactor:
     """Hides values twice: by tokens in alerts that may be stored, and for good as they leave."""
 
     def __init__(self, settings: Settings) -> None:
-        privacy, self._id = settings.privacy, settings.events.id
-        self._settings, self._not_cards = settings, set(privacy.not_cards)
-        self.hides = lru_cache(1024)(privacy.hides)
+        privacy, self._fields = settings.privacy, settings.events
+        self._id, self._label_id = settings.events.id, settings.labels.id_field
+        self._notation, self._not_cards = settings.input.notation, set(privacy.not_cards)
+        self._is_sensitive = lru_cache(1024)(settings.is_sensitive)
         self._key = privacy.key.reveal().encode() if privacy.key and privacy.sensitive else b""
         if privacy.sensitive and len(self._key) < _SHORTEST_KEY:
             raise OddwatchError(f"privacy.key must have at least {_SHORTEST_KEY} characters")
@@ -59,7 +61,7 @@ class Redactor:
         """What outputs show for a value, or for its token."""
         if _is_token(value):
             return value[len(_TOKEN) + _DIGEST_LENGTH :]
-        if value is None or self.hides(field):
+        if value is None or self._is_sensitive(field):
             return value and self.hashed(value)
         if field in self._not_cards:
             return value
@@ -70,13 +72,15 @@ class Redactor:
         """A value that is safe to store, and still tells apart cards that are masked alike."""
         if _is_token(value) or (shown := self.shown(field, value)) == value:
             return value
-        if self.hides(field):
-            return self.token_of_hash(shown)
+        if self._is_sensitive(field):
+            return _token_of_hash(shown)
         digest = hashlib.blake2b(str(value).encode(), digest_size=_DIGEST_LENGTH // 2)
         return f"{_TOKEN}{digest.hexdigest()}{shown}"
 
-    def token_of_hash(self, hashed: str) -> str:
-        return f"{_TOKEN}{hashed[:_DIGEST_LENGTH]}{hashed}"
+    def matching_tokens(self, field: str, value: str) -> list[str]:
+        """Return the tokens that `value` may mean: analysts know sensitive values by their hash."""
+        is_hash = self._is_sensitive(field) and re.fullmatch(f"[0-9a-f]{{{_HASH_LENGTH}}}", value)
+        return [self.token(field, value), *([_token_of_hash(value)] if is_hash else [])]
 
     def tokens(self, values: dict[str, str]) -> dict[str, str]:
         return {field: self.token(field, value) for field, value in values.items()}
@@ -87,7 +91,7 @@ class Redactor:
 
     def texts(self, field: str | None, values: pa.Array) -> pa.Array:
         """`shown`, for a column of text."""
-        if self.hides(field):
+        if self._is_sensitive(field):
             return pa.array(map(self.hashed, values.to_pylist()), pa.string())
         suspect = pc.match_substring_regex(values, MAY_HOLD_ONE)
         safe = [self.shown(field, value) for value in values.filter(suspect).to_pylist()]
@@ -104,7 +108,9 @@ class Redactor:
 
     def _leaving(self, alert: Alert) -> Alert:
         redacted = self._changed(alert, self.shown)
-        if self.hides(self._id):  # these are plain hashes of it, so a guess could be checked
+        if self._is_sensitive(
+            self._id
+        ):  # these are plain hashes of it, so a guess could be checked
             for key in {"alert_id", "first_alert_id", "case_id", "storm_id"} & alert.keys():
                 redacted[key] = self.hashed(alert[key])[: len(alert[key])]
         return redacted
@@ -150,20 +156,24 @@ class Redactor:
         return replace(rejection, payload=orjson.dumps(self._safe_part(record, rejection)))
 
     def _safe_part(self, record: Record, rejection: Rejection) -> Record:
-        events, notation = self._settings.events, self._settings.input.notation
+        events, notation = self._fields, self._notation
         readers: dict[str | None, Callable[[Any], Any]] = {
             events.id: lambda value: self.shown(self._id, text_of(value)[:LONGEST_TEXT]),
             events.time: lambda value: iso_time(time_of(value, notation.order)),
             events.amount: lambda value: self.shown(None, number_of(value, mark=notation.mark)),
         }
         if rejection.label:
-            readers = {self._settings.labels.id_field: readers[events.id]} if events.id else {}
+            readers = {self._label_id: readers[events.id]} if events.id else {}
         safe = {}
         for name, read in readers.items():
             if name and name != rejection.field and (value := lookup(record, name)) is not None:
                 with suppress(InvalidValueError):
                     safe[name] = read(value)
         return safe
+
+
+def _token_of_hash(hashed: str) -> str:
+    return f"{_TOKEN}{hashed[:_DIGEST_LENGTH]}{hashed}"
 
 
 def _is_token(value: object) -> bool:

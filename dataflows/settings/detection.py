@@ -1,13 +1,12 @@
 """The sections on what is detected, and what becomes an alert."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from pydantic_settings import NoDecode
 
-from dataflows.core.fields import Fields, Name, Section
+from dataflows.core.fields import Fields, Name, Section, first_repeated
 from dataflows.settings.value_types import Duration, TopicName, microseconds
 from detectors.arrays import DAY, HOUR
 from detectors.classifiers.config import ModelConfig
@@ -132,7 +131,6 @@ class ClassifierSettings(Section):
 
     @model_validator(mode="after")
     def _told_apart(self) -> Self:
-        for name, count in Counter(recipe.shown_as for recipe in self.recipes).items():
-            if count > 1:
-                raise ValueError(f"has two models called {name!r}; give one a title")
+        if name := first_repeated(model.shown_as for model in self.recipes):
+            raise ValueError(f"has two models called {name!r}; give one a title")
         return self

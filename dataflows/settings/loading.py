@@ -13,30 +13,37 @@ from dataflows.settings.root import Settings
 from detectors.classifiers.config import ModelConfig
 
 
-def load_settings(path: Path | None) -> Settings:
-    """Read the file, if any, and the environment. Relative paths start at the file's folder."""
+def read_toml(path: Path) -> dict[str, Any]:
+    """Parse a TOML file, which may start with a byte order mark."""
     try:
-        written = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
-        if options := [key for key in written if key.startswith("_")]:  # pydantic would obey them
-            raise OddwatchError(f"the configuration is not valid:\n  {options[0]}: unknown key")
-        settings = Settings(**written)
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise OddwatchError(f"{path} is not valid TOML in UTF-8: {error}") from None
+
+
+def load_settings(path: Path | None) -> Settings:
+    """Read the file, if any, and the environment. Relative paths start at the file's folder."""
+    written = read_toml(path) if path else {}
+    # pydantic would take a key such as `_env_file` for one of its options.
+    if options := [key for key in written if key.startswith("_")]:
+        raise OddwatchError(f"the configuration is not valid:\n  {options[0]}: unknown key")
+    try:
+        settings = Settings(**written)
     except SettingsError as error:
         raise OddwatchError(f'{error}; write a list as JSON, like ["card"]') from None
     except ValidationError as error:
         problems = "\n".join(f"  {_describe(problem)}" for problem in error.errors())
         raise OddwatchError(f"the configuration is not valid:\n{problems}") from None
-    anchored: Settings = _anchored(settings, path.parent) if path else settings
-    return anchored
+    resolved: Settings = _resolve_paths(settings, path.parent) if path else settings
+    return resolved
 
 
-def _anchored(value: Any, folder: Path) -> Any:
+def _resolve_paths(value: Any, folder: Path) -> Any:
     if isinstance(value, BaseModel):
-        moved = {key: _anchored(part, folder) for key, part in value}
+        moved = {key: _resolve_paths(part, folder) for key, part in value}
         return value.model_copy(update={k: v for k, v in moved.items() if v != getattr(value, k)})
     if isinstance(value, dict):
-        return {key: _anchored(part, folder) for key, part in value.items()}
+        return {key: _resolve_paths(part, folder) for key, part in value.items()}
     return folder / value if isinstance(value, Path) else value
 
 
@@ -51,12 +58,9 @@ def _describe(problem: ErrorDetails) -> str:
         return f'{key}: takes text, {{ env = "A" }} or {{ file = "a" }}; quote names with dots'
     if problem["type"] != "extra_forbidden":
         return f"{key}{': ' * bool(key)}{problem['msg'].removeprefix('Value error, ')}"
-    sections: dict[str, Any] = {name: at.annotation for name, at in Settings.model_fields.items()}
-    keys = [
-        f"{name}.{key}"
-        for name, own in sections.items()
-        for key in getattr(own, "model_fields", ())
-    ]
+    sections = Settings.model_fields
+    tables = {name: getattr(info.annotation, "model_fields", ()) for name, info in sections.items()}
+    keys = [f"{section}.{name}" for section, names in tables.items() for name in names]
     elsewhere = [known for known in keys if known.endswith(f".{problem['loc'][-1]}")]
     hint = suggestion(elsewhere[0], keys) if elsewhere else suggestion(key, [*sections, *keys])
     return f"{key}: unknown key{hint}"

@@ -14,8 +14,8 @@ from detectors.arrays import DAY, SECOND
 Severity = Literal["low", "medium", "high", "critical"]
 
 
-def _among(field: str | None, names: tuple[str, ...]) -> bool:
-    """Whether it is named, in any letter case, or lies inside one that is."""
+def is_listed(field: str | None, names: tuple[str, ...]) -> bool:
+    """Return whether `names` has the field, in any letter case, or a field that contains it."""
     return any(f"{field}.".lower().startswith(f"{name}.".lower()) for name in names)
 
 
@@ -70,11 +70,8 @@ class PrivacySettings(Section):
     not_cards: tuple[Name, ...] = ()
     barred: tuple[Name, ...] = ()
 
-    def hides(self, field: str | None) -> bool:
-        return _among(field, self.sensitive)
-
     def bars(self, field: str) -> bool:
-        return _among(field, self.barred)
+        return is_listed(field, self.barred)
 
     @model_validator(mode="after")
     def _keyed(self) -> Self:

@@ -30,6 +30,7 @@ from dataflows.settings.operation import (
     RegistrySettings,
     StateSettings,
     WebhookSettings,
+    is_listed,
 )
 from detectors.classifiers.config import DecisionSettings
 from detectors.classifiers.costs import Costs
@@ -83,80 +84,73 @@ class Settings(BaseSettings):
         return self
 
     def conflicts(self) -> list[str]:
-        """Those about fields that are yet to be inferred are left for later."""
-        events, labels, kafka = self.events, self.labels, self.kafka
-        segments = self.detector.segments
-        inferred = not (events.numeric or events.textual)
-        conflicts = {
-            f"{labels.column!r} is the label, so [events] cannot use it": labels.column
-            in events.names,
-            "labels.loss_field gives the label away, so [events] cannot use it": (
-                labels.column and labels.loss_field in events.names
-            ),
-            "labels.topic and labels.file name events by id, so events.id must be set": (
-                labels.has_feed and not (events.id or inferred)
-            ),
-            "set labels.topic or labels.file, not both": labels.topic and labels.file,
-            "labels.topic must be a topic of its own": (
-                labels.topic in (kafka.topic, kafka.alerts_topic, kafka.dead_letter_topic)
-            ),
-            'costs.miss = "amount" needs events.amount': (
-                self.costs.miss == "amount" and not (events.amount or inferred)
-            ),
-            'costs.miss = "learned" needs labels.loss_field': (
-                self.costs.miss == "learned" and not labels.loss_field
-            ),
-            "detector.segments must be a number, or one of events.categories": (
-                isinstance(segments, str) and not (segments in events.categories or inferred)
-            ),
-            "collective.by and collective.links must name entities or categories of [events]": (
-                not inferred
-                and {self.collective.by, *(self.collective.links or ())} - {None, *events.textual}
-            ),
-            "privacy.sensitive cannot hash the time or the amount, or what they are part of": any(
-                map(self.is_sensitive, filter(None, (events.time, events.amount)))
-            ),
-        }
-        return [*(conflict for conflict, found in conflicts.items() if found), *self._misuses()]
+        """List the settings that contradict each other. Fields yet to be inferred are skipped."""
+        return [*self._section_conflicts(), *self._field_conflicts(), *self._misused_fields()]
 
-    def _misuses(self) -> Iterator[str]:
-        """Expressions that make no sense, and fields that reach a model which they may not."""
-        events, privacy, definitions = self.events, self.privacy, tuple(self.derived.items())
+    def _section_conflicts(self) -> Iterator[str]:
+        events, labels, kafka = self.events, self.labels, self.kafka
+        if labels.column in events.names:
+            yield f"{labels.column!r} is the label, so [events] cannot use it"
+        if labels.column and labels.loss_field in events.names:
+            yield "labels.loss_field gives the label away, so [events] cannot use it"
+        if labels.topic and labels.file:
+            yield "set labels.topic or labels.file, not both"
+        if labels.topic in (kafka.topic, kafka.alerts_topic, kafka.dead_letter_topic):
+            yield "labels.topic must be a topic of its own"
+        if self.costs.miss == "learned" and not labels.loss_field:
+            yield 'costs.miss = "learned" needs labels.loss_field'
+        if any(map(self.is_sensitive, filter(None, (events.time, events.amount)))):
+            yield "privacy.sensitive cannot hash the time or the amount, or what they are part of"
+
+    def _field_conflicts(self) -> Iterator[str]:
+        events, segments = self.events, self.detector.segments
+        if events.need_inference:
+            return
+        if self.labels.has_feed and not events.id:
+            yield "labels.topic and labels.file name events by id, so events.id must be set"
+        if self.costs.miss == "amount" and not events.amount:
+            yield 'costs.miss = "amount" needs events.amount'
+        if isinstance(segments, str) and segments not in events.categories:
+            yield "detector.segments must be a number, or one of events.categories"
+        if {self.collective.by, *(self.collective.links or ())} - {None, *events.textual}:
+            yield "collective.by and collective.links must name entities or categories of [events]"
+
+    def _misused_fields(self) -> Iterator[str]:
+        """Report invalid expressions, and uses of barred, sensitive or label fields."""
+        events, privacy, labels = self.events, self.privacy, self.labels
         uses = {"[events]": [*events.numeric, *events.textual]}
         for section, texts in (("derived", self.derived), ("rules", self.rules)):
             for name, text in texts.items():
                 kind: Kind = "number" if name in events.numeric else "text"
                 try:
-                    used = compiled(
-                        text, "truth" if section == "rules" else kind, definitions
-                    ).names
+                    expression = self._compiled(text, "truth" if section == "rules" else kind)
+                    uses[f"{section}.{name}"] = expression.names
                 except ValueError as error:
                     yield f"{section}.{name} {error}"
-                    continue
-                uses[f"{section}.{name}"] = used
-                if (
-                    name in events.textual
-                    and any(map(privacy.hides, used))
-                    and not privacy.hides(name)
-                ):
-                    yield f"{section}.{name} must be sensitive, as a field that it uses is"
-        labelled = {self.labels.column, self.labels.column and self.labels.loss_field}
+        for name in filter(self.is_sensitive, events.textual):
+            if not is_listed(name, privacy.sensitive):
+                yield f"derived.{name} must be sensitive, as a field that it uses is"
+        label_fields = filter(None, (labels.column, labels.column and labels.loss_field))
+        revealing = {name.casefold().strip() for name in label_fields}
         for user, names in uses.items():
             for name in names:
                 if privacy.bars(name):
                     yield f"{user} cannot use {name!r}, which privacy.barred lists"
-                if name.casefold().strip() in {own.casefold().strip() for own in labelled if own}:
+                if name.casefold().strip() in revealing:
                     yield f"{user} cannot use {name!r}, which gives the label away"
         for name in self.derived.keys() & {events.id, events.time}:
             yield f"derived.{name} cannot be the id or the time"
 
-    def is_sensitive(self, field: str) -> bool:
-        """Whether it is listed as sensitive, lies inside such a field, or is derived from one."""
+    def _compiled(self, text: str, kind: Kind) -> Expression:
+        return compiled(text, kind, tuple(self.derived.items()))
+
+    def is_sensitive(self, field: str | None) -> bool:
+        """Return whether the field is listed as sensitive, or is inside or derived from one."""
         inputs = []
         if field in self.derived:
-            with suppress(ValueError):  # a broken expression is reported as such
-                inputs = compiled(self.derived[field], "text", tuple(self.derived.items())).names
-        return any(map(self.privacy.hides, [field, *inputs]))
+            with suppress(ValueError):  # `conflicts` reports an invalid expression
+                inputs = self._compiled(self.derived[field], "text").names
+        return any(is_listed(name, self.privacy.sensitive) for name in (field, *inputs))
 
     @property
     def record_fields(self) -> Fields:
@@ -179,16 +173,13 @@ class Settings(BaseSettings):
 
     @property
     def compiled_rules(self) -> dict[str, Expression]:
-        definitions = tuple(self.derived.items())
-        return {name: compiled(text, "truth", definitions) for name, text in self.rules.items()}
+        return {name: self._compiled(text, "truth") for name, text in self.rules.items()}
 
     @property
     def feature_names(self) -> set[str]:
         """Those of the flow's own features that a rule can ask about."""
-        signals = [*Signal, *LabelFeature]
-        of_entities = {
-            f"{name}.{own.name.lower()}" for name in self.events.entities for own in signals
-        }
+        signals = [signal.name.lower() for signal in (*Signal, *LabelFeature)]
+        of_entities = {f"{entity}.{name}" for entity in self.events.entities for name in signals}
         return (of_entities | {"distance", "hour"}) - set(self.events.names)
 
     def feature_schema(self, *, timed: bool) -> FeatureSchema:
@@ -200,12 +191,8 @@ class Settings(BaseSettings):
     def aims(self) -> DecisionSettings:
         miss, investigation = self.costs.miss, self.costs.investigation
         costs = None if miss is None or investigation is None else Costs(miss, investigation)
-        return DecisionSettings(
-            self.alerts.rate * (1 - NOVELTY_SHARE),
-            costs,
-            self.classifier.rebuild_below,
-            self.classifier.threshold,
-        )
+        rate, classifier = self.alerts.rate * (1 - NOVELTY_SHARE), self.classifier
+        return DecisionSettings(rate, costs, classifier.rebuild_below, classifier.threshold)
 
     def changed(self, section: str, **keys: Any) -> Self:
         """A copy with some keys of one section replaced."""

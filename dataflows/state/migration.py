@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from dataflows.core.fields import Fields
 from dataflows.privacy.redactor import Redactor
 from dataflows.runtime.snapshots import States
 from dataflows.settings import Settings
@@ -13,12 +14,12 @@ _SUPPORT = 1000  # in format 2, this many events far behind the clock put it bac
 
 def from_format_2(settings: Settings, states: States) -> None:
     """Change `states` in place."""
-    redactor, now = Redactor(settings), NEVER
+    fields, redactor, now = settings.events, Redactor(settings), NEVER
     if clock := states.get(("oddwatch.clock", "all")):
         now, usual_step, in_a_row, earliest, _ = clock.pop("state").tolist()
         clock |= {"now": now, "usual_step": usual_step, "in_a_row": in_a_row, "earliest": earliest}
         clock["support"] = _SUPPORT
-    if not settings.events.time:  # an event that is sent again gets a later time from the broker
+    if not fields.time:  # an event that is sent again gets a later time from the broker
         now = time.time_ns() // 1000 + HOUR
     for (step, _), state in states.items():
         match step.removeprefix("oddwatch."):
@@ -33,32 +34,30 @@ def from_format_2(settings: Settings, states: States) -> None:
                 ledger = state["inbox"]["ledger"]
                 ledger["checksums"] = [None] * len(ledger["verdicts"])
             case "survey":
-                _survey(state["watchers"], settings, redactor)
+                _patterns(state["watchers"], settings.collective.grouping_field(fields), redactor)
             case "decide":
-                _decide(state, settings, redactor)
+                _decide(state, fields, redactor)
 
 
-def _survey(watchers: State, settings: Settings, redactor: Redactor) -> None:
-    by = settings.collective.grouping_field(settings.events)
+def _patterns(watchers: State, by: str | None, redactor: Redactor) -> None:
+    """Replace the stored names of groups with tokens."""
     for kind, part in (("totals", "groups"), ("extremes", "names")):
-        if kind in watchers:
-            watchers[kind][part] = [
-                (key, redactor.token(by, own)) for key, own in watchers[kind][part]
-            ]
+        if state := watchers.get(kind):
+            state[part] = [(key, redactor.token(by, group)) for key, group in state[part]]
 
 
-def _decide(state: State, settings: Settings, redactor: Redactor) -> None:
+def _decide(state: State, fields: Fields, redactor: Redactor) -> None:
     """Tokens take the place of sensitive values and card numbers."""
 
     def tie(pair: tuple[str, str] | None) -> Any:
         if pair is None:
             return None
         # A cooldown's subject may have words before the field, as in "rule big card".
-        fields = (name for name in settings.events.textual if f" {pair[0]}".endswith(f" {name}"))
-        return pair[0], redactor.token(max(fields, key=len, default=None), pair[1])
+        matching = (name for name in fields.textual if f" {pair[0]}".endswith(f" {name}"))
+        return pair[0], redactor.token(max(matching, key=len, default=None), pair[1])
 
     def event_id(text: str) -> Any:
-        return redactor.token(settings.events.id, text)
+        return redactor.token(fields.id, text)
 
     def candidate(alert: State, subjects: Any, clock: int, value: float, *rest: Any) -> Any:
         categories = [redactor.tokens(own or {}) for own in rest[:1]]

@@ -26,10 +26,10 @@ class Decide:
     """Alerts on arrival for flagged events, and at a window's end for those beyond its cutoff."""
 
     def __init__(self, settings: Settings, schema: FeatureSchema, mutes: Mutes) -> None:
-        self._schema = schema
+        self._schema, self._mutes = schema, mutes
         self._writer = AlertWriter(schema, settings)
-        self._mutes = mutes
-        self._policy = Policy(settings, self._mutes, timed=schema.timed)
+        horizon, cutoff = settings.collective.horizon, settings.detector.cutoff
+        self._policy = Policy(settings.alerts, schema, mutes, horizon, cutoff)
         self._flagged = 0  # in the open window
         self._closed_at = self._windowed = 0  # the latter counts the events of all windows
         self._suspicious_at = self._alerted_at = NEVER  # the ends of the latest such windows

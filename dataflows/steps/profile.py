@@ -16,12 +16,12 @@ def ask(timed: TimedBatch) -> list[Query]:
     fields = events.fields
     if not len(events):
         return []
-    keys = [events.hashes(name) for name in fields.entities]
-    second = events.hashes(fields.entities[1] if len(keys) > 1 else None)
+    payers = events.hashes(fields.payer)
+    payees = events.hashes(next(iter(fields.entities[1:]), None))
     columns = timed.time, timed.clock, events.sizes, timed.misdated
     return [
-        Query(name, own, (keys[0] if index else second, *columns))
-        for index, (name, own) in enumerate(zip(fields.entities, keys, strict=True))
+        Query(name, events.hashes(name), (payees if name == fields.payer else payers, *columns))
+        for name in fields.entities
     ]
 
 

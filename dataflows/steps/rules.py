@@ -25,11 +25,8 @@ class Rules:
     """Keeps no state, and needs no model, so it works during the warm-up too."""
 
     def __init__(self, settings: Settings, schema: FeatureSchema) -> None:
-        self._schema, self._rules, self._hides = (
-            schema,
-            settings.compiled_rules,
-            settings.privacy.hides,
-        )
+        self._schema, self._rules = schema, settings.compiled_rules
+        self._is_sensitive = settings.is_sensitive
         origins = enumerate(schema.classifier_origins)
         known = settings.feature_names
         self._features = {
@@ -84,7 +81,7 @@ class Rules:
                 shown: dict[str, list[Any]] = {}
                 for field, kind in rule.inputs:
                     # A hidden field can only be shown as text, which is hashed later.
-                    if field not in shown if kind == "text" else not self._hides(field):
+                    if field not in shown if kind == "text" else not self._is_sensitive(field):
                         shown[field] = fetch(field, kind).take(rows).tolist()
                 patterns += ((RULE, p) for p in _patterns(name, rows.tolist(), events[rows], shown))
         patterns.sort(key=lambda pair: pair[1].row)

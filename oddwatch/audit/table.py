@@ -1,6 +1,5 @@
 """Reads the table to audit."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +8,7 @@ import pyarrow.compute as pc
 
 from dataflows.core.errors import OddwatchError
 from dataflows.core.events import Events, Rejection
-from dataflows.core.fields import Fields
+from dataflows.core.fields import Fields, first_repeated
 from dataflows.sources.files.inputs import file_input
 from dataflows.sources.files.opening import Source
 from dataflows.sources.local import LocalSource
@@ -37,9 +36,8 @@ class Parts:
     def fields(self) -> Fields:
         """With no id among them, since a repeated row is the auditor's business."""
         numbers = tuple(name for name in self.columns if name != self.amount)
-        for name, count in Counter([self.time, *self.columns, *self.texts]).items():
-            if count > 1:
-                raise OddwatchError(f"the column {name!r} is named for two different parts")
+        if repeated := first_repeated([self.time, *self.columns, *self.texts]):
+            raise OddwatchError(f"the column {repeated!r} is named for two different parts")
         return Fields(time=self.time, amount=self.amount, numbers=numbers, categories=self.texts)
 
 

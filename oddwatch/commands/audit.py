@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from dataflows.core.errors import OddwatchError, suggestion
+from dataflows.core.errors import OddwatchError
 from dataflows.core.fields import Fields
 from dataflows.decoding.json_records import field_names
 from dataflows.privacy.redactor import Redactor
 from dataflows.sinks.json_lines import json_lines
-from dataflows.sources.files.spelling import spellings
+from dataflows.sources.files.spelling import require_columns, spellings
 from detectors.collective.extremes import THRESHOLD
 from oddwatch.audit.findings import Findings
 from oddwatch.audit.outputs import as_json, write_flagged
@@ -19,6 +19,7 @@ from oddwatch.audit.table import Parts, Table
 from oddwatch.console.terminal import say
 from oddwatch.inputs.fields import guess_fields
 from oddwatch.inputs.location import Location
+from oddwatch.replay.warnings import commonest_rejection, too_many_rejected
 from oddwatch.report.folder import make_way, write_json
 
 
@@ -45,12 +46,11 @@ def audit(request: AuditRequest) -> None:
         raise OddwatchError("audit reads a file or a folder, not a topic")
     table, redactor = Table.read(place.file, _parts(request, place)), Redactor(place.settings)
     place.tell_notes()
-    read = len(table) + len(table.rejections)
-    if not len(table) or len(table.rejections) > place.settings.input.most_rejected * read:
-        causes = Counter(rejection.cause for rejection in table.rejections).most_common(1)
-        raise OddwatchError(
-            f"most rows are unreadable: {causes[0][0]}" if causes else f"{place} has no rows"
-        )
+    rejections = Counter((rejection.field, rejection.reason) for rejection in table.rejections)
+    if too_many_rejected(rejections, len(table) + rejections.total(), place.settings.input):
+        raise OddwatchError(f"most rows are unreadable: {commonest_rejection(rejections)[0]}")
+    if not len(table):
+        raise OddwatchError(f"{place} has no rows")
     findings = Findings(table, request.classic, request.period, request.threshold)
     page = render(str(place), findings, redactor)
 
@@ -77,7 +77,7 @@ def _parts(request: AuditRequest, place: Location) -> Parts:
     known: Fields = settings.events
     amount, time = request.amount or known.amount, request.time or known.time
     by = request.by or settings.collective.by
-    if not (known.numeric or known.textual):
+    if known.need_inference:
         known = guess_fields(place).fields
     named = set(spellings(filter(None, (amount, time, by)), present).values())
     columns = known.numeric if request.columns is None else _listed(request.columns)
@@ -90,18 +90,15 @@ def _parts(request: AuditRequest, place: Location) -> Parts:
     if not columns:
         raise OddwatchError("found no numeric column; name some with --columns")
     if request.links is None:
-        links = tuple(
-            name
-            for name in links
-            if name not in (time, *columns) and (name == by or name not in named)
-        )
-    for name in filter(None, (*columns, time, by, *links)):
-        if present and not spellings([name], present) and not spellings([f"{name} (1)"], present):
-            raise OddwatchError(f"{place} has no column {name!r}{suggestion(name, present, 3)}")
+        taken = {time, *columns, *(named - {by})}
+        links = tuple(name for name in links if name not in taken)
+    used = [*filter(None, (*columns, time, by, *links))]
+    if present:  # otherwise reading the table reports that it has no rows
+        require_columns(used, sorted(present), str(place))
+    for name in used:
         if settings.privacy.bars(name):
             raise OddwatchError(f"{name!r} is listed in privacy.barred")
-        if name in (*columns, time) and settings.privacy.hides(name):
+        if name in (*columns, time) and settings.is_sensitive(name):
             raise OddwatchError(f"{name!r} is sensitive, so it cannot be measured")
-    return Parts(
-        columns, amount, time, by, links, None if known.id in (time, *columns) else known.id
-    )
+    id_column = None if known.id in (time, *columns) else known.id
+    return Parts(columns, amount, time, by, links, id_column)

@@ -26,7 +26,7 @@ def label(
     if loss is not None and labels.loss_field is None:
         raise OddwatchError("--loss needs labels.loss_field in the configuration")
     event_ids = _events_of(identifier, settings.kafka) if of_alert else [identifier]
-    if of_alert and (settings.privacy.hides(settings.events.id) or "**" in "".join(event_ids)):
+    if of_alert and (settings.is_sensitive(settings.events.id) or "**" in "".join(event_ids)):
         raise OddwatchError("that alert hides the id of its event; give the id itself")
     producer = CheckedProducer(settings.kafka, [labels.topic])
     for event_id in event_ids:

@@ -9,6 +9,8 @@ from dataflows.core.protocols import Writer
 from dataflows.labels.verdicts import LABEL_OUTCOMES
 from detectors.training.quality import ModelStatus
 
+RejectionCounts = Counter[tuple[str | None, str]]  # by field and reason
+
 
 class RunCounts(Writer):
     """Accounts for every record read."""
@@ -29,7 +31,7 @@ class RunCounts(Writer):
             "windows",
         )
         self.counts = Counter(dict.fromkeys(names, 0))
-        self.rejections: Counter[tuple[str | None, str]] = Counter()
+        self.rejections = RejectionCounts()
         self.warm_up_left = 0
         self.complete = False
         self.labels = Counter(dict.fromkeys(LABEL_OUTCOMES, 0))

@@ -40,7 +40,7 @@ def settle_fields(place: Location) -> Settings:
         say("Note: no classifier runs without labels.topic or, in a replay, labels.column.")
     if labels.delay and place.file and not settings.events.time and settings.events.names:
         say("Note: without events.time, labels.delay counts one second for each row.")
-    if not (settings.events.numeric or settings.events.textual):
+    if settings.events.need_inference:
         settings = _with_inferred_fields(place)
     elif place.file is None or place.file.files[0].form == "jsonl":  # tables check their header
         _check_present(settings, place)

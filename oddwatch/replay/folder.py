@@ -49,7 +49,7 @@ def replay_into(
         ours = True
         if (start := settings.detector.start_from) and start.resolve() in moved:
             settings = settings.changed("detector", start_from=moved[start.resolve()])
-        totals, digest = GuardedCounts(settings.input.most_rejected), ReportData(schema)
+        totals, digest = GuardedCounts(settings.input), ReportData(schema)
         with progress_bar() as bar:
             writers = _files(request, settings, schema) | observers()
             writers |= {"totals": totals, "digest": digest, "progress": ProgressWriter(bar, totals)}

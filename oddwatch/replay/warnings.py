@@ -3,7 +3,8 @@
 from dataflows.core.batches import Outcome
 from dataflows.core.errors import OddwatchError
 from dataflows.core.events import cause_of
-from oddwatch.console.counts import RunCounts
+from dataflows.settings.operation import InputSettings
+from oddwatch.console.counts import RejectionCounts, RunCounts
 from oddwatch.console.terminal import say
 
 _ENOUGH_TO_JUDGE = 5000  # records
@@ -16,26 +17,34 @@ _WHEN_COMMON = {
 
 
 class GuardedCounts(RunCounts):
-    """Stops a replay in which most records are rejected."""
+    """Counts like `RunCounts`, and stops a replay in which too many records are rejected."""
 
-    def __init__(self, most_rejected: float) -> None:
+    def __init__(self, settings: InputSettings) -> None:
         super().__init__()
-        self._most = most_rejected
+        self._settings = settings
 
     def write(self, outcome: Outcome) -> None:
         super().write(outcome)
-        read, rejected, last = self.counts["read"], self.rejections.total(), outcome.batch.last
-        too_many = rejected > self._most * read or (last and rejected == read > 0)
-        if too_many and (last or read >= _ENOUGH_TO_JUDGE):
-            cause, count = _commonest_rejection(self)
+        read, rejections, last = self.counts["read"], self.rejections, outcome.batch.last
+        enough = last or read >= _ENOUGH_TO_JUDGE
+        if enough and too_many_rejected(rejections, read, self._settings, last=last):
+            cause, count = commonest_rejection(rejections)
             raise OddwatchError(
-                f"{rejected:,} of the first {read:,} records were rejected, {count:,} of "
+                f"{rejections.total():,} of the first {read:,} records were rejected, {count:,} of "
                 f"them because: {cause}. To go on all the same, raise input.most_rejected"
             )
 
 
-def _commonest_rejection(totals: RunCounts) -> tuple[str, int]:
-    (field, reason), count = totals.rejections.most_common(1)[0]
+def too_many_rejected(
+    rejections: RejectionCounts, read: int, settings: InputSettings, *, last: bool = True
+) -> bool:
+    """Return whether the share is over the limit, or the `last` record left nothing valid."""
+    rejected = rejections.total()
+    return rejected > settings.most_rejected * read or (last and rejected == read > 0)
+
+
+def commonest_rejection(rejections: RejectionCounts) -> tuple[str, int]:
+    (field, reason), count = rejections.most_common(1)[0]
     return cause_of(field, reason), count
 
 
@@ -46,7 +55,7 @@ def conclude(totals: RunCounts) -> None:
         needed = counts["warming_up"] + totals.warm_up_left
         say(f"Still warming up: scoring starts after {needed} events.", style="yellow")
     if counts["rejected"]:
-        cause, count = _commonest_rejection(totals)
+        cause, count = commonest_rejection(totals.rejections)
         say(f"The commonest rejection ({count:,}): {cause}. See rejected.jsonl.", style="yellow")
     for name, warning in _WHEN_COMMON.items():
         if counts[name] > _COMMON * counts["read"]:

@@ -53,17 +53,30 @@ def test_a_sensitive_value_can_be_given_by_its_hash(alerted):
         ("[[mute]]\nmatch = {}", "needs a match"),
         ("[[mute]]\nmatch.card = 1\nuntill = 2024-01-01", "did you mean 'until'"),
         ("[[mute]]\nmatch.card = 1\nuntil = 20240101", "must be a date or time"),
+        ("[[mute]]\nnote = 'staff'", "needs a match"),
+        ("[[mute]]\nmatch.card = 1\n[[mute]]\nmatch.card = [[7]]", "mute 2: a list or object"),
+        ("[[mutes]]\nmatch.card = 1", "only tables"),
         ("[mute]\nmatch.card = 1", r"only tables that start with \[\[mute"),
         (
             f"[[mute]]\nmatch.card = {[*range(2000)]}\nmatch.merchant = {[*range(2000)]}",
             "1,000,000",
         ),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_mistakes_are_named(alerted, text, complaint):
     with pytest.raises(OddwatchError, match=complaint):
         alerted(text)
+
+
+@pytest.mark.parametrize(
+    "entry", ["match = 'anna'", "match.anna = 1", "match.card.anna = 1", "match.card = [['anna']]"]
+)
+def test_an_error_is_one_line_and_quotes_no_value(alerted, entry):
+    with pytest.raises(OddwatchError) as raised:
+        alerted(f"[[mute]]\n{entry}")
+    assert "anna" not in str(raised.value)
+    assert "\n" not in str(raised.value)
 
 
 def test_a_running_detector_follows_the_file_and_survives_a_broken_edit(live):

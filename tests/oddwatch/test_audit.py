@@ -15,7 +15,7 @@ from dataflows.sources.files.opening import Source
 from examples.meat import MONTHS, imports
 from oddwatch.audit.findings import Findings
 from oddwatch.audit.table import Parts, Table
-from oddwatch.commands.audit import ReplayRequest, audit
+from oddwatch.commands.audit import AuditRequest, audit
 from tests.pages import shown
 from tests.replays import gaussian, oddwatch, simulated
 
@@ -27,7 +27,7 @@ def audited(tmp_path):
     def audited(source, **options):
         if isinstance(source, pd.DataFrame):
             source.to_csv(source := tmp_path / f"{next(names)}.csv", index=False)
-        audit(ReplayRequest(source, tmp_path / "out", **options))
+        audit(AuditRequest(source, tmp_path / "out", **options))
         return json.loads((tmp_path / "out" / "audit.json").read_text())
 
     return audited

@@ -1,7 +1,7 @@
 """Finds the wanted columns among those that a file has."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dataflows.core.errors import OddwatchError, suggestion
 from dataflows.core.fields import Fields
@@ -25,16 +25,21 @@ def spellings(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
 
 
 def required(fields: Fields | None, present: list[str], file: File) -> dict[str, str]:
+    """Map each field to its column of a table. Without `fields`, every column is wanted."""
     check_width(file, len(present))
-    found = spellings(wanted := fields.sources if fields else present, present)
-    for name in wanted:
-        if name not in found:
-            if numbered := spellings([f"{name} (1)"], present):
-                raise OddwatchError(
-                    f"{file.name} has different columns named {name!r}; "
-                    f"call the first {next(iter(numbered.values()))!r}, and so on"
-                )
-            listed = ", ".join(map(repr, present[:12]))
-            hint = suggestion(name, present, 3) or f"; it has {listed}{', …' * (len(present) > 12)}"
-            raise OddwatchError(f"{file.name} has no column {name!r}{hint}")
+    return require_columns(fields.sources if fields else present, present, file.name)
+
+
+def require_columns(wanted: Sequence[str], present: list[str], source: str) -> dict[str, str]:
+    """Return the `spellings` of the wanted columns, or raise for the first that is missing."""
+    found = spellings(wanted, present)
+    for name in (name for name in wanted if name not in found):
+        if numbered := spellings([f"{name} (1)"], present):
+            raise OddwatchError(
+                f"{source} has different columns named {name!r}; "
+                f"call the first {next(iter(numbered.values()))!r}, and so on"
+            )
+        listed = ", ".join(map(repr, present[:12]))
+        hint = suggestion(name, present, 3) or f"; it has {listed}{', …' * (len(present) > 12)}"
+        raise OddwatchError(f"{source} has no column {name!r}{hint}")
     return found
