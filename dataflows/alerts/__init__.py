@@ -1,1 +1,1 @@
-"""What an alert says, how severe it is, and when it is folded into an earlier one."""
+"""Builds alerts, and decides which are sent, muted, folded or withheld."""

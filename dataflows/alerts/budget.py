@@ -1,4 +1,4 @@
-"""Spends a day's reviews on its most valuable alerts."""
+"""Limits the alerts of a day, and sends the most valuable ones."""
 
 import heapq
 import math
@@ -14,48 +14,48 @@ _REMEMBERED_DAYS = 7
 
 
 class Budget:
-    """At most `size` alerts about events in each day of event time (UTC).
+    """Admits at most `size` alerts about events in each day of event time (UTC).
 
-    An alert leaves at once if it would have been well within the budget on recent days. The
-    others wait, and when the day ends the best of them get what is left.
+    An alert is sent at once if it would have been well within the budget on recent days. The others
+    wait, and when the day ends the most valuable of them fill the rest of the budget.
     """
 
     def __init__(self, size: int, *, timed: bool) -> None:
         self._size, self._timed = size, timed
         self.day: int | None = None
         self._sent = self._offered = 0
-        self._waiting: list[tuple[float, str, Alert]] = []  # a heap of the best
+        self._waiting: list[tuple[float, str, Alert]] = []  # a heap of the most valuable
         self._repeats: dict[str, Alert] = {}  # by the id of the waiting alert that each follows
-        self._values: list[float] = []  # a heap of today's best, sent or not
-        self._bars: list[float] = []  # what it took on recent days
+        self._values: list[float] = []  # a heap of today's highest values, sent or not
+        self._thresholds: list[float] = []  # the value that was well within each recent budget
         self.withheld = 0  # since this process started
 
     def admits(self, alert: Alert, value: float) -> bool:
-        """Whether `alert` may go now. Call `advance` first."""
+        """Return whether `alert` may be sent now; if not, it waits. Call `advance` first."""
         self._offered += 1
-        self._keep(self._values, value)
-        if self._bars:
-            urgent = value >= sorted(self._bars)[len(self._bars) // 2]
-        else:  # with no day to go by, the first come first, but get no more than half
+        self._keep_best(self._values, value)
+        if self._thresholds:
+            urgent = value >= sorted(self._thresholds)[len(self._thresholds) // 2]
+        else:  # on the first day, alerts go in order of arrival until half is spent
             urgent = self._sent < self._size // 2
         if urgent and self._sent < self._size:
             self._sent += 1
             return True
-        self._keep(self._waiting, (value, alert["alert_id"], alert))
+        self._keep_best(self._waiting, (value, alert["alert_id"], alert))
         return False
 
     def follow_up(self, repeats: Alert) -> None:
-        """Keep the report of a waiting alert's cooldown, to be sent if that alert is."""
+        """Keep the "repeats" report of a waiting alert, to be sent if that alert is."""
         self._repeats[repeats["first_alert_id"]] = repeats
         if len(self._repeats) > 2 * self._size:
             waiting = {alert_id for _, alert_id, _ in self._waiting}
-            self._repeats = {key: own for key, own in self._repeats.items() if key in waiting}
+            self._repeats = {key: report for key, report in self._repeats.items() if key in waiting}
 
-    def _keep(self, heap: list[Any], item: Any) -> None:
+    def _keep_best(self, heap: list[Any], item: Any) -> None:
         (heapq.heappush if len(heap) < self._size else heapq.heappushpop)(heap, item)
 
     def advance(self, now: int | None) -> Iterator[Alert]:
-        """End the day if `now` is in another one, or is None."""
+        """Close the day if `now` is None or in another day, and yield the alerts that fit."""
         day = None if now is None else now // DAY
         if day == self.day:
             return
@@ -67,8 +67,8 @@ class Budget:
             if withheld:
                 self.withheld += withheld
                 yield self._notice(self.day, withheld)
-            bar = sorted(self._values)[self._size // 4] if withheld else -math.inf
-            self._bars = [*self._bars, bar][-_REMEMBERED_DAYS:]
+            threshold = sorted(self._values)[self._size // 4] if withheld else -math.inf
+            self._thresholds = [*self._thresholds, threshold][-_REMEMBERED_DAYS:]
         self.day, self._sent, self._offered, self._waiting, self._values = day, 0, 0, [], []
         self._repeats = {}
 
@@ -84,11 +84,11 @@ class Budget:
     def snapshot(self) -> State:
         return {
             "day": (self.day, self._sent, self._offered),
-            "heaps": (list(self._waiting), list(self._values), self._bars),
+            "heaps": (list(self._waiting), list(self._values), self._thresholds),
             "repeats": dict(self._repeats),
         }
 
     def restore(self, state: State) -> None:
         self.day, self._sent, self._offered = state["day"]
-        self._waiting, self._values, self._bars = map(list, state["heaps"])
+        self._waiting, self._values, self._thresholds = map(list, state["heaps"])
         self._repeats = dict(state["repeats"])

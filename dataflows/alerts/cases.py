@@ -1,4 +1,4 @@
-"""Cases, as they are written out."""
+"""Turns flagged events into input for the case linker, and cases into alerts."""
 
 from dataflows.alerts.records import CandidateAlert, new_alert
 from dataflows.alerts.wording import noun
@@ -6,11 +6,12 @@ from dataflows.core.batches import Alert
 from detectors.collective.links import Case, Flag
 
 _MOST_LINKS = 20
-_RUNNING = ("burst", "daily_count", "daily_spend")
-_BEYOND_DOUBT = 10  # one chance in 10 to this power
+_RUNNING = ("burst", "daily_count", "daily_spend")  # features that add up an entity's events
+_CRITICAL_SURPRISE = 10  # a probability of 1e-10 by chance; set by judgement
 
 
 def flag_of(candidate: CandidateAlert, payer: str | None, now: int) -> Flag:
+    """Describe a flagged event for the case linker."""
     values = candidate.values
     ties = [(name, values[name]) for name in candidate.shares or () if values.get(name)]
     leading = {reason["feature"] for reason in candidate.alert["reasons"][:1]}
@@ -20,6 +21,7 @@ def flag_of(candidate: CandidateAlert, payer: str | None, now: int) -> Flag:
 
 
 def describe(case: Case, members: str = "events") -> str:
+    """Say in one clause what a case's strongest link is."""
     (field, _), link = case.strongest[0]
     by_chance = f"{link.expected:.1f}" if link.expected >= 0.05 else "almost none"
     more = f"; {case.size:,} in the whole case" if case.size > link.flagged else ""
@@ -30,13 +32,13 @@ def describe(case: Case, members: str = "events") -> str:
 
 
 def case_alert(case: Case, latest: Alert) -> Alert:
-    """The case as it stands after the `latest` alert in it."""
+    """Build the alert for a case, as it stands after its `latest` alert."""
     links = case.strongest[:_MOST_LINKS]
     return new_alert(
         "case",
         f"{case.name} {case.size} {latest['alert_id']}",
         entities=dict([links[0][0]]),
-        severity="critical" if case.surprise >= _BEYOND_DOUBT else "high",
+        severity="critical" if case.surprise >= _CRITICAL_SURPRISE else "high",
         message=describe(case),
         **{key: latest[key] for key in ("time", "reasons", "model_version", "position")},
         case_id=new_alert("case", case.name)["alert_id"],

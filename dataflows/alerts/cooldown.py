@@ -8,13 +8,13 @@ from dataflows.alerts.records import SEVERITIES, Subject, new_alert
 from dataflows.core.batches import Alert
 from detectors.arrays import State
 
-_MOST_QUIET_PERIODS = 100_000
-_MOST_LISTED = 1000
+_MOST_PERIODS = 100_000  # bounds the memory; beyond it the oldest ends early
+_MOST_LISTED = 1000  # event ids in one report
 
 
 @dataclass
 class _QuietPeriod:
-    """The period after an alert."""
+    """The time after an alert in which its subjects' further alerts are folded into it."""
 
     until: int
     subjects: list[Subject]
@@ -28,7 +28,7 @@ class _QuietPeriod:
 
 
 class Cooldown:
-    """After an alert, its entities raise no other for `length`, unless a more severe one.
+    """Folds an entity's further alerts for `length` after one, unless they are more severe.
 
     When the period ends, one "repeats" alert reports what was folded.
     """
@@ -40,14 +40,14 @@ class Cooldown:
         self.folded = 0  # since this process started
 
     def folds(self, alert: Alert, subjects: list[Subject]) -> bool:
-        """Fold `alert` into an earlier one, if one of its `subjects` is quiet."""
+        """Fold `alert` if one of its `subjects` is in a quiet period, and return whether it was."""
         rank = SEVERITIES.index
-        for quiet in filter(None, map(self._by_subject.get, subjects)):
-            if rank(alert["severity"]) <= rank(quiet.severity):
+        for period in filter(None, map(self._by_subject.get, subjects)):
+            if rank(alert["severity"]) <= rank(period.severity):
                 self.folded += 1
-                quiet.folded, quiet.latest = quiet.folded + 1, alert
-                if len(quiet.event_ids) < _MOST_LISTED:
-                    quiet.event_ids.append(alert["event_id"])
+                period.folded, period.latest = period.folded + 1, alert
+                if len(period.event_ids) < _MOST_LISTED:
+                    period.event_ids.append(alert["event_id"])
                 return True
         return False
 
@@ -66,52 +66,52 @@ class Cooldown:
             self._add(_QuietPeriod(now + self._length, subjects, *about, deferred=deferred))
 
     def expire(self, now: float) -> Iterator[tuple[Alert, bool]]:
-        """End the periods that are over. Yield each report, and if its alert is deferred."""
+        """End the periods that are over. Yield each report, and whether its alert is deferred."""
         periods = self._periods
-        # One that ends too far ahead began before the clock was put back.
+        # A period that ends too far ahead began before the clock was put back.
         while periods and (
-            not now < periods[0].until <= now + self._length or len(periods) > _MOST_QUIET_PERIODS
+            not now < periods[0].until <= now + self._length or len(periods) > _MOST_PERIODS
         ):
-            self._release(quiet := periods.popleft())
-            if quiet.latest is not None:
-                yield _repeats(quiet, quiet.latest), quiet.deferred
+            self._release(period := periods.popleft())
+            if period.latest is not None:
+                yield _repeats(period, period.latest), period.deferred
 
     def settle_deferred(self, sent: set[str]) -> None:
-        """End, without a word, the periods of deferred alerts that are not among the `sent`."""
-        for quiet in self._periods:
-            if quiet.deferred and quiet.alert_id not in sent:
-                quiet.latest = None
-                self._release(quiet)
-                quiet.subjects = []
-            quiet.deferred = False
+        """Drop the periods of deferred alerts that were not `sent`, with no report."""
+        for period in self._periods:
+            if period.deferred and period.alert_id not in sent:
+                period.latest = None
+                self._release(period)
+                period.subjects = []
+            period.deferred = False
 
-    def _release(self, quiet: _QuietPeriod) -> None:
-        for subject in quiet.subjects:
-            if self._by_subject.get(subject) is quiet:
+    def _release(self, period: _QuietPeriod) -> None:
+        for subject in period.subjects:
+            if self._by_subject.get(subject) is period:
                 del self._by_subject[subject]
 
-    def _add(self, quiet: _QuietPeriod) -> None:
-        self._periods.append(quiet)
-        self._by_subject |= dict.fromkeys(quiet.subjects, quiet)
+    def _add(self, period: _QuietPeriod) -> None:
+        self._periods.append(period)
+        self._by_subject |= dict.fromkeys(period.subjects, period)
 
     def snapshot(self) -> State:
         return {"periods": [vars(q) | {"event_ids": list(q.event_ids)} for q in self._periods]}
 
     def restore(self, state: State) -> None:
-        for quiet in state["periods"]:
-            self._add(_QuietPeriod(**quiet))
+        for period in state["periods"]:
+            self._add(_QuietPeriod(**period))
 
 
-def _repeats(quiet: _QuietPeriod, latest: Alert) -> Alert:
-    more = "1 more flagged event" if quiet.folded == 1 else f"{quiet.folded:,} more flagged events"
+def _repeats(period: _QuietPeriod, latest: Alert) -> Alert:
+    more = f"{period.folded:,} more flagged event{'s' * (period.folded != 1)}"
     return new_alert(
         "repeats",
-        quiet.alert_id,
-        entities=quiet.entities,
-        severity=quiet.severity,
+        period.alert_id,
+        entities=period.entities,
+        severity=period.severity,
         message=f"{more} since the alert; the latest: {latest['message']}",
         **{key: latest[key] for key in ("time", "reasons", "model_version", "position")},
-        first_alert_id=quiet.alert_id,
-        folded=quiet.folded,
-        event_ids=quiet.event_ids,
+        first_alert_id=period.alert_id,
+        folded=period.folded,
+        event_ids=period.event_ids,
     )

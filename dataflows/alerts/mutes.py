@@ -1,4 +1,4 @@
-"""Allow-lists and snoozes: a file that says whose events raise no alert, and until when."""
+"""Reads the file of allow-lists and snoozes, which says whose events raise no alert."""
 
 import itertools
 import logging
@@ -23,7 +23,7 @@ _MOST_COMBINATIONS = 1_000_000
 _CHECK_EVERY = 1  # seconds
 _log = logging.getLogger("oddwatch")
 
-# From the fields that an entry names, and their values, to the event time at which it ends.
+# Maps the fields that an entry names, and then their values, to the event time at which it ends.
 _Index = dict[tuple[str, ...], dict[tuple[str, ...], int]]
 
 
@@ -48,17 +48,17 @@ class _MutesFile(Section):
 
 
 class Mutes:
-    """The entries of the file as it last was when it made sense."""
+    """Follows the file of mutes. After an invalid edit, the earlier entries stay in force."""
 
     def __init__(
         self, path: Path | None, fields: tuple[str, ...], redactor: Redactor, health: Health
     ) -> None:
         self._path, self._fields, self._redactor, self._health = path, fields, redactor, health
-        self._version, self._checked = self._stamp(), time.monotonic()
+        self._version, self._checked = self._file_version(), time.monotonic()
         self._index = self._read(self._path) if self._path else {}
 
     def cover(self, tokens: Mapping[str, str], now: int) -> bool:
-        """Whether an event with these entities and categories is muted."""
+        """Return whether an event with these entities and categories is muted."""
         return any(
             now < ends.get(tuple(tokens.get(name, "") for name in names), now)
             for names, ends in self._index.items()
@@ -68,7 +68,7 @@ class Mutes:
         """Read the file again if it has changed."""
         if self._path is None or time.monotonic() - self._checked < _CHECK_EVERY:
             return
-        before, self._version, self._checked = self._version, self._stamp(), time.monotonic()
+        before, self._version, self._checked = self._version, self._file_version(), time.monotonic()
         if self._version == before:
             return
         try:
@@ -80,7 +80,7 @@ class Mutes:
             self._health.mutes_problem = None
             _log.info("Read %s again", self._path)
 
-    def _stamp(self) -> object:
+    def _file_version(self) -> object:
         if self._path is None or not self._path.exists():
             return None
         status = self._path.stat()

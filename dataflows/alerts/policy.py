@@ -1,4 +1,4 @@
-"""Which flagged events become alerts, and when."""
+"""Decides which flagged events become alerts, and when those are sent."""
 
 import math
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ from dataflows.settings.detection import AlertSettings
 from detectors.arrays import DAY, State
 from detectors.collective.links import CaseLinker
 
-_OF_A_CASE = "case of "  # marks the subjects whose quiet periods end in an update of their case
-_MISDATED = "misdated "  # such events have quiet periods of their own, and so change no others
+_CASE_PREFIX = "case of "  # these subjects' quiet periods end with an update of their case
+_MISDATED_PREFIX = "misdated "  # misdated events must not silence the others
 
 
 class Policy:
@@ -44,7 +44,7 @@ class Policy:
 
     @property
     def counts(self) -> dict[str, int]:
-        """Since this process started."""
+        """The alerts that were muted, folded and withheld since this process started."""
         withheld = self._budget.withheld if self._budget else 0
         folded = self._cooldown.folded + self._storms.folded
         return {"muted": self._muted, "folded": folded, "withheld": withheld}
@@ -52,21 +52,22 @@ class Policy:
     def announce(
         self, alert: Alert, context: dict[str, str], now: int, *, misdated: bool
     ) -> Iterator[Alert]:
-        """Yield what is due by `now`, and then a pattern's or a rule's alert if it may go."""
+        """Yield the alerts due by `now`, and then a pattern's or rule's, unless it is held."""
         yield from self.advance(now)
         if self._is_muted(alert["entities"] | context, now):
             return
-        if "rule" in alert:  # each has its own quiet periods, so that none hides another's finding
-            payer = [*alert["entities"].items()][:1]
-            prefix = f"{_MISDATED * misdated}rule {alert['rule']}"
-            subjects = [(f"{prefix} {field}", value) for field, value in payer]
+        if "rule" in alert:  # each rule has its own quiet periods, so that none hides another
+            # This is the payer or, in an event without one, the next entity.
+            entity = dict([*alert["entities"].items()][:1])
+            prefix = f"{_MISDATED_PREFIX * misdated}rule {alert['rule']}"
+            subjects = [(f"{prefix} {field}", value) for field, value in entity.items()]
             if self._cooldown.folds(alert, subjects):
                 return
-            self._cooldown.begin(alert, subjects, now, dict(payer))
+            self._cooldown.begin(alert, subjects, now, entity)
         yield alert
 
     def offer(self, candidate: CandidateAlert, position: Position) -> Iterator[Alert]:
-        """Yield what is due by `position`, and then the suspect's alert if it may go."""
+        """Yield the alerts due by `position`, and then the candidate's, unless it is held."""
         yield from self.advance(now := position.clock)
         if self._is_muted(candidate.values, candidate.clock):
             return
@@ -76,26 +77,22 @@ class Policy:
         flag = flag_of(candidate, self._payer, now)
         known = {case.name for case in filter(None, map(self._linker.cases.get, flag.ties))}
         case = self._linker.add(flag, candidate.shares or {})
-        if (
-            case
-            and case.name in known
-            and self._fold_into(case.strongest[0][0], candidate.alert, now)
-        ):
+        is_new = case is not None and case.name not in known
+        if case and not is_new and self._fold_into_case(case.strongest[0][0], candidate.alert, now):
             return
         yield from self._send(candidate, position)
-        if case and case.name not in known:
+        if case and is_new:
             yield case_alert(case, candidate.alert)
 
     def _send(self, candidate: CandidateAlert, position: Position) -> Iterator[Alert]:
-        alert, prefix = candidate.alert, _MISDATED * candidate.misdated
+        alert, prefix = candidate.alert, _MISDATED_PREFIX * candidate.misdated
         subjects = [(prefix + field, value) for field, value in candidate.subjects]
-        # With costs, a classifier may flag any share of ordinary traffic.
+        # With costs, a classifier may flag any share of traffic, so only outliers make a storm.
         is_outlier = alert["raised_by"] == "distance" or alert["p_value"] < self._rate
         if self._calibrated and is_outlier:
             # A storm counts all its events, but one payer's repeats cannot start it.
-            if not self._storms.covers(candidate.topic) and self._cooldown.folds(
-                alert, subjects[:1]
-            ):
+            in_storm = self._storms.covers(candidate.topic)
+            if not in_storm and self._cooldown.folds(alert, subjects[:1]):
                 return
             if self._storms.folds(alert, candidate.topic, position):
                 yield from self._storms.report(position)
@@ -109,22 +106,22 @@ class Policy:
             yield alert
 
     def review_storm(self, position: Position | None) -> Iterator[Alert]:
-        """Call when a window has closed, and with None at the end of the stream."""
+        """Yield any update on a storm. Call after each window, and with None at the end."""
         yield from self._storms.report(position)
 
     def _is_muted(self, values: dict[str, str], now: int) -> bool:
         self._muted += (muted := self._mutes.cover(values, now))
         return muted
 
-    def _fold_into(self, tie: tuple[str, str], alert: Alert, now: int) -> bool:
-        subjects = [(_OF_A_CASE + tie[0], tie[1])]
+    def _fold_into_case(self, tie: tuple[str, str], alert: Alert, now: int) -> bool:
+        subjects = [(_CASE_PREFIX + tie[0], tie[1])]
         if self._cooldown.folds(alert, subjects):
             return True
         self._cooldown.begin(alert | {"severity": SEVERITIES[-1]}, subjects, now)
         return self._cooldown.folds(alert, subjects)
 
     def advance(self, now: int | None) -> Iterator[Alert]:
-        """Yield what is due by `now`, in order of time. None means the end of the stream."""
+        """Yield the alerts due by `now`, in time order. None means the end of the stream."""
         until = math.inf if now is None else now
         if self._budget:
             if self._budget.day is not None:
@@ -137,8 +134,8 @@ class Policy:
     def _expire(self, until: float) -> Iterator[Alert]:
         for repeats, deferred in self._cooldown.expire(until):
             field, value = next(iter(repeats["entities"].items()))
-            if field.startswith(_OF_A_CASE):
-                tie = field.removeprefix(_OF_A_CASE), value
+            if field.startswith(_CASE_PREFIX):
+                tie = field.removeprefix(_CASE_PREFIX), value
                 case = self._linker.cases.get(tie)
                 yield case_alert(case, repeats) if case else repeats | {"entities": dict([tie])}
             elif deferred and self._budget:

@@ -9,14 +9,15 @@ from dataflows.alerts.records import new_alert
 from dataflows.core.batches import Alert
 from detectors.arrays import HOUR, State
 
+# These thresholds are set by judgement.
 _ONSET, _JOINING = 200, 20  # surplus alerts of one topic that start a storm, and that join one
-_USUAL_RATES, _USUAL_IN_AN_HOUR = 3, 100  # alerts within either of these are no surplus
-_UPDATE_AFTER, _UPDATE_GROWTH = HOUR, 10
-_MOST_LISTED, _MOST_SHOWN = 100, 10
+_USUAL_RATES, _USUAL_IN_AN_HOUR = 3, 100  # alerts are no surplus up to 3 × the rate, or 100/h
+_UPDATE_AFTER, _UPDATE_GROWTH = HOUR, 10  # a storm is reported hourly, or when tenfold
+_MOST_LISTED, _MOST_SHOWN = 100, 10  # of the worst events: by id, and in full
 
 
 class Position(NamedTuple):
-    """How far the stream has come."""
+    """The stream's clock and its count of events at one moment."""
 
     clock: int
     events: int
@@ -47,7 +48,7 @@ class Storms:
         self.folded = 0  # since this process started
 
     def covers(self, topic: str) -> bool:
-        """Whether alerts of this topic are being folded."""
+        """Return whether alerts of this topic are being folded."""
         return self._incident is not None and topic in self._incident.topics
 
     def folds(self, alert: Alert, topic: str, now: Position) -> bool:
@@ -70,7 +71,7 @@ class Storms:
         return True
 
     def report(self, now: Position | None) -> Iterator[Alert]:
-        """Yield the storm's alert if it has begun, grown or ended. None ends the stream."""
+        """Yield an alert if a storm has begun, grown or ended. None means the end of input."""
         if (incident := self._incident) is None:
             return
         incident.topics = [topic for topic in incident.topics if now and self._level(topic, now)]
@@ -101,12 +102,10 @@ class Storms:
 
 def _storm_alert(incident: _Incident, *, ended: bool) -> Alert:
     worst = [alert for _, _, alert in sorted(incident.worst, reverse=True)]
-    how_many = "1 flagged event" if incident.folded == 1 else f"{incident.folded:,} flagged events"
-    opening = (
-        f"the storm of alerts is over, with {how_many}"
-        if ended
-        else f"a storm of alerts, with {how_many} so far"
-    )
+    events = f"{incident.folded:,} flagged event{'s' * (incident.folded != 1)}"
+    opening = f"a storm of alerts, with {events} so far"
+    if ended:
+        opening = f"the storm of alerts is over, with {events}"
     shown = ("event_id", "time", "entities", "message", "reasons", "distance", "position")
     return new_alert(
         "storm",

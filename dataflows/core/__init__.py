@@ -1,1 +1,1 @@
-"""What all other packages share: errors, events, batches, the feature schema and expressions."""
+"""Holds what all other packages share: errors, events, batches, features and expressions."""

@@ -1,4 +1,4 @@
-"""What travels between the steps of the flow. Each item stands for many events."""
+"""The items that pass between the steps of the flow. Each holds many events."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,25 +15,25 @@ from detectors.training.quality import ModelStatus
 
 Alert = dict[str, Any]  # as written to JSON
 Window = dict[str, Any]
-OUTCOMES = ("scored", "warming_up", "rejected", "duplicates")  # of a record that was read
+OUTCOMES = ("scored", "warming_up", "rejected", "duplicates")  # what can become of a record
 
 
 @dataclass(frozen=True)
 class Progress:
-    """How far the source has come."""
+    """How far the reading of the source has come."""
 
-    share: float | None = None  # of a source with an end
-    lag: int | None = None  # messages behind, for one without
+    share: float | None = None  # of a finite source
+    lag: int | None = None  # unread messages of an endless source
     waiting: bool = False
-    live: bool = False  # it had caught up, so these events are fresh
-    produced: Sequence[float] = ()  # when a sample of the latest events were, in epoch seconds
+    live: bool = False  # the reader has caught up, so these events are fresh
+    produced: Sequence[float] = ()  # epoch seconds at which a sample of the events was sent
 
 
 @dataclass(frozen=True)
 class Feedback:
     """What the readers learn from a batch that has passed through the flow."""
 
-    plan: Any = None  # the merge's; nothing is read before the first
+    plan: Any = None  # what the merge wants read; readers wait for the first plan
     merged: dict[int, int] = field(default_factory=dict)  # deliveries so far, by reader
     holding: bool = False  # the merge is waiting, so readers should report silence promptly
     stop: bool = False
@@ -58,9 +58,9 @@ class TimedBatch:
 
     batch: Batch
     clock: Ints
-    time: Ints  # of each event, or of its sending if that was earlier
+    time: Ints  # each event's time, or the time of its sending if that is earlier
     misdated: Mask  # these events are scored, and must change no state
-    future: int  # how many are dated ahead of what can be true
+    future: int  # how many are dated in the future
 
 
 @dataclass(frozen=True)
@@ -72,27 +72,27 @@ class ProfiledBatch(TimedBatch):
 
     @property
     def payers(self) -> Hashes:
-        """The keys of the first entity field."""
+        """The hash of each event's payer."""
         events = self.batch.events
         return events.hashes(events.fields.payer)
 
 
 @dataclass(frozen=True)
 class Scores:
-    """An entry for each event of a batch, NaN where there is none."""
+    """The scores of a batch's events, with NaN where an event has none."""
 
     distances: Floats
     ranking: Floats
     flagged: Mask  # on arrival
     probabilities: Floats | None = None
     savings: Floats | None = None
-    shadows: dict[str, Floats] = field(default_factory=dict)  # their probabilities
+    shadows: dict[str, Floats] = field(default_factory=dict)  # each shadow model's probabilities
     decisions: dict[str, Mask] = field(default_factory=dict)  # what each model or rule would flag
 
 
 @dataclass(frozen=True)
 class Learning:
-    """What became of a batch's labels, and how the models stand after it."""
+    """What became of a batch's labels, and the status of the models after it."""
 
     counts: dict[str, int]
     delays: Ints
@@ -102,17 +102,20 @@ class Learning:
 
     @property
     def deciding(self) -> Classifier | None:
+        """The main classifier, once it has proved itself."""
         main = self.classifiers[0]
         return main if main and main.proved else None
 
 
 @dataclass(frozen=True)
 class Status:
+    """The status of the robust model and the classifiers after a batch."""
+
     warm_up_left: int
     model: Model | None
     model_age: int  # in events
     refit_after: int
-    held_for: int | None  # the event time for which windows have been kept from the model
+    held_for: int | None  # event time for which windows have been quarantined
     learning: Learning | None = None
 
 
@@ -127,7 +130,7 @@ class Explanation(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoredBatch:
-    """A batch with what the detector found, in order, and what the classifier adds."""
+    """A batch with the findings of the robust detector, the classifier and the rules."""
 
     profiled: ProfiledBatch
     findings: list[ScoredRows | ClosedWindow]
@@ -135,15 +138,13 @@ class ScoredBatch:
     status: Status
     explanations: dict[int, Explanation] = field(default_factory=dict)  # by row
     patterns: list[tuple[str, Pattern]] = field(default_factory=list)  # with their kinds, in order
-    shares: dict[str, Floats] = field(
-        default_factory=dict
-    )  # of all events, for each one's entities
-    features: Singles | None = None  # the classifier's
+    shares: dict[str, Floats] = field(default_factory=dict)  # each entity's share of the traffic
+    features: Singles | None = None  # the classifier's inputs
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """All that sinks learn of a batch."""
+    """Everything that the sinks receive about a batch."""
 
     batch: Batch
     clock: Ints
@@ -153,4 +154,4 @@ class Outcome:
     alerts: list[Alert]
     windows: list[Window]
     counts: dict[str, int]
-    features: Singles | None = None  # the classifier's
+    features: Singles | None = None  # the classifier's inputs

@@ -1,4 +1,4 @@
-"""The error that a user can act on."""
+"""The errors that a user can act on."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class OddwatchError(Exception):
-    """Names a cause and, where there is one, the remedy. It never quotes a payload or secret."""
+    """An error that names its cause and any remedy. It never quotes a payload or a secret."""
 
 
 class WorkerLostError(OddwatchError):
@@ -30,7 +30,7 @@ class DamagedStateError(OddwatchError):
 
 
 def suggestion(name: str, known: Iterable[str], most: int = 1) -> str:
-    """The end of a sentence that offers the nearest known names, if any is near.
+    """Return a clause that offers the nearest known names, or nothing if none is near.
 
     >>> suggestion("ammount", ["time", "Amount"])
     "; did you mean 'Amount'?"
@@ -44,7 +44,7 @@ def suggestion(name: str, known: Iterable[str], most: int = 1) -> str:
 
 @contextmanager
 def needs_extra(extra: str, key: str) -> Iterator[None]:
-    """Wrap the import of an optional part."""
+    """Turn a failed import of an optional package into advice on installing it."""
     try:
         yield
     except ImportError:

@@ -16,14 +16,14 @@ from detectors.arrays import Floats, Hashes, Ints, Mask
 from detectors.entities.hashing import ABSENT, hash_numbers, hash_texts, mix_in
 
 FILE = -1  # the partition of an event that came from a file; its offset is then its row
-UNWITNESSED = 2**62  # when an event of a file was sent: later than any time
+_NO_SENT_TIME = 2**62  # for events from a file: later than any event's time
 
 Position = dict[str, int]
 Labels = NDArray[Any]  # see `labels.verdicts`
 
 
 def position(partition: int, offset: int) -> Position:
-    """Where a record is in its source, as outputs show it."""
+    """Return a record's position in its source, as outputs show it."""
     return {"row": offset} if partition == FILE else {"partition": partition, "offset": offset}
 
 
@@ -40,25 +40,20 @@ class Rejection:
     field: str | None
     reason: str
     line: int | None = None
-    payload: bytes | None = None  # for the dead-letter topic alone
-    file: str | None = None  # of a folder's
+    payload: bytes | None = None  # only for the dead-letter topic
+    file: str | None = None  # its name, if the source is a folder
     label: bool = False  # it came from the feed of labels
 
-    @property
-    def cause(self) -> str:
-        return cause_of(self.field, self.reason)
-
     def as_json(self) -> dict[str, Any]:
-        where = position(self.partition, self.offset) | {
-            key: own for key, own in (("file", self.file), ("line", self.line)) if own
-        }
+        in_file = {key: value for key, value in (("file", self.file), ("line", self.line)) if value}
+        where = position(self.partition, self.offset) | in_file
         described = {"position": where, "field": self.field, "reason": self.reason}
         return described | ({"source": "labels"} if self.label else {})
 
 
 @dataclass(frozen=True)
 class Events:
-    """Events in order. The table's columns are named by part, since users' names could clash."""
+    """A table of events. Users' fields get a prefix, so that they cannot clash with ours."""
 
     fields: Fields
     table: pa.RecordBatch
@@ -80,7 +75,7 @@ class Events:
         return len(self.table)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Arrow would pickle a slice with the whole of its parent, so it is copied first."""
+        """Copy the table first, because Arrow would pickle a slice with all of its parent."""
         return Events, (self.fields, pa.concat_batches([self.table]))
 
     def __getitem__(self, rows: slice | Ints) -> "Events":
@@ -88,7 +83,7 @@ class Events:
         return Events(self.fields, table)
 
     def ranked(self) -> "Events":
-        """Those without an id are then sampled as if the source had come in this order."""
+        """Number the rows, so that events without an id are keyed by this order."""
         return self.with_columns(rank=np.arange(len(self)))
 
     def with_columns(self, **columns: NDArray[Any]) -> "Events":
@@ -130,11 +125,11 @@ class Events:
     @property
     def sent(self) -> Ints:
         """The time by which each event had happened, as the broker and this host know it."""
-        return self._optional("sent", np.int64(UNWITNESSED))
+        return self._optional("sent", np.int64(_NO_SENT_TIME))
 
     @property
     def leaps(self) -> NDArray[np.int8]:
-        """The merge's verdict on each event's time. In sorted events, every leap is confirmed."""
+        """The merge's verdict on each event's time. Sorted events count as confirmed."""
         return self._optional("leap", np.int8(1))
 
     @property
@@ -146,24 +141,23 @@ class Events:
         return self.table[f".{field}"]
 
     def number(self, field: str) -> Floats:
-        """A numeric field, NaN where it is missing."""
+        """Return a numeric field, with NaN where it is missing."""
         values: Floats = self.column(field).to_numpy()
         return values
 
     @cached_property
     def sizes(self) -> Floats:
         """The amounts without their signs, or zeros."""
-        return (
-            np.abs(self.number(self.fields.amount)) if self.fields.amount else np.zeros(len(self))
-        )
+        amount = self.fields.amount
+        return np.abs(self.number(amount)) if amount else np.zeros(len(self))
 
     def hashes(self, field: str | None) -> Hashes:
-        """The keys of a text field, `ABSENT` where it is missing or there is no such field."""
+        """Hash a text field. A missing value, or a `field` of None, gives `ABSENT`."""
         if field is None or not len(self):
             return np.full(len(self), ABSENT, dtype=np.uint64)
         if field not in self._hashes:
             texts = self.column(field)
-            # Read-only wherever they came from, or Numba would compile the kernel twice.
+            # Numba would compile the kernel a second time for writable buffers.
             offsets, data = (memoryview(part or b"").toreadonly() for part in texts.buffers()[1:])
             bounds = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
             self._hashes[field] = hash_texts(np.frombuffer(data, np.uint8), bounds)
@@ -179,13 +173,13 @@ class Events:
         by_id = self.hashes(self.fields.id)
         if by_id.all():
             return by_id
-        places = self._integers("rank") if "rank" in self.table.schema.names else self.offset
-        by_position = hash_numbers(places + ((self.partition - FILE) << 44))
+        rows = self._integers("rank") if "rank" in self.table.schema.names else self.offset
+        by_position = hash_numbers(rows + ((self.partition - FILE) << 44))
         return np.where(by_id == ABSENT, by_position, by_id)
 
     @cached_property
     def fingerprints(self) -> Hashes:
-        """A hash of what each event says: its time, amount, numbers, entities and categories."""
+        """A hash of each event's content: its time, amount, numbers, entities and categories."""
         fields = self.fields
         columns = [self.hashes(name) for name in fields.textual]
         # Adding zero makes -0 and 0 alike; NaN can have many patterns of bits.
@@ -197,33 +191,34 @@ class Events:
         return fingerprints | np.uint64(1)
 
     def identities(self, *, timed: bool) -> list[str]:
-        """What tells each event from all others, for the id of its alert."""
+        """Return a text that is unique to each event, from which its alert's id is made."""
         identities: list[str] = self.ids().to_pylist()
         if timed:
-            identities = [
-                f"{at} {own}" for at, own in zip(self.time.tolist(), identities, strict=True)
-            ]
+            identities = list(map("{} {}".format, self.time.tolist(), identities))
         for row in np.flatnonzero(self.reused).tolist():
             identities[row] += f" {self.fingerprints[row]:x}"
         return identities
 
     def ids(self) -> pa.Array:
-        """Each id as text. A missing one is made of the position, as "17" or "partition:17"."""
+        """Return each id as text. A missing one is replaced by the row, or "partition:offset"."""
         given = self.column(self.fields.id) if self.fields.id else None
         if given is not None and pc.all(pc.not_equal(given, "")).as_py():
             return given
-        made = self.table["offset"].cast(pa.string())
+        positions = self.table["offset"].cast(pa.string())
         if len(self) and self.partition[0] != FILE:
-            made = pc.binary_join_element_wise(self.table["partition"].cast(pa.string()), made, ":")
+            positions = pc.binary_join_element_wise(
+                self.table["partition"].cast(pa.string()), positions, ":"
+            )
         if given is None:
-            return made
-        # The mark keeps it apart from a real id with the same digits.
-        return pc.if_else(pc.equal(given, ""), pc.binary_join_element_wise("@", made, ""), given)
+            return positions
+        # The "@" tells a position from a real id with the same digits.
+        marked = pc.binary_join_element_wise("@", positions, "")
+        return pc.if_else(pc.equal(given, ""), marked, given)
 
 
 @dataclass(frozen=True)
 class Records:
-    """What a stretch of the source held."""
+    """The events, rejections and labels from consecutive records of a source."""
 
     events: Events
     rejections: list[Rejection]

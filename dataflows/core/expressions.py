@@ -1,6 +1,7 @@
-"""Expressions over whole columns, for rules and derived fields.
+"""Evaluates the expressions of rules and derived fields over whole columns.
 
-Python's parser reads the text, and only the forms below become array operations. Nothing is run.
+Python's parser reads the text, and only the forms below become array operations. The text itself is
+never executed.
 """
 
 import ast
@@ -16,8 +17,8 @@ from dataflows.core.errors import suggestion
 from detectors.arrays import DAY, HOUR, SECOND
 
 Kind = Literal["number", "text", "time", "truth"]
-Fetch = Callable[[str, Kind], Any]  # a field: as floats (seconds, for a time), or as Arrow text
-_Part = Callable[[Fetch], Any]
+Fetch = Callable[[str, Kind], Any]  # gives a field as floats (times in seconds) or Arrow text
+_Evaluator = Callable[[Fetch], Any]
 
 _LONGEST, _MOST_PARTS, _DEEPEST = 100_000, 20_000, 100
 _ARITHMETIC: dict[type, np.ufunc] = {
@@ -52,7 +53,7 @@ _FUNCTIONS: dict[str, tuple[tuple[Kind, ...], Callable[..., Any]]] = {
 
 
 class Expression:
-    """A field is read as a number, a time or text, by how it is used.
+    """A compiled expression. It reads each field as a number, time or text, by its use.
 
     >>> rule = Expression('amount > 1000 and country != "DE"', "truth")
     >>> rule.inputs
@@ -63,14 +64,14 @@ class Expression:
     """
 
     def __init__(self, text: str, kind: Kind, named: Mapping[str, str] | None = None) -> None:
-        """`named` are other expressions that it may use. It raises `ValueError`."""
+        """Compile `text`, or raise `ValueError`. It may refer to the `named` expressions."""
         self.inputs: dict[tuple[str, Kind], None] = {}
         self.definitions_used: dict[str, None] = {}  # those of `named`, however indirectly
         self.quoted: set[str] = set()  # the fields that are written as field("name")
         self._kind, self._named = kind, named or {}
         self._parts = self._depth = self._reads = 0
         try:
-            self._whole = self._compile(_parsed(text), kind)
+            self._evaluate = self._compile(_parse(text), kind)
         except RecursionError:
             raise ValueError("is nested too deeply") from None
 
@@ -79,41 +80,40 @@ class Expression:
         return list(dict.fromkeys(name for name, _ in self.inputs))
 
     def __call__(self, fetch: Fetch, rows: int) -> Any:
-        """A number that cannot be computed is NaN."""
+        """Evaluate the expression for each row. A number that cannot be computed is NaN."""
         with np.errstate(all="ignore"):
-            result = self._whole(fetch)
+            result = self._evaluate(fetch)
         if self._kind == "text":
             return pa.repeat(result, rows) if isinstance(result, pa.Scalar) else result
         result = np.broadcast_to(result, rows)
         return result if self._kind == "truth" else np.where(np.isinf(result), np.nan, result)
 
-    def _compile(self, node: ast.expr, kind: Kind) -> _Part:
+    def _compile(self, node: ast.expr, kind: Kind) -> _Evaluator:
         self._parts, self._depth = self._parts + 1, self._depth + 1
         if self._parts > _MOST_PARTS or self._depth > _DEEPEST:
             raise ValueError("is too long or deep, or uses itself")
         try:
             if (name := _name(node)) is not None and name in self._named:
                 self.definitions_used[name] = None
-                return self._compile(_parsed(self._named[name]), kind)
+                return self._compile(_parse(self._named[name]), kind)
             if name is not None and isinstance(node, ast.Call):
                 self.quoted.add(name)
             if name is not None and kind != "truth":
                 self.inputs[name, kind], self._reads = None, self._reads + 1
                 return lambda fetch: fetch(name, kind)
-            own = self._kind_of(node) or ("number" if kind == "truth" else kind)
-            return _converted(
-                self._compile(node, own) if name else self._form(node, own), own, kind
-            )
+            natural = self._kind_of(node) or ("number" if kind == "truth" else kind)
+            compile_as = self._compile if name else self._compile_form
+            return _convert(compile_as(node, natural), natural, kind)
         finally:
             self._depth -= 1
 
     def _kind_of(self, node: ast.expr, seen: tuple[str, ...] = ()) -> Kind | None:
-        """None for a field, which can be any."""
+        """Return the kind of a node's value, or None for a field, which can be of any kind."""
         if (name := _name(node)) is not None:
             self._parts += 1
             if name not in self._named or self._parts > _MOST_PARTS or name in seen:
                 return None
-            return self._kind_of(_parsed(self._named[name]), (*seen, name))
+            return self._kind_of(_parse(self._named[name]), (*seen, name))
         match node:
             case ast.Constant(str()):
                 return "text"
@@ -127,61 +127,57 @@ class Expression:
                 return self._kind_of(first)
         return "number"
 
-    def _form(self, node: ast.expr, kind: Kind) -> _Part:
+    def _compile_form(self, node: ast.expr, kind: Kind) -> _Evaluator:
         match node:
             case ast.Constant(str() | int() | float()):
                 value = pa.scalar(node.value) if kind == "text" else _literal(node)
                 return lambda _: value
             case ast.BoolOp(operator, operands):
                 join = np.logical_and if isinstance(operator, ast.And) else np.logical_or
-                return self._applied(
-                    lambda *own: reduce(join, own), operands, ["truth"] * len(operands)
-                )
+                kinds: list[Kind] = ["truth"] * len(operands)
+                return self._apply(lambda *truths: reduce(join, truths), operands, kinds)
             case ast.UnaryOp(ast.Not(), operand):
-                return self._applied(np.logical_not, [operand], ["truth"])
+                return self._apply(np.logical_not, [operand], ["truth"])
             case ast.UnaryOp(ast.USub(), operand):
-                return self._applied(np.negative, [operand], ["number"])
+                return self._apply(np.negative, [operand], ["number"])
             case ast.BinOp(left, operator, right) if type(operator) in _ARITHMETIC:
-                return self._applied(_ARITHMETIC[type(operator)], [left, right], ["number"] * 2)
+                return self._apply(_ARITHMETIC[type(operator)], [left, right], ["number"] * 2)
             case ast.Compare(left, operators, rest):
                 pairs = zip([left, *rest], operators, rest, strict=False)
                 parts = [self._comparison(*pair) for pair in pairs]
                 return lambda fetch: reduce(np.logical_and, (part(fetch) for part in parts))
             case ast.IfExp(test, one, other):
                 choose = pc.if_else if kind == "text" else np.where
-                return self._applied(choose, [test, one, other], ["truth", kind, kind])
+                return self._apply(choose, [test, one, other], ["truth", kind, kind])
             case ast.Call(ast.Name("missing"), [operand], []):
                 if self._kind_of(operand) == "number":
-                    return self._applied(np.isnan, [operand], ["number"])
-                return self._applied(lambda text: _truth(pc.equal(text, "")), [operand], ["text"])
+                    return self._apply(np.isnan, [operand], ["number"])
+                return self._apply(
+                    lambda text: _to_booleans(pc.equal(text, "")), [operand], ["text"]
+                )
             case ast.Call(ast.Name("lookup"), [operand, ast.Dict(keys, values)], []) if keys:
                 return self._lookup(operand, list(map(_literal, keys)), list(map(_literal, values)))
             case ast.Call(ast.Name(name), operands, []) if name in _FUNCTIONS:
-                kinds, function = _FUNCTIONS[name]
-                if len(operands) != len(kinds):
-                    raise ValueError(f"gives {name} {len(operands)} values, not {len(kinds)}")
-                return self._applied(function, operands, list(kinds))
+                takes, function = _FUNCTIONS[name]
+                if len(operands) != len(takes):
+                    raise ValueError(f"gives {name} {len(operands)} values, not {len(takes)}")
+                return self._apply(function, operands, list(takes))
             case ast.Call(ast.Name(name)) if name not in ("missing", "lookup", "field"):
                 raise ValueError(f"has no function {name!r}{suggestion(name, _FUNCTIONS)}")
         raise ValueError(f"cannot use {ast.unparse(node)[:60]!r}")
 
-    def _applied(
+    def _apply(
         self, function: Callable[..., Any], operands: list[ast.expr], kinds: list[Kind]
-    ) -> _Part:
+    ) -> _Evaluator:
         parts = list(map(self._compile, operands, kinds))
         return lambda fetch: function(*(part(fetch) for part in parts))
 
-    def _comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> _Part:
+    def _comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> _Evaluator:
         if isinstance(operator, ast.In | ast.NotIn):
             if not (isinstance(right, ast.List | ast.Tuple | ast.Set) and right.elts):
                 raise ValueError('needs a list after "in", such as ["DE", "FR"]')
-            options = list(map(_literal, right.elts))
-            found = self._lookup(
-                left,
-                options,
-                [float(isinstance(operator, ast.In))] * len(options),
-                float(isinstance(operator, ast.NotIn)),
-            )
+            options, listed = list(map(_literal, right.elts)), float(isinstance(operator, ast.In))
+            found = self._lookup(left, options, [listed] * len(options), 1 - listed)
             return lambda fetch: found(fetch) == 1
         if type(operator) not in _ORDER:
             raise ValueError('compares with "is"; use ==')
@@ -192,15 +188,15 @@ class Expression:
 
             def of_texts(a: Any, b: Any) -> Any:
                 known = pc.and_(pc.not_equal(a, ""), pc.not_equal(b, ""))
-                return _truth(pc.and_(known, compare(a, b)))
+                return _to_booleans(pc.and_(known, compare(a, b)))
 
-            return self._applied(of_texts, [left, right], ["text"] * 2)
-        return self._applied(_ORDER[type(operator)], [left, right], ["number"] * 2)
+            return self._apply(of_texts, [left, right], ["text"] * 2)
+        return self._apply(_ORDER[type(operator)], [left, right], ["number"] * 2)
 
     def _lookup(
         self, operand: ast.expr, keys: list[Any], values: list[Any], otherwise: float = np.nan
-    ) -> _Part:
-        """A missing value gives a missing result."""
+    ) -> _Evaluator:
+        """Compile a mapping from `keys` to `values`. A missing input gives a missing result."""
         try:
             known, results = pa.array(keys), pa.array(values)
         except pa.ArrowException:
@@ -212,25 +208,24 @@ class Expression:
             found = results.take(pc.index_in(value, known if textual else known.cast(pa.float64())))
             if gives_text:
                 return found.fill_null("")
-            absent = _truth(pc.equal(value, "") if textual else pc.is_nan(value))
+            absent = _to_booleans(pc.equal(value, "") if textual else pc.is_nan(value))
             return np.where(absent, np.nan, found.cast(pa.float64()).fill_null(otherwise))
 
         before = self._reads
-        part = self._applied(find, [operand], ["text" if textual else "number"])
+        part = self._apply(find, [operand], ["text" if textual else "number"])
         if self._reads == before:
             raise ValueError("needs a field to look up")
         return part
 
 
-def _parsed(text: str) -> ast.expr:
+def _parse(text: str) -> ast.expr:
     if len(text) > _LONGEST:
         raise ValueError(f"is over {_LONGEST:,} characters long")
     try:
         return ast.parse(f"({text}\n)", mode="eval").body
     except (SyntaxError, RecursionError, MemoryError) as error:
-        raise ValueError(
-            f"is no expression: {getattr(error, 'msg', 'nested too deeply')}"
-        ) from None
+        cause = getattr(error, "msg", "nested too deeply")
+        raise ValueError(f"is no expression: {cause}") from None
 
 
 def _name(node: ast.expr) -> str | None:
@@ -255,39 +250,34 @@ def _literal(node: ast.expr | None) -> Any:
     raise ValueError("may list only plain numbers or text")
 
 
-def _truth(value: Any) -> Any:
+def _to_booleans(value: Any) -> Any:
     return value.as_py() if isinstance(value, pa.Scalar) else value.to_numpy(False)
 
 
-def _converted(part: _Part, own: Kind, wanted: Kind) -> _Part:
-    if own == wanted or (own, wanted) == ("number", "time"):
+def _convert(part: _Evaluator, given: Kind, wanted: Kind) -> _Evaluator:
+    if given == wanted or (given, wanted) == ("number", "time"):
         return part
-    if own == "text":
+    if given == "text":
         raise ValueError("uses text where a number or a condition is needed")
     if wanted == "truth":
         return lambda fetch: np.abs(part(fetch)) > 0
     if wanted == "text":
-
-        def spelled(fetch: Fetch) -> Any:
-            values = part(fetch)
-            arrow = (
-                pa.array(values, from_pandas=True)
-                if np.ndim(values)
-                else pa.scalar(np.asarray(values).item())
-            )
-            return pc.fill_null(arrow.cast(pa.string()), "")
-
-        return spelled
+        return lambda fetch: _to_text(np.asarray(part(fetch)))
     return lambda fetch: np.asarray(part(fetch), np.float64)
 
 
+def _to_text(values: np.ndarray) -> Any:
+    arrow = pa.array(values, from_pandas=True) if values.ndim else pa.scalar(values.item())
+    return pc.fill_null(arrow.cast(pa.string()), "")
+
+
 def spelled_field(name: str) -> str:
-    """How an expression refers to a field.
+    """Return the text by which an expression refers to a field.
 
     >>> spelled_field("card.amount"), spelled_field("Net amount")
     ('card.amount', "field('Net amount')")
     """
     try:
-        return name if _name(_parsed(name)) == name else f"field({name!r})"
+        return name if _name(_parse(name)) == name else f"field({name!r})"
     except ValueError:
         return f"field({name!r})"

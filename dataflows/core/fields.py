@@ -1,4 +1,4 @@
-"""Which field of a record plays which part."""
+"""Says which field of a record has which role."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ class Section(BaseModel):
 
 
 class Fields(Section):
-    """[events]: which field of a record plays which part."""
+    """The section [events], which gives each field of a record its role."""
 
     id: Name | None = None
     time: Name | None = None
@@ -75,14 +75,14 @@ class Fields(Section):
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """The fields that are read, from which the derived ones follow."""
+        """The fields to read from a record, including the inputs of derived fields."""
         derived = self.derived
         inputs = (name for expression in derived.values() for name in expression.names)
         plain, extras = (n for n in self.names if n not in derived), dict(self.extras)
         return tuple(dict.fromkeys([*plain, *inputs, *extras]))
 
     @model_validator(mode="after")
-    def _one_part_each(self) -> Self:
+    def _one_role_each(self) -> Self:
         if len(self.names) > MOST_FIELDS:
             raise ValueError(f"names {len(self.names)} fields; the limit is {MOST_FIELDS}")
         if name := first_repeated(self.names):
@@ -91,12 +91,12 @@ class Fields(Section):
 
 
 class RecordFields(Fields):
-    """All that is taken from a record: its own label too, and what rules ask about."""
+    """Adds to [events] the other fields to read: the label, the loss and rules' inputs."""
 
     label_column: str | None
     loss_column: str | None
     definitions: tuple[tuple[str, str], ...]  # of derived fields
-    asked: tuple[tuple[str, Kind], ...]  # by rules, in a form that nothing else reads them in
+    asked: tuple[tuple[str, Kind], ...]  # rules' inputs that are not otherwise read as that kind
 
     @property
     def label(self) -> str | None:

@@ -1,4 +1,4 @@
-"""How a live run is doing. Its parts write this from any thread, and the endpoints read it."""
+"""The health of a live run. Its parts write it from any thread, and the endpoints read it."""
 
 import math
 import time
@@ -40,17 +40,17 @@ class Health:
     _moved_at: float | None = None
 
     def moved(self, waiting_for: str | None = None) -> None:
-        """The flow has handled a batch, even an empty one, or is waiting on purpose."""
+        """Record that the flow has handled a batch, even an empty one, or is waiting on purpose."""
         self._moved_at, self.waiting_for = time.monotonic(), waiting_for
 
     @property
     def stuck(self) -> bool:
-        """The one trouble that a restart could cure."""
+        """Whether the flow has stopped moving, which is the only fault that a restart may cure."""
         return self._moved_at is not None and time.monotonic() - self._moved_at > _STUCK_AFTER
 
     @property
     def obstacles(self) -> list[str]:
-        """Why events are not being scored."""
+        """The reasons why events are not being scored."""
         obstacles = [
             self._moved_at is None and self.start_up,
             self.stuck and f"the flow has not moved for {_STUCK_AFTER} s",
@@ -62,18 +62,12 @@ class Health:
 
     @property
     def warnings(self) -> list[str]:
-        """What is wrong without stopping the scoring."""
-        warnings = [
-            *(sink.problem and f"{name}: {sink.problem}" for name, sink in [*self.sinks.items()]),
-            self.mutes_problem,
-            *(
-                self.input_problems[name] and description
-                for name, description in INPUT_PROBLEMS.items()
-                if name not in _UNSCORED
-            ),
-            *(
-                missing and f"the field {name!r} is missing from recent events"
-                for name, missing in [*self.missing_fields.items()]
-            ),
-        ]
-        return [warning for warning in warnings if warning]
+        """The problems that do not stop the scoring."""
+        # Copied, because other threads add keys.
+        sinks, fields = [*self.sinks.items()], [*self.missing_fields.items()]
+        warnings = [f"{name}: {sink.problem}" for name, sink in sinks if sink.problem]
+        warnings += filter(None, [self.mutes_problem])
+        found = (name for name in INPUT_PROBLEMS if self.input_problems[name])
+        warnings += (INPUT_PROBLEMS[name] for name in found if name not in _UNSCORED)
+        missing = (name for name, is_missing in fields if is_missing)
+        return warnings + [f"the field {name!r} is missing from recent events" for name in missing]

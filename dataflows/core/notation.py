@@ -1,4 +1,4 @@
-"""Amounts and dates as people write them, and what each value proves about its column."""
+"""Parses amounts and dates in local notations, and infers a column's notation from its values."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Literal
 
 Mark = Literal[".", ","]
 Order = Literal["dmy", "mdy", "ymd", "spreadsheet", "epoch"]
-EITHER = "?"  # what a value proves that could be read both ways
+EITHER = "?"  # the notation of a value that can be read both ways
 
 _CURRENCY = (
     r"(?:[a-z]{0,2}[$€£¥₹₽₩₺₪฿₦₫]|usd|eur|gbp|chf|jpy|cny|inr|aud|cad|nzd|sek|nok|dkk|pln|czk|huf"
@@ -19,7 +19,7 @@ _AMOUNT = re.compile(
     rf"(?P<digits>[0-9.,](?:[0-9., ']*[0-9])?) *(?P<c>-)? *(?P<after>{_CURRENCY})? *"
     rf"(?P<close>[-)])? *(?P<last>{_CURRENCY})?"
 )
-_PLAINER = str.maketrans("\xa0\u202f\u2009−–’", "   --'")
+_TO_ASCII = str.maketrans("\xa0\u202f\u2009−–’", "   --'")
 _FIGURES = {  # by decimal mark; groups are of three, or of two as in India
     mark: re.compile(
         rf"([0-9]*|[1-9][0-9]{{0,2}}(?:[ '{other}][0-9]{{2,3}})*[ '{other}][0-9]{{3}})"
@@ -48,15 +48,15 @@ class AmbiguousError(ValueError):
 
 @dataclass(frozen=True)
 class Notation:
-    """How one column is written. Where that is None, each value must show it."""
+    """The decimal mark and date order of a column. With None, ambiguous values are rejected."""
 
     mark: Mark | None = None
     order: Order | None = None
 
 
 def _readings(text: str) -> dict[str, float]:
-    """An amount's value under each decimal mark with which it makes sense."""
-    parts = _AMOUNT.fullmatch(text.lower().translate(_PLAINER).strip())
+    """Return an amount's value under each decimal mark with which it is valid."""
+    parts = _AMOUNT.fullmatch(text.lower().translate(_TO_ASCII).strip())
     if parts is None:
         return {}
     signs = "".join(parts[name] or "" for name in ("open", "a", "b", "c", "close"))
@@ -71,18 +71,19 @@ def _readings(text: str) -> dict[str, float]:
 
 
 def _likely_readings(text: str) -> dict[str, float]:
-    """$1,234 is a thousand wherever it is written. $3.499 may be a price of fuel, or pesos."""
+    """Like `_readings`, but take $1,234 as a thousand. $3.499 may be fuel, or pesos."""
     readings = _readings(text)
     return {".": readings["."]} if len(readings) == 2 and _GROUPED.search(text) else readings
 
 
 def read_amount(text: str, mark: Mark | None) -> float:
-    """
+    """Parse an amount. Without a decimal `mark`, an ambiguous one raises `AmbiguousError`.
+
     >>> [read_amount(text, None) for text in ("£32,013.53", "1.234,56 €", "(248.33)", "248.33-")]
     [32013.53, 1234.56, -248.33, -248.33]
     """
     readings = _readings(text) if mark else _likely_readings(text)
-    found = {value for own, value in readings.items() if mark in (None, own)}
+    found = {value for candidate, value in readings.items() if mark in (None, candidate)}
     if len(found) == 2:
         raise AmbiguousError
     (value,) = found
@@ -90,21 +91,22 @@ def read_amount(text: str, mark: Mark | None) -> float:
 
 
 def mark_of(text: str) -> str | None:
-    """
+    """Return the decimal mark that a value implies, `EITHER`, or None if it does not matter.
+
     >>> mark_of("12,5"), mark_of("1,234"), mark_of("12")
     (',', '?', None)
     """
-    return _proof(_likely_readings(text))
+    return _evidence(_likely_readings(text))
 
 
-def _proof(readings: Mapping[str, object]) -> str | None:
+def _evidence(readings: Mapping[str, object]) -> str | None:
     if len(readings) == 1:
         return next(iter(readings))
     return EITHER if len({*readings.values()}) == 2 else None
 
 
 def _days(parts: re.Match[str]) -> dict[str, date]:
-    """A date under each order with which it makes sense. If it shows its own, the key is empty."""
+    """Return the date under each valid order. The key is empty if the order is evident."""
     a, b, c = parts["a"], parts["b"], parts["c"]
     options = {"dmy": (c, b, a), "mdy": (c, a, b), "ymd": (a, b, c)}
     if len(a) == 4 and a.isdecimal():
@@ -123,16 +125,17 @@ def _days(parts: re.Match[str]) -> dict[str, date]:
 
 
 def as_iso(text: str, order: Order | None) -> str:
-    """
+    """Rewrite a date in ISO 8601. Without an `order`, an ambiguous one is an error.
+
     >>> as_iso("16-Feb-11", None), as_iso("03/04/2017 1:05 PM", "mdy"), as_iso("20130331", "ymd")
     ('2011-02-16T00:00:00', '2017-03-04T13:05:00', '20130331T0000')
     """
     if order == "ymd" and _COMPACT.fullmatch(text):
         return f"{text[:8]}T{text[8:] or '0000'}"
-    if (parts := _DATE.fullmatch(text.lower().translate(_PLAINER))) is None:
+    if (parts := _DATE.fullmatch(text.lower().translate(_TO_ASCII))) is None:
         raise ValueError
     wanted = ("", order) if order else ("", "dmy", "mdy")
-    found = {day for own, day in _days(parts).items() if own in wanted}
+    found = {day for candidate, day in _days(parts).items() if candidate in wanted}
     if len(found) > 1:
         raise AmbiguousError
     (day,) = found
@@ -144,24 +147,25 @@ def as_iso(text: str, order: Order | None) -> str:
 
 
 def order_of(text: str) -> str | None:
-    """
+    """Return the date order that a value implies, `EITHER`, or None if it does not matter.
+
     >>> [order_of(text) for text in ("30/03/2017", "03/30/12", "01/02/2024", "2024-01-02")]
     ['dmy', 'mdy', '?', None]
     """
-    parts = _DATE.fullmatch(text.lower().translate(_PLAINER))
-    days = {own: day for own, day in _days(parts).items() if own in ("dmy", "mdy")} if parts else {}
-    return _proof(days)
+    parts = _DATE.fullmatch(text.lower().translate(_TO_ASCII))
+    days = _days(parts) if parts else {}
+    return _evidence({order: day for order, day in days.items() if order in ("dmy", "mdy")})
 
 
 def are_compact_dates(texts: list[str]) -> bool:
-    """Whether they look like 20130331. Epoch seconds can too, but only a few in a hundred."""
-    found = [_COMPACT.fullmatch(text) for text in texts]
-    valid = sum(bool(own and "01" <= own[2] <= "12" and "01" <= own[3] <= "31") for own in found)
+    """Return whether most look like 20130331, as only a few epoch seconds in a hundred do."""
+    matches = filter(None, map(_COMPACT.fullmatch, texts))
+    valid = sum("01" <= parts[2] <= "12" and "01" <= parts[3] <= "31" for parts in matches)
     return valid > 0.9 * len(texts)
 
 
 def may_count_days(texts: list[str]) -> bool:
-    """Whether they could be a spreadsheet's numbers for days of 1990 to 2049.
+    """Return whether most could be a spreadsheet's serial numbers for days of 1990 to 2049.
 
     >>> may_count_days(["45352", "45352.5"]), may_count_days(["0", "45352"])
     (True, False)

@@ -2,7 +2,7 @@
 
 
 class StopRequest:
-    """Unlike `threading.Event` it takes no lock, so a signal handler can set it."""
+    """A flag that a signal handler can set, because unlike `threading.Event` it has no lock."""
 
     def __init__(self) -> None:
         self.is_set = False

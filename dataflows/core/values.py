@@ -1,4 +1,4 @@
-"""The meaning of a single value. The columnar conversions must agree with these."""
+"""Converts single values. The conversions of whole columns must agree with these."""
 
 import math
 from contextlib import suppress
@@ -13,7 +13,7 @@ from detectors.arrays import DAY, SECOND, Floats
 EARLIEST, LATEST = -719_162 * DAY, 2_932_897 * DAY  # the years 1 to 9999
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = 25_569  # its number for the first day of 1970
-_WORDS = {"": math.nan, "null": math.nan, "none": math.nan, "na": math.nan, "n/a": math.nan}
+_MISSING = {"", "null", "none", "na", "n/a"}
 LONGEST_TEXT = 1000  # bytes; an alert must fit a message
 AMBIGUOUS_NUMBER = 'a number that reads two ways; set input.decimal to "." or ","'
 AMBIGUOUS_DATE = 'a date that reads two ways; set input.dates to "dmy" or "mdy"'
@@ -21,7 +21,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 
 
 class InvalidValueError(ValueError):
-    """Why a value cannot be used, without quoting it."""
+    """A value cannot be used. The message says why, and never quotes the value."""
 
 
 def _decoded(value: object) -> object:
@@ -34,7 +34,7 @@ def _decoded(value: object) -> object:
 
 
 def text_of(value: object) -> str:
-    """An id, entity or category; empty if missing. A number and its digits are the same.
+    """Convert an id, entity or category to text, which is empty if the value is missing.
 
     >>> text_of(42), text_of(42.0), text_of(" 42"), text_of("042"), text_of(None)
     ('42', '42', '42', '042', '')
@@ -56,7 +56,7 @@ def text_of(value: object) -> str:
 
 
 def number_of(value: object, *, truth: bool = False, mark: Mark | None = None) -> float:
-    """A number; NaN if missing. With `truth`, true and false are 1 and 0.
+    """Convert to a number, or NaN if missing. With `truth`, true and false are 1 and 0.
 
     >>> number_of("12.50"), number_of(""), number_of(True, truth=True)
     (12.5, nan, 1.0)
@@ -67,8 +67,8 @@ def number_of(value: object, *, truth: bool = False, mark: Mark | None = None) -
         except OverflowError:
             return math.inf
     text = text_of(value).lower()
-    if text in _WORDS:
-        return _WORDS[text]
+    if text in _MISSING:
+        return math.nan
     if truth and text in _TRUTH:
         return _TRUTH[text]
     try:
@@ -90,7 +90,7 @@ def epoch_microseconds(numbers: Floats) -> Floats:
 
 
 def time_of(value: object, order: Order | None = None) -> int:
-    """Microseconds since 1970, from a date or an epoch number. No zone means UTC.
+    """Convert a date or an epoch number to microseconds since 1970. No zone means UTC.
 
     >>> time_of("1970-01-01T01:00:02+01:00"), time_of(2), time_of("1700000000000")
     (2000000, 2000000, 1700000000000000)
@@ -125,5 +125,5 @@ def _microseconds(text: str, order: Order | None) -> float:
 
 
 def iso_time(time: int) -> str:
-    """The reverse of `time_of`, in UTC."""
+    """Format microseconds since 1970 as an ISO 8601 time in UTC."""
     return (EPOCH + timedelta(microseconds=time)).isoformat().replace("+00:00", "Z")

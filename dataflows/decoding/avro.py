@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 
 def _lenient(convert: Callable[..., Any]) -> Callable[..., Any]:
-    """A value outside its logical type, such as an empty UUID, spoils only its own field."""
+    """Wrap a reader, so that an invalid value, such as an empty UUID, spoils only its field."""
 
     def converted(value: Any, *schemas: Any) -> Any:
         try:
@@ -26,12 +26,12 @@ LOGICAL_READERS.update({name: _lenient(convert) for name, convert in LOGICAL_REA
 
 
 def _without_default(definition: dict[str, Any]) -> dict[str, Any]:
-    """Reading needs no defaults, and registries accept invalid ones."""
+    """Drop a field's default: reading needs none, and registries accept invalid ones."""
     return {key: value for key, value in definition.items() if key != "default"}
 
 
 def avro_reader(schema: str, references: Mapping[str, str]) -> Callable[[bytes], bytes]:
-    """Make a function from a message's body to JSON. Each reference follows those that it uses."""
+    """Make a function from a message's body to JSON. `references` are in dependency order."""
     named: dict[str, Any] = {}
     for text in (*references.values(), schema):
         parsed = parse_schema(json.loads(text, object_hook=_without_default), named)

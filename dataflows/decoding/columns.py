@@ -19,7 +19,7 @@ from detectors.stream.features import LARGEST_NUMBER
 
 Column: TypeAlias = pa.Array | list[Any]
 Problems = dict[int, str]  # by row
-AS_IT_SHOWS = Notation()
+UNKNOWN_NOTATION = Notation()
 
 _PLAIN_NUMBER = r"^-?[0-9]{1,20}(\.[0-9]{1,20})?$"
 _PLAIN_TIME = (
@@ -38,16 +38,16 @@ _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64()}
 
 
 def texts(column: Column) -> tuple[pa.Array, Problems]:
-    """Ids, entities or categories; empty where missing."""
-    regular, others = _split(_plain(column), (str, int))
+    """Convert ids, entities or categories to text, which is empty where they are missing."""
+    regular, others = _split(_normalise_text(column), (str, int))
     if pa.types.is_integer(regular.type) or pa.types.is_boolean(regular.type):
         regular = regular.cast(pa.string())
         if not regular.null_count:
             return regular, {}
     elif not pa.types.is_string(regular.type):
-        regular, others = pa.nulls(len(regular), pa.string()), dict(enumerate(_listed(column)))
+        regular, others = pa.nulls(len(regular), pa.string()), dict(enumerate(_to_list(column)))
     converted = pc.ascii_trim(regular.fill_null("") if regular.null_count else regular, " \t\r\n")
-    spelled, problems = _each(others, values.text_of, "")
+    spelled, problems = _convert_each(others, values.text_of, "")
     if others:
         chosen = np.zeros(len(converted), dtype=bool)
         chosen[list(others)] = True
@@ -60,11 +60,11 @@ def texts(column: Column) -> tuple[pa.Array, Problems]:
 
 
 def numbers(
-    column: Column, *, is_amount: bool, notation: Notation = AS_IT_SHOWS
+    column: Column, *, is_amount: bool, notation: Notation = UNKNOWN_NOTATION
 ) -> tuple[Floats, Problems]:
-    """Finite numbers; NaN where missing, which an amount may not be."""
+    """Convert to finite numbers, with NaN where missing. A missing amount is a problem."""
 
-    def together(array: pa.Array) -> Floats | None:
+    def vectorised(array: pa.Array) -> Floats | None:
         if mark is None or not pa.types.is_string(array.type):
             return _as_floats(array)
         if mark == "." and _as_floats(array[:9]) is not None:
@@ -75,9 +75,9 @@ def numbers(
         return _as_floats(pc.replace_substring(figures, ",", "."))
 
     mark = notation.mark
-    alone = partial(values.number_of, truth=not is_amount, mark=mark)
+    scalar = partial(values.number_of, truth=not is_amount, mark=mark)
     patterns = [_PLAIN_NUMBER, *([_LOCAL_NUMBER[mark]] if mark else [])]
-    converted, problems = _converted(column, together, patterns, alone, np.nan)
+    converted, problems = _convert(column, vectorised, patterns, scalar, np.nan)
     usable = np.abs(converted) <= LARGEST_NUMBER
     if not usable.all():
         missing = np.isnan(converted)
@@ -86,10 +86,10 @@ def numbers(
     return converted, problems
 
 
-def times(column: Column, notation: Notation = AS_IT_SHOWS) -> tuple[Ints, Problems]:
-    """Microseconds since 1970."""
+def times(column: Column, notation: Notation = UNKNOWN_NOTATION) -> tuple[Ints, Problems]:
+    """Convert to microseconds since 1970."""
 
-    def together(array: pa.Array) -> Ints | None:
+    def vectorised(array: pa.Array) -> Ints | None:
         if notation.order in _AS_ISO and pa.types.is_string(array.type):
             array = pc.replace_substring_regex(array, _LOCAL_TIME, _AS_ISO[notation.order])
         ticks = None if notation.order in ("ymd", "spreadsheet") else _as_microseconds(array)
@@ -98,60 +98,56 @@ def times(column: Column, notation: Notation = AS_IT_SHOWS) -> tuple[Ints, Probl
 
     patterns = [f"{_PLAIN_TIME}$", f"{_PLAIN_TIME}(Z|[-+][01][0-9]:[0-5][0-9])$", r"^[0-9]{9,16}$"]
     patterns += [_LOCAL_TIME] * (notation.order in _AS_ISO)
-    return _converted(column, together, patterns, partial(values.time_of, order=notation.order), 0)
+    return _convert(column, vectorised, patterns, partial(values.time_of, order=notation.order), 0)
 
 
-def leniently(column: Column, kind: Kind, notation: Notation = AS_IT_SHOWS) -> Any:
-    """For an expression, to which whatever cannot be read is missing. Times are in seconds."""
+def leniently(column: Column, kind: Kind, notation: Notation = UNKNOWN_NOTATION) -> Any:
+    """Convert an expression's input, with invalid values as missing. Times are in seconds."""
     if kind == "text":
         return texts(column)[0]
-    timed = kind == "time"
-    converted, problems = (
-        times(column, notation) if timed else numbers(column, is_amount=False, notation=notation)
-    )
-    floats = converted / (SECOND if timed else 1)
+    if kind == "time":
+        ticks, problems = times(column, notation)
+        floats = ticks / SECOND
+    else:
+        floats, problems = numbers(column, is_amount=False, notation=notation)
+        floats = floats.copy()
     floats[list(problems)] = np.nan
     return floats
 
 
-def _converted(
+def _convert(
     column: Column,
-    together: Callable[[pa.Array], NDArray[Any] | None],
+    vectorised: Callable[[pa.Array], NDArray[Any] | None],
     patterns: list[str],
-    alone: Callable[[object], Any],
+    scalar: Callable[[object], Any],
     placeholder: float,
 ) -> tuple[NDArray[Any], Problems]:
-    """If the whole column fails `together`, the text that fits one of `patterns` still goes so."""
-    column = _plain(column)
+    """Try `vectorised` on all rows, then on those of each pattern. `scalar` does the rest."""
+    column = _normalise_text(column)
     regular, others = _split(column, (str, float, int))
-    if not others and (whole := together(regular)) is not None:
+    if not others and (whole := vectorised(regular)) is not None:
         return whole, {}
     converted, left = np.full(len(regular), placeholder), np.ones(len(regular), dtype=bool)
     is_text = pa.types.is_string(regular.type)
     for pattern in patterns if is_text else [""]:
         if np.count_nonzero(left) > len(left) // 16:
-            fits = (
-                pc.match_substring_regex(regular, pattern).fill_null(False)
-                if is_text
-                else regular.is_valid()
-            )
-            rows = np.flatnonzero(fits.to_numpy(False) & left)
-            if len(rows) and (part := together(regular.take(rows))) is not None:
+            fits = pc.match_substring_regex(regular, pattern) if is_text else regular.is_valid()
+            rows = np.flatnonzero(fits.fill_null(False).to_numpy(False) & left)
+            if len(rows) and (part := vectorised(regular.take(rows))) is not None:
                 converted[rows], left[rows] = part, False
     rows = np.flatnonzero(left)
-    rest = (
-        [column[row] for row in rows.tolist()]
-        if isinstance(column, list)
-        else _listed(column.take(rows))
-    )
-    converted[rows], problems = _each(
-        dict(zip(rows.tolist(), rest, strict=True)), alone, placeholder
-    )
+    converted[rows], problems = _convert_each(_by_row(column, rows), scalar, placeholder)
     return converted, problems
 
 
-def _plain(column: Column) -> Column:
-    """Bring the ways of storing text down to one."""
+def _by_row(column: Column, rows: Ints) -> dict[int, Any]:
+    if isinstance(column, list):
+        return {row: column[row] for row in rows.tolist()}
+    return dict(zip(rows.tolist(), _to_list(column.take(rows)), strict=True))
+
+
+def _normalise_text(column: Column) -> Column:
+    """Cast Arrow's other types of text to plain strings."""
     kinds = pa.types.is_dictionary, pa.types.is_binary, pa.types.is_large_string, pa.types.is_null
     if isinstance(column, pa.Array) and any(kind(column.type) for kind in kinds):
         try:
@@ -169,14 +165,14 @@ def _text_if_valid(value: object) -> object:
 
 
 def _split(column: Column, kinds: tuple[type, ...]) -> tuple[pa.Array, dict[int, Any]]:
-    """A list's values of the commonest kind, with nulls for the others; and those by row."""
+    """Split a list into an array of its commonest type, and the other values by row."""
     if not isinstance(column, list):
         return column, {}
     found = list(map(type, column))
     kind = max(kinds, key=found[:: len(found) // 64 + 1].count)
     others, regular = {}, column
     if found.count(kind) < len(found):
-        others = {row: column[row] for row, own in enumerate(found) if own is not kind}
+        others = {row: column[row] for row, actual in enumerate(found) if actual is not kind}
         regular = column.copy()
         for row in others:
             regular[row] = None
@@ -186,12 +182,12 @@ def _split(column: Column, kinds: tuple[type, ...]) -> tuple[pa.Array, dict[int,
         return pa.nulls(len(column), pa.string()), dict(enumerate(column))
 
 
-def _listed(column: Column) -> list[Any]:
+def _to_list(column: Column) -> list[Any]:
     if isinstance(column, list):
         return column
     if not pa.types.is_timestamp(column.type):
         return list(column.to_pylist())
-    # Python cannot hold the ones out of range.
+    # Python's datetime cannot hold those that are out of range, so they stay numbers.
     ticks = pc.cast(pc.cast(column, pa.timestamp("us"), safe=False), pa.int64()).to_pylist()
     return [values.iso_time(t) if t is not None and EARLIEST <= t < LATEST else t for t in ticks]
 
@@ -208,12 +204,11 @@ def _as_floats(column: pa.Array) -> Floats | None:
 def _as_microseconds(column: pa.Array) -> Ints | Floats | None:
     if column.null_count:
         return None
-    if any(
-        kind(column.type) for kind in (pa.types.is_timestamp, pa.types.is_date, pa.types.is_string)
-    ):
+    kinds = pa.types.is_timestamp, pa.types.is_date, pa.types.is_string
+    if any(kind(column.type) for kind in kinds):
         for zone in (None, "UTC"):
             with suppress(pa.ArrowInvalid):
-                # Failing is slow, so the first value goes ahead.
+                # A failing cast is slow, so the first value is tried alone.
                 pc.cast(column[:1], pa.timestamp("us", zone), safe=False)
                 stamps = pc.cast(column, pa.timestamp("us", zone), safe=False)
                 ticks: Ints = stamps.view(pa.int64()).to_numpy()
@@ -223,18 +218,18 @@ def _as_microseconds(column: pa.Array) -> Ints | Floats | None:
     return None if floats is None else values.epoch_microseconds(floats)
 
 
-def _each(
+def _convert_each(
     plain: dict[int, Any], convert: Callable[[object], Any], placeholder: object
 ) -> tuple[list[Any], Problems]:
-    converted, problems, known = [], {}, dict[str, Any]()  # dates and prices repeat
+    converted, problems, known = [], {}, dict[str, Any]()  # a cache, since dates and prices repeat
     for row, value in plain.items():
         try:
             if type(value) is not str:
                 converted.append(convert(value))
+            elif value in known:
+                converted.append(known[value])
             else:
-                converted.append(
-                    known[value] if value in known else known.setdefault(value, convert(value))
-                )
+                converted.append(known.setdefault(value, convert(value)))
         except InvalidValueError as error:
             converted.append(placeholder)
             problems[row] = str(error)

@@ -1,4 +1,4 @@
-"""Turns messages in Schema Registry framing into JSON, which the one decoder then reads."""
+"""Turns messages in Schema Registry framing into JSON for the JSON decoder."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ Unwrap = Callable[[list[bytes]], tuple[list[bytes], Problems]]
 
 
 def unwrapper(settings: RegistrySettings) -> Unwrap:
-    """Maps payloads to JSON ones. One that cannot be read comes back empty, with its reason."""
+    """Make a function from payloads to JSON. An unreadable one becomes empty, with a reason."""
     if settings.url is None:
         return lambda payloads: (payloads, {})
     with needs_extra("registry", "registry.url"):

@@ -29,7 +29,7 @@ _PROBED = 8  # messages searched for the type of a field
 
 @dataclass(frozen=True)
 class Messages:
-    """Messages `data[start:end]`, with nothing but white space between them."""
+    """Holds messages as `data[start:end]`, with nothing but white space between them."""
 
     data: bytes | bytearray
     starts: Ints
@@ -48,15 +48,14 @@ class Messages:
         return bytes(self.data[self.starts[index] : self.ends[index]])
 
     def __iter__(self) -> Iterator[bytes]:
-        return map(
-            bytes(self.data).__getitem__, map(slice, self.starts.tolist(), self.ends.tolist())
-        )
+        spans = map(slice, self.starts.tolist(), self.ends.tolist())
+        return map(bytes(self.data).__getitem__, spans)
 
 
 def parse(
     messages: Messages, fields: Fields, spelling: Mapping[str, str] | None = None
 ) -> RawTable:
-    """The named fields of every message, which may have another `spelling` there."""
+    """Extract the fields of every message. `spelling` maps a field to its key in them."""
     keys = {name: (spelling or {}).get(name, name) for name in fields.sources}
     if len(messages) and _look_like_objects(messages) and _arrow_would_agree(messages):
         with suppress(pa.ArrowException, InvalidValueError):
@@ -64,17 +63,16 @@ def parse(
             if len(table) == len(messages):
                 columns = flat_columns(table)
                 return RawTable({name: columns[key] for name, key in keys.items()})
-    return parse_apart(messages, fields, keys)
+    return _parse_apart(messages, fields, keys)
 
 
 def _arrow_would_agree(messages: Messages) -> bool:
-    """It checks neither the limits, nor the encoding of fields that it skips."""
+    """Check what Arrow does not: size, depth, and the encoding of fields that it skips."""
     lengths = messages.ends - messages.starts
     if lengths.max() > LARGEST_MESSAGE:
         return False
-    if any(
-        may_be_too_deep(messages[row]) for row in np.flatnonzero(lengths > 2 * DEEPEST).tolist()
-    ):
+    long_rows = np.flatnonzero(lengths > 2 * DEEPEST).tolist()
+    if any(may_be_too_deep(messages[row]) for row in long_rows):
         return False
     try:
         return messages.data.isascii() or bool(messages.data.decode())
@@ -83,7 +81,7 @@ def _arrow_would_agree(messages: Messages) -> bool:
 
 
 def _look_like_objects(messages: Messages) -> bool:
-    """Whether each starts with { and ends with }.
+    """Return whether each message starts with { and ends with }.
 
     As "}{" is never valid inside a value, each then starts a row of its own, and equal counts of
     rows and messages prove that no message has shifted the others.
@@ -113,7 +111,7 @@ def _parse_together(messages: Messages, fields: Fields, keys: dict[str, str]) ->
             if not isinstance(branch := branch.setdefault(parent, {}), dict):
                 raise InvalidValueError("one field lies inside another")
         branch[leaf] = tree[key]
-    # Arrow cuts blocks at line ends. A cut inside a message fails, and costs the slow way.
+    # Arrow cuts blocks at line ends. A cut inside a message fails, and forces the slow path.
     one_line_each = b"\n" not in messages[0].rstrip()
     block = _CACHED_BYTES if one_line_each else len(messages.data) + 1
     return pyarrow.json.read_json(
@@ -127,8 +125,8 @@ def _struct(tree: Record) -> pa.StructType:
     return pa.struct({k: _struct(v) if isinstance(v, dict) else v for k, v in tree.items()})
 
 
-def parse_apart(messages: Messages, fields: Fields, keys: dict[str, str]) -> RawTable:
-    """One by one, so that a broken message costs its neighbours little."""
+def _parse_apart(messages: Messages, fields: Fields, keys: dict[str, str]) -> RawTable:
+    """Parse the messages one by one, so that a broken one affects no other."""
     records: list[Record] = []
     unreadable, quick = {}, orjson.loads
     for payload in messages:
@@ -146,12 +144,11 @@ def parse_apart(messages: Messages, fields: Fields, keys: dict[str, str]) -> Raw
         name: [lookup(r, key) for r in records] if "." in key else [r.get(key) for r in records]
         for name, key in keys.items()
     }
+    # orjson rounds integers beyond 64 bits to floats, which would change a long id.
     for name in columns.keys() - {fields.time, fields.loss, *fields.numeric}:
-        if float in set(map(type, columns[name])):
-            for row, value in enumerate(columns[name]):
-                if type(value) is float and abs(value) >= 2**63:
-                    with suppress(InvalidValueError):
-                        columns[name][row] = lookup(
-                            parse_one(messages[row], exact=True), keys[name]
-                        )
+        column = columns[name]
+        for row, value in enumerate(column if float in set(map(type, column)) else ()):
+            if type(value) is float and abs(value) >= 2**63:
+                with suppress(InvalidValueError):
+                    column[row] = lookup(parse_one(messages[row], exact=True), keys[name])
     return RawTable(columns, unreadable)

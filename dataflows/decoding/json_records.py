@@ -1,4 +1,4 @@
-"""One JSON record: parsing it within the limits, and finding its fields."""
+"""Parses one JSON record within the limits of size and depth, and finds its fields."""
 
 import itertools
 import json
@@ -15,11 +15,11 @@ Record = dict[str, Any]
 FRAME_MARK = b"\0\0"  # the magic byte, and the first of a schema id below 2²⁴
 LARGEST_MESSAGE, DEEPEST = 16 << 20, 256
 _NESTING = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
-_DEEPEST_FIELD = 8  # that is listed
+_DEEPEST_FIELD = 8  # `flattened` goes no deeper
 
 
 def parse_one(payload: bytes, *, exact: bool = False) -> Record:
-    """One JSON object. Unless `exact`, integers beyond 64 bits come back as floats."""
+    """Parse one JSON object. Unless `exact`, integers beyond 64 bits become floats."""
     if len(payload) > LARGEST_MESSAGE:
         raise InvalidValueError(f"over {LARGEST_MESSAGE >> 20} MB long")
     if may_be_too_deep(payload) and _depth(payload) > DEEPEST:
@@ -53,13 +53,12 @@ def may_be_too_deep(payload: bytes) -> bool:
 
 def _depth(payload: bytes) -> int:
     outside_texts = b"".join(payload.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    return int(
-        _NESTING[np.frombuffer(outside_texts, np.uint8)].cumsum(dtype=np.int32).max(initial=0)
-    )
+    steps = _NESTING[np.frombuffer(outside_texts, np.uint8)]
+    return int(steps.cumsum(dtype=np.int32).max(initial=0))
 
 
 def readable(payloads: Iterable[bytes], count: int) -> list[Record]:
-    """Those of the first `count` payloads that are JSON objects."""
+    """Parse the first `count` payloads, and skip those that are not JSON objects."""
     records = []
     for payload in itertools.islice(payloads, count):
         with suppress(InvalidValueError):
@@ -68,7 +67,7 @@ def readable(payloads: Iterable[bytes], count: int) -> list[Record]:
 
 
 def lookup(record: Record, name: str) -> Any:
-    """A field's value, or None. "a.b" is that key, or else `b` inside `a`."""
+    """Return a field's value, or None. "a.b" means that key, or else `b` inside `a`."""
     value = record.get(name)
     if value is not None or "." not in name:
         return value
@@ -87,5 +86,5 @@ def flattened(record: Record, prefix: str = "", depth: int = 0) -> Iterator[tupl
 
 
 def field_names(records: list[Record]) -> set[str]:
-    """Every field that occurs in `records`, with nested ones as "a.b"."""
+    """Return every field that occurs in `records`, with nested ones as "a.b"."""
     return {name for record in records for name, _ in flattened(record)}

@@ -26,7 +26,7 @@ _NO_JSON_FORM = Error, TypeError, ValueError
 
 
 def protobuf_reader(schema: str, references: Mapping[str, str]) -> Callable[[bytes], bytes]:
-    """Make a function from a framed message to JSON. Each reference follows those that it uses."""
+    """Make a function from a framed message to JSON. `references` are in dependency order."""
     files = _built_in_files()
     for name, text in {**references, _FILE_NAME: schema}.items():
         if name not in files:
@@ -76,7 +76,7 @@ def _clear_invalid(message: Message, as_dict: Callable[[Message], object]) -> No
 
 
 def _built_in_files() -> dict[str, FileDescriptorProto]:
-    """Google's and Confluent's own types, which a schema imports without registering them."""
+    """Return Google's and Confluent's types, which schemas import without registering."""
     serialised: list[bytes] = []
     collector: Any = SimpleNamespace(AddSerializedFile=serialised.append)
     _init_pool(collector)
@@ -84,7 +84,7 @@ def _built_in_files() -> dict[str, FileDescriptorProto]:
 
 
 def _descriptor(schema: str, imports: FileDescriptorSet) -> FileDescriptorProto:
-    """Confluent's registry sends the compiled form on request. Others send the source text."""
+    """Load a schema: compiled, as Confluent's registry sends it, or from source text."""
     try:
         return FileDescriptorProto.FromString(base64.b64decode(schema.encode(), validate=True))
     except binascii.Error:

@@ -9,23 +9,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataflows.core.events import Events, Records, Rejection
+from dataflows.core.expressions import Kind
 from dataflows.core.fields import Fields
 from dataflows.core.notation import Notation
 from dataflows.decoding import columns
-from dataflows.decoding.columns import AS_IT_SHOWS, Column, Problems
+from dataflows.decoding.columns import UNKNOWN_NOTATION, Column, Problems
 from detectors.arrays import SECOND, Ints
 
 
 @dataclass(frozen=True)
 class RawTable:
-    """Records as their source spelled them."""
+    """Columns of values as the source wrote them, before conversion."""
 
     columns: Mapping[str, Column]
     unreadable: Problems = field(default_factory=dict)  # rows whose values are placeholders
 
 
 def flat_columns(table: pa.Table) -> dict[str, pa.Array]:
-    """A table's columns, with nested ones under names like "a.b"."""
+    """Return a table's columns, with nested ones under names like "a.b"."""
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
     flat: dict[str, pa.Array] = {}
@@ -43,34 +44,34 @@ def validate(
     partition: Ints,
     offset: Ints,
     source_time: Ints | None = None,
-    notation: Callable[[str], Notation] = lambda _: AS_IT_SHOWS,
+    notation: Callable[[str], Notation] = lambda _: UNKNOWN_NOTATION,
 ) -> Records:
-    """Every row becomes an event, or a rejection that names its first bad field.
+    """Turn each row into an event, or into a rejection that names its first bad field.
 
-    Without a time field, `source_time` stands in, or else one second a row.
+    Without a time field, `source_time` is used, or else each row counts as one second.
     """
-    faults: dict[int, tuple[str | None, str]] = {
-        row: (None, reason) for row, reason in raw.unreadable.items()
-    }
+    faults: dict[int, tuple[str | None, str]]
+    faults = {row: (None, reason) for row, reason in raw.unreadable.items()}
     converted: dict[str, Any] = {}
     found = dict(raw.columns)
+
+    def fetch(name: str, kind: Kind) -> Any:
+        return columns.leniently(found[name], kind, notation(name))
+
     for name, expression in fields.derived.items():
-        value = expression(
-            lambda own, kind: columns.leniently(raw.columns[own], kind, notation(own)), len(offset)
-        )
+        value = expression(fetch, len(offset))
         found[name] = value if isinstance(value, pa.Array) else pa.array(value)
     for name in fields.names:
         if name == fields.time:
             converted[name], problems = columns.times(found[name], notation(name))
         elif name in fields.numeric or name == fields.loss:
-            is_amount = name == fields.amount
             converted[name], problems = columns.numbers(
-                found[name], is_amount=is_amount, notation=notation(name)
+                found[name], is_amount=name == fields.amount, notation=notation(name)
             )
         else:
             converted[name], problems = columns.texts(found[name])
         if name in (fields.label, fields.loss):
-            # A label must have no say in whether its event is scored.
+            # A bad label must not decide whether its event is scored.
             if name == fields.loss and problems:
                 converted[name] = converted[name].copy()
                 converted[name][list(problems)] = np.nan
@@ -82,7 +83,7 @@ def validate(
     time = offset * SECOND if source_time is None else source_time
     events = Events.of(fields, partition, offset, time, converted)
     for name, kind in fields.extras:
-        events = events.with_extra(name, kind, columns.leniently(found[name], kind, notation(name)))
+        events = events.with_extra(name, kind, fetch(name, kind))
     if not faults:
         return Records(events, [])
     rows = sorted(faults)
@@ -91,6 +92,6 @@ def validate(
 
 
 def no_events(fields: Fields) -> Events:
-    """An empty table of events with the right columns."""
+    """Return an empty table of events with the columns for `fields`."""
     nothing, table = np.empty(0, np.int64), RawTable({name: [] for name in fields.sources})
     return validate(table, fields, nothing, nothing).events

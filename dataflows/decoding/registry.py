@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import httpx2
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
@@ -24,29 +23,23 @@ ToJson = Callable[[bytes], bytes]
 
 
 class Registry:
-    """Prepares a reader once for each schema. The client's deserialisers are many times slower."""
+    """Prepares one reader for each schema, which is faster than the client's deserialisers."""
 
     def __init__(self, settings: RegistrySettings) -> None:
         assert settings.url is not None
-        options: dict[str, Any] = revealed(settings.options)
-        options |= {
-            name: int(text)
-            for name, text in options.items()
-            if text.isdecimal() and _is_number(name)
-        }
+        given = revealed(settings.options)
+        options = _DEFAULTS | {name: _typed(name, text) for name, text in given.items()}
         try:
-            self._client = SchemaRegistryClient(
-                _DEFAULTS | options | {"url": settings.url.reveal()}
-            )
+            self._client = SchemaRegistryClient(options | {"url": settings.url.reveal()})
         except (ValueError, TypeError) as error:
-            # Its complaint about an address quotes the address, which may hold a password.
-            cause = without_secrets(str(error), revealed(settings.options).values())
+            # The client's complaint quotes the address, which may hold a password.
+            cause = without_secrets(str(error), given.values())
             cause = "registry.url must start with http" if "Invalid url" in str(error) else cause
             raise OddwatchError(f"could not use [registry]: {cause}") from None
-        self._readers: dict[bytes, ToJson | str] = {}  # or why there is none
+        self._readers: dict[bytes, ToJson | str] = {}  # by header; text says why there is none
 
     def unwrap(self, payloads: list[bytes]) -> tuple[list[bytes], Problems]:
-        """Plain JSON passes as it is."""
+        """Convert framed payloads to JSON. Those that are not framed pass unchanged."""
         plain, problems, readers = list(payloads), Problems(), self._readers
         for row, payload in enumerate(payloads):
             header = payload[:_HEADER]
@@ -59,7 +52,7 @@ class Registry:
                 continue
             try:
                 plain[row] = read(payload)
-            except Exception:  # bytes that are not what their schema says fail in any way at all
+            except Exception:  # a malformed body can raise any exception
                 plain[row], problems[row] = b"", "does not match its schema"
         # An unknown schema may yet be registered.
         self._readers = {header: read for header, read in readers.items() if read != _UNKNOWN}
@@ -75,7 +68,7 @@ class Registry:
                 if schema.schema_type == "JSON":
                     return lambda payload: payload[_HEADER:]
                 if schema.schema_type == "PROTOBUF":
-                    self._client.clear_caches()  # which do not tell the formats of a schema apart
+                    self._client.clear_caches()  # they ignore the format that was asked for
                     schema = self._client.get_schema(number, fmt=(form := "serialized"))
                 references = self._references(schema, form, set())
             except SchemaRegistryError as error:
@@ -93,7 +86,7 @@ class Registry:
         return lambda payload: read_body(payload[_HEADER:])
 
     def _references(self, schema: Schema, form: str | None, seen: set[str]) -> dict[str, str]:
-        """The schemas that `schema` uses, by name, each after those that it uses in turn."""
+        """Fetch the schemas that `schema` uses, by name and in dependency order."""
         found: dict[str, str] = {}
         for reference in schema.references or ():
             name, subject, version = reference.name, reference.subject, reference.version
@@ -104,19 +97,20 @@ class Registry:
         return found
 
 
-def _is_number(option: str) -> bool:
-    return option.endswith(("timeout", "retries", ".ms", ".sec", "capacity"))
+def _typed(option: str, text: str) -> int | str:
+    is_number = option.endswith(("timeout", "retries", ".ms", ".sec", "capacity"))
+    return int(text) if is_number and text.isdecimal() else text
 
 
 @contextmanager
 def _registry_errors(number: int) -> Iterator[None]:
-    """The messages are not at fault, so they must not become dead letters."""
+    """Stop the run when the registry fails: the messages must not become dead letters."""
     try:
         yield
     except (SchemaRegistryError, OAuthTokenError, httpx2.HTTPError) as error:
-        cause = (
-            f"HTTP {error.http_status_code}" if isinstance(error, SchemaRegistryError) else error
-        )
+        cause = str(error)
+        if isinstance(error, SchemaRegistryError):
+            cause = f"HTTP {error.http_status_code}"
         raise OddwatchError(
             f"could not fetch schema {number} from the registry: {cause}. Check [registry]"
         ) from None

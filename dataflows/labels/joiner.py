@@ -14,32 +14,30 @@ from detectors.arrays import DAY, FOREVER, Ints, State
 from detectors.entities.history import FRAUD, GENUINE
 from detectors.training.examples import draws, joined
 
-_EARLY_WAIT = DAY
-_MOST_EARLY = 100_000
-_MOST_DEFERRED = 10_000
-_LONGEST_DEFERRAL = 366 * DAY
+# These limits bound the memory, and are set by judgement.
+_EARLY_WAIT, _MOST_EARLY = DAY, 100_000  # for labels that come before their event
+_MOST_DEFERRED, _LONGEST_DEFERRAL = 10_000, 366 * DAY  # for events dated ahead of the clock
 
 
 @dataclass(frozen=True)
 class StreamTime:
     clock: int
-    age: int
-    live: bool  # whatever has been read has truly arrived, whatever time it states
+    age: int  # event time since the start, which unlike the clock never goes back
+    live: bool  # every label that was read has arrived, whatever time it states
 
 
 class LabelJoiner:
-    """Stores scored events, and hands each back once it has a label.
+    """Stores scored events, and returns each once it has a label.
 
-    A label in the events' own column, or one that comes first, stays hidden for `delay`. With a
-    feed, an event that has none by `maturity` counts as genuine.
+    A label from the events' own column, or one that comes before its event, stays hidden for
+    `delay`. With a feed, an event that has no label by `maturity` counts as genuine.
     """
 
-    def __init__(self, settings: LabelSettings, ledger: PendingEvents) -> None:
-        self._settings, self.ledger = settings, ledger
+    def __init__(self, settings: LabelSettings, pending: PendingEvents) -> None:
+        self._settings, self.ledger = settings, pending
         self._maturity = settings.maturity if settings.has_feed else None
-        self._horizon = max(
-            settings.delay, self._maturity or 0, settings.retention * settings.has_feed
-        )
+        retention = settings.retention if settings.has_feed else 0
+        self._horizon = max(settings.delay, self._maturity or 0, retention)
         self.counts: Counter[str] = Counter()  # since they were last taken
         self._queue = np.empty(0, LABEL)  # not yet arrived
         self._early = np.empty(0, LABEL)  # sorted by key; "arrival" is when to stop waiting
@@ -54,47 +52,49 @@ class LabelJoiner:
         self._await_events(labels[timeless], FOREVER)
 
     def store(self, entries: Entries) -> None:
-        """Keep scored events. If they would outgrow the space: the flagged, and a sample."""
+        """Store scored events. When space is short, keep the flagged and a weighted sample."""
         examples = entries["example"]
         self._offered += len(entries)
         if len(self._early):
-            places = self._early["key"].searchsorted(examples["key"]).clip(max=len(self._early) - 1)
-            found = np.flatnonzero(self._early["key"][places] == examples["key"])
-            labels = self._early[places[found]]
+            keys = self._early["key"]
+            nearest = keys.searchsorted(examples["key"]).clip(max=len(keys) - 1)
+            found = np.flatnonzero(keys[nearest] == examples["key"])
+            labels = self._early[nearest[found]]
             entries["hidden"][found], examples["loss"][found] = labels["verdict"], labels["loss"]
-            self._early["verdict"][places[found]] = UNKNOWN
+            self._early["verdict"][nearest[found]] = UNKNOWN
         examples["weight"] = np.where(examples["flagged"], 1, 1 / self._kept_share)
         if self._kept_share < 1:
-            entries = entries.compress(
-                examples["flagged"] | (draws(examples, 0) < self._kept_share)
-            )
+            sampled = draws(examples, 0) < self._kept_share
+            entries = entries.compress(examples["flagged"] | sampled)
         self.ledger.append(entries)
 
     def deliver(self, now: StreamTime) -> tuple[Entries, Ints]:
-        """The entries whose label is new or changed, and how long the labels that came took."""
-        arrived = joined([self._hidden(now), self._from_feed(now)])
+        """Return the entries whose label is new or changed, and the delays of arrived labels."""
+        arrived = joined([self._reveal_hidden(now), self._from_feed(now)])
         delays = now.clock - arrived["time"]
         if self._maturity is not None:
-            numbers, self._matured = self._passed(self._matured, now.age - self._maturity)
+            numbers, self._matured = self._entries_until(self._matured, now.age - self._maturity)
             numbers = numbers[self.ledger.verdicts(numbers) == UNKNOWN]
             entries = self.ledger.read(numbers)
             silent = entries["hidden"] == UNKNOWN
             genuine = np.full(silent.sum(), GENUINE, np.int8)
-            matured = self._settle(numbers[silent], entries[silent], genuine, "matured")
+            matured = self._apply(numbers[silent], entries[silent], genuine, "matured")
             arrived = joined([arrived, matured])
-        self._tidy(now)
+        self._expire(now)
         return arrived, delays
 
     def give_up(self) -> None:
         """At the end of a replay, count the labels whose event never came."""
         self.counts["too_late"] += int(np.count_nonzero(self._early["verdict"] != UNKNOWN))
 
-    def _passed(self, cursor: int, age: int) -> tuple[Ints, int]:
+    def _entries_until(self, cursor: int, age: int) -> tuple[Ints, int]:
         stop = max(cursor, self.ledger.first_after(age))
         return np.arange(max(cursor, self.ledger.start), stop), stop
 
-    def _hidden(self, now: StreamTime) -> Entries:
-        numbers, self._revealed = self._passed(self._revealed, now.age - self._settings.delay)
+    def _reveal_hidden(self, now: StreamTime) -> Entries:
+        numbers, self._revealed = self._entries_until(
+            self._revealed, now.age - self._settings.delay
+        )
         numbers = np.append(self._deferred[self._deferred >= self.ledger.start], numbers)
         entries = self.ledger.read(numbers)
         labelled = (entries["hidden"] != UNKNOWN) & (self.ledger.verdicts(numbers) == UNKNOWN)
@@ -103,7 +103,7 @@ class LabelJoiner:
         self._deferred = numbers[labelled & ~due & believable][-_MOST_DEFERRED:]
         if not due.all():
             numbers, entries = numbers[due], entries[due]
-        return self._settle(numbers, entries, entries["hidden"], "joined")
+        return self._apply(numbers, entries, entries["hidden"], "joined")
 
     def _from_feed(self, now: StreamTime) -> Entries:
         due = (self._queue["arrival"] <= now.clock) | now.live
@@ -116,9 +116,9 @@ class LabelJoiner:
         labels, numbers = labels[order], numbers[order]
         entries = self.ledger.read(numbers)
         entries["example"]["loss"] = labels["loss"]
-        return self._settle(numbers, entries, labels["verdict"], "joined")
+        return self._apply(numbers, entries, labels["verdict"], "joined")
 
-    def _settle(
+    def _apply(
         self, numbers: Ints, entries: Entries, verdicts: NDArray[np.int8], outcome: str
     ) -> Entries:
         """Record `verdicts`. Return the entries that they change, labelled."""
@@ -131,7 +131,7 @@ class LabelJoiner:
         return entries[~same] if same.any() else entries
 
     def _last_of_each(self, labels: Labels) -> Labels:
-        """The last word on each event, sorted by key."""
+        """Keep the latest label of each event, sorted by key."""
         labels = labels[labels["key"].argsort(kind="stable")]
         replaced = np.flatnonzero(labels["key"][1:] == labels["key"][:-1])
         same = int((labels["verdict"][replaced] == labels["verdict"][replaced + 1]).sum())
@@ -144,8 +144,9 @@ class LabelJoiner:
             waiting = self._early[self._early["verdict"] != UNKNOWN]
             self._early = self._last_of_each(np.concatenate([waiting, labels]))
 
-    def _tidy(self, now: StreamTime) -> None:
-        ledger, until = self.ledger, self._early["arrival"]
+    def _expire(self, now: StreamTime) -> None:
+        """Drop early labels and entries that have waited too long, and adjust the sampling."""
+        pending, until = self.ledger, self._early["arrival"]
         if len(until) and (soonest := until.min()) < FOREVER:
             timed = np.flatnonzero(until < FOREVER)
             surplus = timed[until[timed].argsort(kind="stable")[:-_MOST_EARLY]]
@@ -153,13 +154,13 @@ class LabelJoiner:
                 over = np.union1d(surplus, np.flatnonzero(until <= now.age))
                 self.counts["too_late"] += int((self._early["verdict"][over] != UNKNOWN).sum())
                 self._early = np.delete(self._early, over)
-        ledger.forget(int(self._deferred.min(initial=ledger.first_after(now.age - self._horizon))))
+        first_needed = pending.first_after(now.age - self._horizon)
+        pending.forget(int(self._deferred.min(initial=first_needed)))
         expected = self._offered * max(self._horizon, 1) / max(now.age, 1)
-        crowded = (
-            expected > 0.9 * ledger.capacity and ledger.end - ledger.start > ledger.capacity / 3
-        )
+        stored = pending.end - pending.start
+        crowded = expected > 0.9 * pending.capacity and stored > pending.capacity / 3
         if crowded or self._kept_share < 1:
-            self._kept_share = min(1.0, max(0.4 * ledger.capacity / expected, 2**-20))
+            self._kept_share = min(1.0, max(0.4 * pending.capacity / expected, 2**-20))
 
     def snapshot(self) -> State:
         return {

@@ -1,4 +1,4 @@
-"""Scored events that wait for their labels, in append-only files."""
+"""Stores the scored events that wait for their labels, in append-only files."""
 
 import bisect
 import zlib
@@ -38,7 +38,7 @@ def _page_name(first: int) -> str:
 
 
 class _Page:
-    """One file of entries. Their keys, ages and verdicts so far are in memory too."""
+    """One file of entries. Their keys, ages and verdicts are also kept in memory."""
 
     def __init__(self, path: Path, entry: np.dtype[Any], room: int) -> None:
         self.path, self._entry, self.count = path, entry, 0
@@ -47,13 +47,13 @@ class _Page:
         self.verdicts = np.full(room, UNKNOWN, np.int8)
         self._index: tuple[Hashes, Ints] | None = None
 
-    def note(self, entries: Entries) -> None:
+    def index_entries(self, entries: Entries) -> None:
         rows = slice(self.count, self.count + len(entries))
         self.keys[rows], self.ages[rows] = entries["example"]["key"], entries["age"]
         self.count, self._index = rows.stop, None
 
     def read(self, rows: Ints) -> Entries:
-        """`rows` must be in order."""
+        """Read `rows`, which must be sorted."""
         first, count = int(rows[0]), int(rows[-1] - rows[0]) + 1
         offset = first * self._entry.itemsize
         if count == len(rows):
@@ -65,12 +65,15 @@ class _Page:
             order = self.keys[: self.count].argsort(kind="stable")
             self._index = self.keys[order], order
         ordered, order = self._index
-        places = ordered.searchsorted(keys, side="right") - 1  # the newest, if an id was used again
-        return np.where(ordered[places] == keys, order[places], NOWHERE)
+        found = ordered.searchsorted(keys, side="right") - 1  # the newest, if an id was used again
+        return np.where(ordered[found] == keys, order[found], NOWHERE)
 
 
 class PendingEvents:
-    """Entries numbered from the first ever stored. The oldest page goes when space runs out."""
+    """Numbers entries in the order of storing, and drops the oldest when space runs out.
+
+    Every argument called `numbers` must be sorted.
+    """
 
     def __init__(self, folder: Folder, entry: np.dtype[Any], most_bytes: int) -> None:
         self._folder, self.entry = folder, entry
@@ -81,7 +84,7 @@ class PendingEvents:
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The bytes that the stored entries take."""
         return (self.end - self.start) * self.entry.itemsize
 
     def append(self, entries: Entries) -> None:
@@ -94,23 +97,21 @@ class PendingEvents:
             with page.path.open("ab") as file:
                 file.write(content := part.view(np.uint8).data)
             page.checksum = zlib.crc32(content, page.checksum)
-            page.note(part)
+            page.index_entries(part)
             if page.count == self._page_rows:
                 self._folder.sync(page.path)
             self.end += len(part)
 
     def find(self, keys: Hashes) -> Ints:
-        """The number of each key's newest entry, or NOWHERE."""
+        """Return the number of each key's newest entry, or `NOWHERE`."""
         numbers = np.full(len(keys), NOWHERE)
         for index, page in enumerate(self._pages if len(keys) else ()):
-            rows = page.find(keys)
-            numbers = np.where(
-                rows == NOWHERE, numbers, self.start + index * self._page_rows + rows
-            )
+            rows, first = page.find(keys), self.start + index * self._page_rows
+            numbers = np.where(rows == NOWHERE, numbers, first + rows)
         return numbers
 
     def first_after(self, age: int) -> int:
-        """The number of the first entry that was stored after the stream had that age."""
+        """Return the number of the first entry stored after the stream had this age."""
         index = bisect.bisect_right(self._pages, age, key=lambda page: page.ages[page.count - 1])
         if index == len(self._pages):
             return self.end
@@ -119,7 +120,6 @@ class PendingEvents:
         return self.start + index * self._page_rows + int(row)
 
     def read(self, numbers: Ints) -> Entries:
-        """`numbers` must be in order, here and below."""
         parts = [page.read(rows) for page, rows, _ in self._locate(numbers)]
         return joined(parts) if len(parts) > 1 else parts[0] if parts else np.empty(0, self.entry)
 
@@ -168,7 +168,7 @@ class PendingEvents:
             name, size = _page_name(self.end), len(verdicts) * self.entry.itemsize
             page = _Page(self._folder.path / name, self.entry, self._page_rows)
             content, page.checksum = self._folder.claim(name, size, checksum)
-            page.note(np.frombuffer(content, self.entry))
+            page.index_entries(np.frombuffer(content, self.entry))
             page.verdicts[: len(verdicts)] = verdicts
             self._pages.append(page)
             self.end += len(verdicts)

@@ -1,4 +1,4 @@
-"""Labels as they are read: from a column of the events, or from a feed of their own."""
+"""Reads labels from a column of the events, or from a feed."""
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,8 @@ WITH_ITS_EVENT = NEVER  # the arrival of a label that has no time of its own
 
 
 def verdicts(texts: pa.Array) -> NDArray[np.int8]:
-    """
+    """Convert texts to `GENUINE`, `FRAUD`, `UNKNOWN` or `UNREADABLE`.
+
     >>> verdicts(pa.array(["1", "No", "", "maybe"]))
     array([ 1,  0, -1, -2], dtype=int8)
     """
@@ -35,16 +36,16 @@ def verdicts(texts: pa.Array) -> NDArray[np.int8]:
 
 
 def labels_in(feed: Events, settings: LabelSettings) -> tuple[Labels, list[Rejection]]:
-    """The known labels among a feed's records, and the records that are no labels."""
+    """Split a feed's records into labels and rejections. Unknown verdicts are skipped."""
     labels = np.zeros(len(feed), dtype=LABEL)
     labels["key"] = feed.hashes(settings.id_field)
     labels["arrival"] = feed.time if settings.timed else WITH_ITS_EVENT
     labels["loss"] = feed.number(settings.loss_field) if settings.loss_field else np.nan
     labels["verdict"] = verdicts(feed.column(settings.label_field))
-    nameless = labels["key"] == 0
+    no_id = labels["key"] == 0
     rejections = []
-    for row in np.flatnonzero(nameless | (labels["verdict"] == UNREADABLE)):
-        field = settings.id_field if nameless[row] else settings.label_field
-        reason = "missing" if nameless[row] else UNREADABLE_REASON
+    for row in np.flatnonzero(no_id | (labels["verdict"] == UNREADABLE)):
+        field = settings.id_field if no_id[row] else settings.label_field
+        reason = "missing" if no_id[row] else UNREADABLE_REASON
         rejections.append(Rejection(int(feed.partition[row]), int(feed.offset[row]), field, reason))
-    return labels.compress(~nameless & (labels["verdict"] >= GENUINE)), rejections
+    return labels.compress(~no_id & (labels["verdict"] >= GENUINE)), rejections

@@ -19,11 +19,21 @@ from detectors.robust.cutoff import fixed_cutoff
 
 _LATENCIES = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600)
 _TAIL_SHARES = (0.9, 0.75, 0.5, 0.25, 0.1, 0.025, 0.01, 0.003, 1e-3, 1e-4, 1e-5, 1e-7)
-_REMEMBERED_FLAGS = 100  # the observed ratio rests on as many events as should raise this many
+_COUNTERS = {  # by the key in `Outcome.counts`
+    "reused_ids": ("reused_ids", "Events under the id of an earlier, different one."),
+    "late": ("late_events", "Events that came after a later one."),
+    "very_late": ("very_late_events", "Those that were over ten minutes behind."),
+    "future": ("future_events", "Events dated ahead of what can be true."),
+    "flagged": ("flagged_events", "Events beyond a cutoff, before the cooldown."),
+    "muted": ("muted_alerts", "Alerts that an allow-list or snooze held back."),
+    "folded": ("folded_alerts", "Alerts that a cooldown or storm folded into another."),
+    "withheld": ("withheld_alerts", "Alerts that the budget had no room for."),
+}
+_REMEMBERED_FLAGS = 100  # the observed ratio averages over the events that raise so many flags
 
 
 class DetectionMetrics(Writer):
-    """Counts since this process started, and the detector's current state."""
+    """Exports counts since this process started, and the detector's current state."""
 
     def __init__(
         self, settings: Settings, schema: FeatureSchema, registry: CollectorRegistry
@@ -32,25 +42,13 @@ class DetectionMetrics(Writer):
             return Counter(name, meaning, labels, namespace="oddwatch", registry=registry)
 
         def gauge(name: str, meaning: str, value: float = math.nan) -> Gauge:
-            made = Gauge(name, meaning, namespace="oddwatch", registry=registry)
-            made.set(value)
-            return made
+            metric = Gauge(name, meaning, namespace="oddwatch", registry=registry)
+            metric.set(value)
+            return metric
 
         events = counter("events", "Records read, by what became of them.", "outcome")
-        self._counts = {outcome: events.labels(outcome) for outcome in OUTCOMES} | {
-            "reused_ids": counter(
-                "reused_ids", "Events under the id of an earlier, different one."
-            ),
-            "late": counter("late_events", "Events that came after a later one."),
-            "very_late": counter("very_late_events", "Those that were over ten minutes behind."),
-            "future": counter("future_events", "Events dated ahead of what can be true."),
-            "flagged": counter("flagged_events", "Events beyond a cutoff, before the cooldown."),
-            "muted": counter("muted_alerts", "Alerts that an allow-list or snooze held back."),
-            "folded": counter(
-                "folded_alerts", "Alerts that a cooldown or storm folded into another."
-            ),
-            "withheld": counter("withheld_alerts", "Alerts that the budget had no room for."),
-        }
+        self._counts = {outcome: events.labels(outcome) for outcome in OUTCOMES}
+        self._counts |= {key: counter(*described) for key, described in _COUNTERS.items()}
         self._alerts = counter("alerts", "Alerts raised.", "kind", "severity")
         self._reasons = counter("alert_reasons", "Event alerts, by leading reason.", "feature")
         self._windows = counter("windows", "Windows closed.", "condition")
@@ -99,12 +97,12 @@ class DetectionMetrics(Writer):
             self._observed.set(self._recent[0] / self._recent[1])
         if produced := outcome.batch.progress.produced:
             self._latency.observe(time.time() - np.array(produced))
-        self._describe(outcome.status)
+        self._update_status(outcome.status)
         for name, count in counts.items():
             if count:
                 self._counts[name].inc(count)
 
-    def _describe(self, status: Status) -> None:
+    def _update_status(self, status: Status) -> None:
         if self._learning and status.learning:
             self._learning.update(status.learning)
         version = status.model.version if status.model else 0

@@ -11,12 +11,14 @@ from prometheus_client.utils import floatToGoString
 
 
 class BulkHistogram(Collector):
+    """A Prometheus histogram that observes an array of values in one call."""
+
     def __init__(
         self, name: str, meaning: str, bounds: Iterable[float], registry: CollectorRegistry
     ) -> None:
         self._name, self._meaning = f"oddwatch_{name}", meaning
         self._bounds = np.unique([*bounds, np.inf])
-        self._totals = np.zeros(len(self._bounds)), 0.0  # replaced whole, for the reading thread
+        self._totals = np.zeros(len(self._bounds)), 0.0  # replaced whole: another thread reads it
         registry.register(self)
 
     def observe(self, values: ArrayLike) -> None:

@@ -15,25 +15,25 @@ _SUMMED = ("process_cpu_seconds", "process_resident_memory_bytes")
 
 @dataclass(frozen=True, eq=False)
 class HostMetrics(Collector):
+    """Exports readiness, and the resources that this host's workers use together."""
+
     worker: WorkerInfo
     health: Health
 
     def collect(self) -> Iterator[Metric]:
         worker, ready = self.worker, not self.health.obstacles
-        yield GaugeMetricFamily(
-            "oddwatch_ready", "1 while events are being read and scored.", ready
-        )
+        meaning = "1 while events are being read and scored."
+        yield GaugeMetricFamily("oddwatch_ready", meaning, ready)
         yield GaugeMetricFamily("oddwatch_workers", "The workers on this host.", len(worker.local))
-        yield CounterMetricFamily(
-            "oddwatch_restarts", "Times that all workers went back to a snapshot.", worker.restarts
-        )
-        own = {family.name: family for family in _of_process("self")}
+        meaning = "Times that all workers went back to a snapshot."
+        yield CounterMetricFamily("oddwatch_restarts", meaning, worker.restarts)
+        totals = {family.name: family for family in _of_process("self")}
         for process in filter(None, (worker.process_ids[number] for number in worker.local[1:])):
             for family in _of_process(process):
                 if family.name in _SUMMED:
-                    (total,), (more,) = own[family.name].samples, family.samples
-                    own[family.name].samples = [total._replace(value=total.value + more.value)]
-        yield from own.values()
+                    (total,), (more,) = totals[family.name].samples, family.samples
+                    totals[family.name].samples = [total._replace(value=total.value + more.value)]
+        yield from totals.values()
 
 
 def _of_process(process: int | str) -> list[Metric]:

@@ -15,15 +15,15 @@ from dataflows.core.protocols import Writer
 from detectors.arrays import Mask, State
 from detectors.entities.hashing import ABSENT
 
-_MEMORY, _FEWEST = 1000, 20  # records that a share mostly rests on, and that it needs
-_ONSET, _RECOVERY = 0.5, 0.25  # shares; they differ so that a problem does not flicker
-_EXPECTED_VALUES = 500  # a field has vanished once this many of its values have failed to come
+_AVERAGED, _FEWEST = 1000, 20  # records that a share averages over, and the fewest it needs
+_ONSET, _RECOVERY = 0.5, 0.25  # shares, by judgement; the gap keeps a problem from flickering
+_EXPECTED_VALUES = 500  # a field has vanished once so many expected values are missing
 _log = logging.getLogger("oddwatch")
 
 
 @dataclass
 class _Presence:
-    """How often a field had a value, up to its latest one."""
+    """Counts how often a field had a value, and the events since its latest one."""
 
     values: int = 0
     events: int = 0
@@ -38,7 +38,7 @@ class _Presence:
             self.absent_run += len(present)
 
     def has_vanished(self, *, expected: bool) -> bool:
-        """A field that never had a value counts only if it is `expected`."""
+        """Return whether it is long overdue. One never seen counts only if `expected`."""
         usual_share = self.values / self.events if self.values else expected
         return self.absent_run * usual_share >= _EXPECTED_VALUES
 
@@ -60,12 +60,11 @@ class InputHealth(Writer):
     def _check_shares(self, counts: dict[str, int]) -> None:
         recent, found = self._recent, self._health.input_problems
         for name in recent:
-            recent[name] = recent[name] * math.exp(-counts["read"] / _MEMORY) + counts[name]
+            recent[name] = recent[name] * math.exp(-counts["read"] / _AVERAGED) + counts[name]
         for name, description in INPUT_PROBLEMS.items():
             was = found[name]
-            found[name] = recent[name] > (_RECOVERY if was else _ONSET) * max(
-                recent["read"], _FEWEST
-            )
+            threshold = _RECOVERY if was else _ONSET
+            found[name] = recent[name] > threshold * max(recent["read"], _FEWEST)
             if found[name] and not was:
                 _log.warning("A problem with the input: %s", description)
             elif was and not found[name]:
@@ -88,14 +87,12 @@ class InputHealth(Writer):
 
 
 def _presence(events: Events) -> Iterator[tuple[str, Mask]]:
-    """Which events have each field that may be left out. Those without the others are rejected."""
+    """Yield, for each optional field, which events have it."""
     fields = events.fields
     for name, kind in fields.extras:
         values = events.extra(name, kind)
-        yield (
-            name,
-            pc.not_equal(values, "").to_numpy(False) if kind == "text" else ~np.isnan(values),
-        )
+        present = pc.not_equal(values, "").to_numpy(False) if kind == "text" else ~np.isnan(values)
+        yield name, present
     for name in fields.numbers:
         yield name, ~np.isnan(events.number(name))
     for name in filter(None, (fields.id, *fields.textual)):

@@ -13,6 +13,7 @@ from dataflows.monitoring.histogram import BulkHistogram
 from detectors.arrays import SECOND
 from detectors.training.quality import REBUILD_CAUSES, ModelStatus
 
+_PREFIX = "oddwatch_classifier"
 _DELAY_BOUNDS = [60, 3600, *(86400 * days for days in (1, 3, 7, 14, 30, 60, 120))]
 _MODEL_GAUGES = {
     "version": ("version", "How many lessons the model has had."),
@@ -27,45 +28,40 @@ _MODEL_GAUGES = {
 
 
 class LearningMetrics(Collector):
-    """Counts labels as they come, and reports the models as they last stood."""
+    """Counts labels as they come, and reports the latest status of each model."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self._counts = dict.fromkeys(LABEL_OUTCOMES, 0)
         meaning = "Event time from an event to the use of its label."
         self._delays = BulkHistogram("label_delay_seconds", meaning, _DELAY_BOUNDS, registry)
         self._store_bytes = 0
-        self._standings: list[ModelStatus] = []
+        self._models: list[ModelStatus] = []
         registry.register(self)
 
     def update(self, learning: Learning) -> None:
         for outcome, count in learning.counts.items():
             self._counts[outcome] += count
         self._delays.observe(learning.delays / SECOND)
-        self._store_bytes, self._standings = learning.store_bytes, learning.standings
+        self._store_bytes, self._models = learning.store_bytes, learning.standings
 
     def collect(self) -> Iterator[Metric]:
-        labels = CounterMetricFamily(
-            "oddwatch_labels", "Labels, by what became of them.", labels=["outcome"]
-        )
+        meaning = "Labels, by what became of them."
+        labels = CounterMetricFamily("oddwatch_labels", meaning, labels=["outcome"])
         for outcome, count in self._counts.items():
             labels.add_metric([outcome], count)
         yield labels
-        yield GaugeMetricFamily(
-            "oddwatch_pending_bytes", "Events stored for their labels.", self._store_bytes
-        )
+        meaning = "Events stored for their labels."
+        yield GaugeMetricFamily("oddwatch_pending_bytes", meaning, self._store_bytes)
 
-        rebuilds = CounterMetricFamily(
-            "oddwatch_classifier_rebuilds", "Models built anew.", labels=["model", "cause"]
-        )
-        for standing in self._standings:
+        meaning = "Models built anew."
+        rebuilds = CounterMetricFamily(f"{_PREFIX}_rebuilds", meaning, labels=["model", "cause"])
+        for model in self._models:
             for cause in REBUILD_CAUSES:
-                rebuilds.add_metric([standing.name, cause], standing.rebuilds.get(cause, 0))
+                rebuilds.add_metric([model.name, cause], model.rebuilds.get(cause, 0))
         yield rebuilds
         for field, (name, meaning) in _MODEL_GAUGES.items():
-            gauge = GaugeMetricFamily(
-                f"oddwatch_classifier_{name}", meaning, labels=["model", "role"]
-            )
-            for index, standing in enumerate(self._standings):
-                value = getattr(standing, field, getattr(standing.quality, field, math.nan))
-                gauge.add_metric([standing.name, "shadow" if index else "main"], float(value))
+            gauge = GaugeMetricFamily(f"{_PREFIX}_{name}", meaning, labels=["model", "role"])
+            for index, model in enumerate(self._models):
+                value = getattr(model, field, getattr(model.quality, field, math.nan))
+                gauge.add_metric([model.name, "shadow" if index else "main"], float(value))
             yield gauge

@@ -1,4 +1,4 @@
-"""Metrics of the run itself. They stay true while the flow stands still."""
+"""Metrics of the run itself, which stay current even while the flow is stalled."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -34,13 +34,12 @@ class PipelineMetrics(Collector):
             yield GaugeMetricFamily(f"oddwatch_{name}", meaning, value)
         for field, (kind, name, meaning) in _BY_SINK.items():
             family = kind(f"oddwatch_sink_{name}", meaning, labels=["sink"])
-            for sink, own in [*health.sinks.items()]:
-                family.add_metric([sink], getattr(own, field))
+            for sink, status in [*health.sinks.items()]:
+                family.add_metric([sink], getattr(status, field))
             yield family
-        yield _flags(
-            "input_problem", "1 while most input has it.", "problem", health.input_problems
-        )
-        yield _flags("field_missing", "1 while no event has it.", "field", health.missing_fields)
+        problems, missing = health.input_problems, health.missing_fields
+        yield _flags("input_problem", "1 while most input has it.", "problem", problems)
+        yield _flags("field_missing", "1 while no event has it.", "field", missing)
 
 
 def _flags(name: str, meaning: str, label: str, flags: dict[str, bool]) -> Metric:

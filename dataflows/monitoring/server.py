@@ -6,11 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import (
-    CollectorRegistry,
-    make_wsgi_app,
-    start_http_server,
-)
+from prometheus_client import CollectorRegistry, make_wsgi_app, start_http_server
 
 from dataflows.core.errors import OddwatchError
 from dataflows.core.health import Health
@@ -26,7 +22,7 @@ _log = logging.getLogger("oddwatch")
 def serving(
     settings: MetricsSettings, worker: WorkerInfo, health: Health
 ) -> Iterator[CollectorRegistry]:
-    """Yields the registry, for more metrics to join."""
+    """Serve the endpoints during the block, and yield the registry for further metrics."""
     registry = CollectorRegistry()
     registry.register(HostMetrics(worker, health))
     if worker.leads:

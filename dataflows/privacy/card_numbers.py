@@ -2,12 +2,12 @@
 
 import re
 
-# Lone spaces, dashes and commas may part the groups; in UTF-16, a zero byte parts the digits.
-_RUN = re.compile(r"(?<![0-9])[0-9](?:[-, \xa0\0]?[0-9]){12,}")
+# A space, dash or comma may separate groups. In UTF-16, a zero byte separates the digits.
+_DIGIT_RUN = re.compile(r"(?<![0-9])[0-9](?:[-, \xa0\0]?[0-9]){12,}")
 _ISSUED = re.compile(  # the schemes' first digits and lengths
     r"4\d{12}|3[0689]\d{12}|3[47]\d{13}|(?:2[2-7]|3[0568]|[456]\d|8[12]|97)\d{14,17}"
 )
-_DIGEST = re.compile(r"(?=.*[a-f])[0-9a-f]{24,}", re.IGNORECASE)
+_HEX_HASH = re.compile(r"(?=.*[a-f])[0-9a-f]{24,}", re.IGNORECASE)
 # What follows the number on a magnetic stripe or chip: the holder (track 1), expiry and secrets.
 _TRACK = re.compile(
     r"(?<![0-9])([0-9]{13,19})([=Dd][0-9]{7,}[Ff]?\b|=[0-9]+| *\^[^^]{0,26}\^[^?\"]*)"
@@ -17,7 +17,7 @@ _SHORTEST, _LONGEST, _LONGEST_GROUP = 13, 19, 6
 
 
 def is_card_number(digits: str) -> bool:
-    """Whether a scheme could have issued it, and its check digit is right (Luhn's formula)."""
+    """Return whether a card scheme could have issued it and its Luhn check digit is right."""
     if not _ISSUED.fullmatch(digits):
         return False
     doubled = (sum(divmod(2 * int(digit), 10)) for digit in digits[-2::-2])
@@ -35,7 +35,7 @@ def masked(text: str) -> str:
     if len(text) < _SHORTEST:
         return text
     text = _TRACK.sub(_masked_track, text)
-    return text if _DIGEST.fullmatch(text) else _RUN.sub(_masked_run, text)
+    return text if _HEX_HASH.fullmatch(text) else _DIGIT_RUN.sub(_masked_run, text)
 
 
 def _masked_track(track: re.Match[str]) -> str:
@@ -46,17 +46,16 @@ def _masked_track(track: re.Match[str]) -> str:
 def _masked_run(run: re.Match[str]) -> str:
     shown, groups = list(run[0]), list(re.finditer("[0-9]+", run[0]))
     for first in range(len(groups)):
-        places: list[int] = []
+        indexes: list[int] = []
         for group in groups[first : first + _LONGEST]:
             long = len(group[0]) > _LONGEST_GROUP
-            if len(places) + len(group[0]) > _LONGEST or (long and places):
+            if len(indexes) + len(group[0]) > _LONGEST or (long and indexes):
                 break
-            places += range(*group.span())
-            if len(places) >= _SHORTEST and is_card_number(
-                "".join(run[0][place] for place in places)
-            ):
-                for place in places[6:-4]:
-                    shown[place] = "*"
+            indexes += range(*group.span())
+            digits = "".join(run[0][index] for index in indexes)
+            if len(digits) >= _SHORTEST and is_card_number(digits):
+                for index in indexes[6:-4]:
+                    shown[index] = "*"
             if long:
                 break
     return "".join(shown)

@@ -4,7 +4,7 @@ import json
 import re
 
 _LONGEST_QUOTE = 40
-# All but tab and line ends, with the marks that reverse the direction of text.
+# Every control character but tab and line ends, and the marks that reverse the direction of text.
 CONTROL_CHARACTER = "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
@@ -18,5 +18,5 @@ def spelled_out(text: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """The start of `text` in quotes, for a message."""
+    """Return the start of `text` in quotes, for a message."""
     return json.dumps(text[:_LONGEST_QUOTE], ensure_ascii=not text.isprintable())

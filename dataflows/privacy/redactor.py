@@ -1,4 +1,4 @@
-"""What leaves the flow in place of sensitive values and card numbers."""
+"""Replaces sensitive values with keyed hashes, and masks card numbers."""
 
 import hashlib
 import hmac
@@ -34,12 +34,12 @@ from detectors.arrays import Floats
 _SHORTEST_KEY = 16
 _HASH_LENGTH = 32
 _SMALLEST_CARD_NUMBER = 1e12
-# A token is this mark, a digest, and the text to show. Values are trimmed, so none starts so.
+# A token is a space, a digest and the text to show. Values are trimmed, so none looks like one.
 _TOKEN, _DIGEST_LENGTH = " ", 8
 
 
 class Redactor:
-    """Hides values twice: by tokens in alerts that may be stored, and for good as they leave."""
+    """Redacts in two stages: to tokens for the state, and to their shown text for outputs."""
 
     def __init__(self, settings: Settings) -> None:
         privacy, self._fields = settings.privacy, settings.events
@@ -51,25 +51,26 @@ class Redactor:
             raise OddwatchError(f"privacy.key must have at least {_SHORTEST_KEY} characters")
 
     def __call__(self, outcome: Outcome) -> Outcome:
-        batch = replace(outcome.batch, rejections=list(map(self._letter, outcome.batch.rejections)))
-        return replace(outcome, batch=batch, alerts=list(map(self._leaving, outcome.alerts)))
+        rejections = list(map(self._dead_letter, outcome.batch.rejections))
+        batch = replace(outcome.batch, rejections=rejections)
+        return replace(outcome, batch=batch, alerts=list(map(self._for_output, outcome.alerts)))
 
-    def hashed(self, text: str) -> str:
+    def _hash(self, text: str) -> str:
         return hmac.digest(self._key, text.encode(), "sha256").hex()[:_HASH_LENGTH]
 
     def shown(self, field: str | None, value: Any) -> Any:
-        """What outputs show for a value, or for its token."""
+        """Return what outputs show for a value or its token."""
         if _is_token(value):
             return value[len(_TOKEN) + _DIGEST_LENGTH :]
         if value is None or self._is_sensitive(field):
-            return value and self.hashed(value)
+            return value and self._hash(value)
         if field in self._not_cards:
             return value
         text = value if isinstance(value, str) else f"{value:.0f}"
         return value if (safe := masked(text)) == text else safe
 
     def token(self, field: str | None, value: Any) -> Any:
-        """A value that is safe to store, and still tells apart cards that are masked alike."""
+        """Return a form that is safe to store, and tells apart cards that are masked alike."""
         if _is_token(value) or (shown := self.shown(field, value)) == value:
             return value
         if self._is_sensitive(field):
@@ -86,36 +87,33 @@ class Redactor:
         return {field: self.token(field, value) for field, value in values.items()}
 
     def storable(self, alert: Alert) -> Alert:
-        """The alert with tokens in place of all that may not be shown."""
-        return self._changed(alert, self.token)
+        """Return the alert with tokens in place of the values that may not be shown."""
+        return self._map_values(alert, self.token)
 
     def texts(self, field: str | None, values: pa.Array) -> pa.Array:
-        """`shown`, for a column of text."""
+        """Apply `shown` to a column of text."""
         if self._is_sensitive(field):
-            return pa.array(map(self.hashed, values.to_pylist()), pa.string())
-        suspect = pc.match_substring_regex(values, MAY_HOLD_ONE)
-        safe = [self.shown(field, value) for value in values.filter(suspect).to_pylist()]
-        return (
-            pc.replace_with_mask(values, suspect, pa.array(safe, pa.string())) if safe else values
-        )
+            return pa.array(map(self._hash, values.to_pylist()), pa.string())
+        rows = pc.match_substring_regex(values, MAY_HOLD_ONE)
+        safe = [self.shown(field, value) for value in values.filter(rows).to_pylist()]
+        return pc.replace_with_mask(values, rows, pa.array(safe, pa.string())) if safe else values
 
     def numbers(self, field: str, values: Floats) -> pa.Array:
-        """As numbers, with nulls for NaN and for those that are card numbers."""
+        """Convert to Arrow, with nulls in place of NaN and of card numbers."""
         hidden = np.isnan(values)
         for row in np.flatnonzero(np.abs(values) >= _SMALLEST_CARD_NUMBER):
             hidden[row] = isinstance(self.shown(field, values[row]), str)
         return pa.array(values, mask=hidden)
 
-    def _leaving(self, alert: Alert) -> Alert:
-        redacted = self._changed(alert, self.shown)
-        if self._is_sensitive(
-            self._id
-        ):  # these are plain hashes of it, so a guess could be checked
+    def _for_output(self, alert: Alert) -> Alert:
+        redacted = self._map_values(alert, self.shown)
+        # These ids are unkeyed hashes of the event's id, so they could confirm a guess at it.
+        if self._is_sensitive(self._id):
             for key in {"alert_id", "first_alert_id", "case_id", "storm_id"} & alert.keys():
-                redacted[key] = self.hashed(alert[key])[: len(alert[key])]
+                redacted[key] = self._hash(alert[key])[: len(alert[key])]
         return redacted
 
-    def _changed(self, alert: Alert, change: Callable[[str | None, Any], Any]) -> Alert:
+    def _map_values(self, alert: Alert, change: Callable[[str | None, Any], Any]) -> Alert:
         """Apply `change` to every value that came from an event."""
         message, reasons = alert["message"], []
         for reason in alert["reasons"]:
@@ -127,35 +125,36 @@ class Redactor:
             reasons.append(reason | changed)
         redacted = alert | {
             "event_id": change(self._id, alert["event_id"]),
-            "entities": {name: change(name, own) for name, own in alert["entities"].items()},
+            "entities": {name: change(name, text) for name, text in alert["entities"].items()},
             "message": masked(message),
             "reasons": reasons,
         }
         if "event_ids" in alert:
-            redacted["event_ids"] = [change(self._id, own) for own in alert["event_ids"]]
+            redacted["event_ids"] = [change(self._id, text) for text in alert["event_ids"]]
         if "worst" in alert:
-            redacted["worst"] = [self._changed(own, change) for own in alert["worst"]]
+            redacted["worst"] = [self._map_values(inner, change) for inner in alert["worst"]]
         if "links" in alert:
             redacted["links"] = [
-                own | {"value": change(own["field"], own["value"])} for own in alert["links"]
+                link | {"value": change(link["field"], link["value"])} for link in alert["links"]
             ]
         if "drivers" in alert:
             redacted["drivers"] = [
-                own | {"group": change(alert["by"], own["group"])} for own in alert["drivers"]
+                driver | {"group": change(alert["by"], driver["group"])}
+                for driver in alert["drivers"]
             ]
         return redacted
 
-    def _letter(self, rejection: Rejection) -> Rejection:
-        """A message may hold anything, so only its id, time and amount are kept, if valid."""
+    def _dead_letter(self, rejection: Rejection) -> Rejection:
+        """Cut a rejected message down to its valid id, time and amount: it may hold anything."""
         if rejection.payload is None:
             return rejection
         try:
             record = parse_one(rejection.payload, exact=True)
         except InvalidValueError:
             return replace(rejection, payload=None)
-        return replace(rejection, payload=orjson.dumps(self._safe_part(record, rejection)))
+        return replace(rejection, payload=orjson.dumps(self._safe_fields(record, rejection)))
 
-    def _safe_part(self, record: Record, rejection: Rejection) -> Record:
+    def _safe_fields(self, record: Record, rejection: Rejection) -> Record:
         events, notation = self._fields, self._notation
         readers: dict[str | None, Callable[[Any], Any]] = {
             events.id: lambda value: self.shown(self._id, text_of(value)[:LONGEST_TEXT]),

@@ -24,7 +24,7 @@ def _by_name(model: object) -> object:
 
 
 def _hold(written: object) -> Hold:
-    """A duration, or a number of events."""
+    """Parse `detector.hold`, which is a duration or a number of events."""
     if isinstance(written, Hold):
         return written
     if str(written).isdecimal():
@@ -60,17 +60,17 @@ class CollectiveSettings(Section):
     horizon: Duration = Field(default=DAY, gt=0)
 
     @model_validator(mode="after")
-    def _known(self) -> Self:
+    def _known_detectors(self) -> Self:
         for name in set(self.detectors) - {*WATCHERS, "cases"}:
             raise ValueError(f"has no detector {name!r}; there are {', '.join(WATCHERS)} and cases")
         return self
 
     def grouping_field(self, fields: Fields) -> str | None:
-        """The field whose values are the groups of totals."""
+        """Return the field by whose values totals are grouped."""
         return self.by or next(iter(fields.categories), None)
 
     def linking_fields(self, fields: Fields) -> tuple[str, ...]:
-        """The fields by which alerts form cases, if any do."""
+        """Return the fields that link alerts into cases."""
         if "cases" not in self.detectors:
             return ()
         return fields.entities if self.links is None else self.links
@@ -130,7 +130,7 @@ class ClassifierSettings(Section):
         return self.model, *self.shadows
 
     @model_validator(mode="after")
-    def _told_apart(self) -> Self:
+    def _distinct_titles(self) -> Self:
         if name := first_repeated(model.shown_as for model in self.recipes):
             raise ValueError(f"has two models called {name!r}; give one a title")
         return self

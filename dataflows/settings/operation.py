@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from dataflows.core.fields import Name, Section
+from dataflows.core.fields import Name, Section, first_repeated
 from dataflows.core.notation import Mark, Notation, Order
 from dataflows.settings.value_types import Duration, Secret, TopicName
 from detectors.arrays import DAY, SECOND
@@ -74,7 +74,7 @@ class PrivacySettings(Section):
         return is_listed(field, self.barred)
 
     @model_validator(mode="after")
-    def _keyed(self) -> Self:
+    def _has_key(self) -> Self:
         if self.sensitive and self.key is None:
             raise ValueError('needs a key to hash the sensitive fields, as key = { env = "NAME" }')
         return self
@@ -103,14 +103,15 @@ class ClusterSettings(Section):
 
     @property
     def addresses(self) -> list[tuple[str, int]]:
-        return [(host, int(port)) for host, port in (own.split(":") for own in self.workers)]
+        return [(host, int(port)) for host, port in (worker.split(":") for worker in self.workers)]
 
     @model_validator(mode="after")
     def _distinct_addresses(self) -> Self:
-        for own in self.workers:
-            if not re.fullmatch(r"[\w.-]+:[1-9][0-9]{0,4}", own) or int(own.split(":")[1]) > 65535:
+        for worker in self.workers:
+            match = re.fullmatch(r"[\w.-]+:([1-9][0-9]{0,4})", worker)
+            if not match or int(match[1]) > 65535:
                 raise ValueError('workers must each be a host and a port, such as "10.0.0.1:2101"')
-        if len(set(self.workers)) < len(self.workers):
+        if first_repeated(self.workers):
             raise ValueError("workers of one host need a port each")
         return self
 

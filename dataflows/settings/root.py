@@ -1,4 +1,4 @@
-"""Every section together, and the rules between them."""
+"""Joins the sections, and checks them against each other."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -154,7 +154,7 @@ class Settings(BaseSettings):
 
     @property
     def record_fields(self) -> Fields:
-        """All that is read from an event's record."""
+        """Every field that is read from an event's record."""
         labels, events = self.labels, self.events
         converted = {events.time, *events.numeric, *self.feature_names}
         asked = {
@@ -177,23 +177,24 @@ class Settings(BaseSettings):
 
     @property
     def feature_names(self) -> set[str]:
-        """Those of the flow's own features that a rule can ask about."""
+        """The names of the built-in features that a rule can use."""
         signals = [signal.name.lower() for signal in (*Signal, *LabelFeature)]
         of_entities = {f"{entity}.{name}" for entity in self.events.entities for name in signals}
         return (of_entities | {"distance", "hour"}) - set(self.events.names)
 
     def feature_schema(self, *, timed: bool) -> FeatureSchema:
-        """The features that these settings give. Events from a topic are always `timed`."""
+        """Build the schema of the features. Events from a topic are always `timed`."""
         sensitive = set(filter(self.is_sensitive, self.events.numbers))
         return FeatureSchema(self.events, self.alerts.rate, sensitive, timed=timed)
 
     @property
     def aims(self) -> DecisionSettings:
+        """The settings by which a classifier flags events and is rebuilt."""
         miss, investigation = self.costs.miss, self.costs.investigation
         costs = None if miss is None or investigation is None else Costs(miss, investigation)
         rate, classifier = self.alerts.rate * (1 - NOVELTY_SHARE), self.classifier
         return DecisionSettings(rate, costs, classifier.rebuild_below, classifier.threshold)
 
     def changed(self, section: str, **keys: Any) -> Self:
-        """A copy with some keys of one section replaced."""
+        """Return a copy with some keys of one section replaced."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=keys)})

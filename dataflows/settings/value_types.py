@@ -1,4 +1,4 @@
-"""The kinds of value that a key can hold."""
+"""The types of value that a key of the configuration can hold."""
 
 import os
 import re
@@ -47,7 +47,7 @@ class Secret(Section):
         return self
 
     def reveal(self) -> str:
-        """Read only now, so that a command needs just the secrets that it uses."""
+        """Read the secret only now, so that a command needs just the secrets that it uses."""
         if self.text is not None:
             return self.text.get_secret_value()
         if self.env:
@@ -68,7 +68,7 @@ def revealed(secrets: dict[str, Secret]) -> dict[str, str]:
 
 
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
-    """A library's message, with each of `secrets` that it quotes blanked out.
+    """Blank out each of `secrets` in a library's message.
 
     >>> without_secrets("no mechanism hunter2 in 12", ["hunter2", "1"])
     'no mechanism *** in 12'

@@ -1,1 +1,1 @@
-"""Where outcomes go: Kafka, files and metrics."""
+"""Writes outcomes to Kafka, files, PostgreSQL and webhooks."""

@@ -14,7 +14,7 @@ from dataflows.core.errors import OddwatchError
 from dataflows.core.protocols import Writer
 from detectors.arrays import State
 
-_START = b'{"alert_id":'
+_ALERT_START = b'{"alert_id":'
 
 
 def json_lines(records: Iterable[Any]) -> bytes:
@@ -22,7 +22,7 @@ def json_lines(records: Iterable[Any]) -> bytes:
 
 
 class LinesWriter(Writer):
-    """A new file of whatever `select` picks from each outcome."""
+    """Writes what `select` picks from each outcome to a new file."""
 
     def __init__(self, path: Path, select: Callable[[Outcome], Iterable[Any]]) -> None:
         self._file, self._select = path.open("xb"), select
@@ -35,7 +35,7 @@ class LinesWriter(Writer):
 
 
 class AlertLog(Writer):
-    """A file that holds each alert once, across restarts, and never takes one back."""
+    """Appends each alert to a file exactly once, across restarts, and never removes one."""
 
     def __init__(self, path: Path, state: State | None) -> None:
         self._path, self._file = path, _open_private(path)
@@ -43,7 +43,7 @@ class AlertLog(Writer):
         # A file that was rotated or emptied meanwhile is read from its start.
         same = state and state.get("inode", status.st_ino) == status.st_ino
         self._file.seek(state["size"] if state and same and state["size"] <= status.st_size else 0)
-        # Alerts written since the last snapshot will be raised again.
+        # Alerts written since the last snapshot will be raised again, and must then be skipped.
         self._ahead = set(state["ahead"] if state else ())
         line = b"\n"
         for line in self._file:
@@ -52,7 +52,9 @@ class AlertLog(Writer):
                     self._ahead.add(orjson.loads(line)["alert_id"])
         if line.endswith(b"\n"):
             return
-        if _START.startswith(line[: len(_START)]):  # a crash or a full disk cut it short
+        if _ALERT_START.startswith(
+            line[: len(_ALERT_START)]
+        ):  # a crash or a full disk cut it short
             self._file.truncate(self._file.tell() - len(line))
         else:
             self._file.write(b"\n")
@@ -63,9 +65,8 @@ class AlertLog(Writer):
                 self.snapshot()
                 self._file.close()
                 self._file = _open_private(self._path)
-            self._file.write(
-                json_lines(a for a in outcome.alerts if a["alert_id"] not in self._ahead)
-            )
+            new = (alert for alert in outcome.alerts if alert["alert_id"] not in self._ahead)
+            self._file.write(json_lines(new))
             self._file.flush()
         except OSError as error:
             raise OddwatchError(
@@ -83,18 +84,15 @@ class AlertLog(Writer):
     def snapshot(self) -> State:
         size = self._file.seek(0, os.SEEK_END)
         os.fsync(self._file.fileno())
-        return {
-            "size": size,
-            "inode": os.fstat(self._file.fileno()).st_ino,
-            "ahead": sorted(self._ahead),
-        }
+        inode = os.fstat(self._file.fileno()).st_ino
+        return {"size": size, "inode": inode, "ahead": sorted(self._ahead)}
 
     def close(self) -> None:
         self._file.close()
 
 
 def _open_private(path: Path) -> BinaryIO:
-    """A new file is its owner's alone. One that exists keeps its group's rights."""
+    """Open for appending. A new file is private; an existing one keeps its group's rights."""
     path.parent.mkdir(parents=True, exist_ok=True)
     file = os.fdopen(os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "a+b")
     if stat.S_ISREG(mode := os.fstat(file.fileno()).st_mode):

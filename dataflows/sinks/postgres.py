@@ -47,7 +47,7 @@ _ABOUT_A_ROW = ("22", "23", "27", "44", "54", "P0")
 
 
 class Postgres:
-    """A `Destination`. It creates its table if there is none."""
+    """A `Destination` that inserts alerts into a table, which it creates if there is none."""
 
     name, at_once = "postgres", 500
 
@@ -87,8 +87,8 @@ class Postgres:
             self._connection = connection = psycopg.connect(
                 self._address, autocommit=True, prepare_threshold=None
             )
-            # In the database's own encoding, it is known here what can be stored. One without
-            # any takes the bytes of UTF-8 as they are.
+            # Using the server's encoding lets `_storable` escape what it cannot hold. SQL_ASCII
+            # means no encoding, and stores the bytes of UTF-8 as they are.
             encoding = connection.info.parameter_status("server_encoding")
             wanted = "UTF8" if encoding == "SQL_ASCII" else encoding
             connection.execute(SQL("set client_encoding = {}").format(wanted))
@@ -100,7 +100,7 @@ class Postgres:
 
 
 def _breaks_row_security(error: psycopg.Error) -> bool:
-    """It shares its SQLSTATE with a missing right, which is no fault of a row."""
+    """Tell a row that breaks a policy from a missing right, which has the same SQLSTATE."""
     return error.diag.source_function == "ExecWithCheckOptions"
 
 

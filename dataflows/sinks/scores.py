@@ -19,7 +19,7 @@ _ROW_GROUP = 131_072
 
 
 class ScoresWriter(Writer):
-    """Holds rows back until their window has closed, since its cutoff may flag them too."""
+    """Writes each row once its window has closed, since the window's cutoff may flag it."""
 
     def __init__(
         self, path: Path, schema: FeatureSchema, shadows: Sequence[str], redactor: Redactor
@@ -32,20 +32,19 @@ class ScoresWriter(Writer):
             | {"flagged": pa.bool_()}
             | {f"shadows.{name}": pa.float64() for name in shadows}
         )
-        self._p = len(schema.features)
+        self._dimensions = len(schema.features)
         self._file = pyarrow.parquet.ParquetWriter(path, self._schema, use_dictionary=False)
         self._waiting: list[pa.RecordBatch] = []
         self._in_windows: list[Mask] = []  # for each waiting row, whether a window counts it
-        self._cutoffs: list[Floats] = []  # for as many of those as are settled
+        self._cutoffs: list[Floats] = []  # for those of them whose window has closed
 
     def write(self, outcome: Outcome) -> None:
         scores = outcome.scores
-        probabilities = (
-            np.full(len(scores.flagged), np.nan)
-            if scores.probabilities is None
-            else scores.probabilities
-        )
-        figures = scores.ranking, scores.distances, chdtrc(self._p, scores.distances), probabilities
+        probabilities = scores.probabilities
+        if probabilities is None:
+            probabilities = np.full(len(scores.flagged), np.nan)
+        p_values = chdtrc(self._dimensions, scores.distances)
+        figures = scores.ranking, scores.distances, p_values, probabilities
         columns = (*figures, scores.flagged, *scores.shadows.values())
         arrays = [pa.array(column, mask=np.isnan(column)) for column in columns]
         ids = self._shown(outcome.batch.events.ids())
@@ -65,8 +64,8 @@ class ScoresWriter(Writer):
         at_close = waiting["distance"].to_numpy(False) > cutoffs
         flagged = pa.array(waiting["flagged"].to_numpy(False) | at_close)
         done = len(waiting) if everything or not len(unsettled) else int(unsettled[0])
-        place = self._schema.get_field_index("flagged")
-        self._file.write(waiting.set_column(place, "flagged", flagged)[:done])
+        index = self._schema.get_field_index("flagged")
+        self._file.write(waiting.set_column(index, "flagged", flagged)[:done])
         self._waiting, self._in_windows, self._cutoffs = [waiting[done:]], [in_windows[done:]], []
 
     def close(self) -> None:

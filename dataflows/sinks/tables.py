@@ -15,37 +15,19 @@ from dataflows.core.protocols import Writer
 from dataflows.privacy.control_characters import CONTROL_CHARACTER, spelled_out
 from dataflows.sinks.json_lines import json_lines
 
-_ALERT_TEXTS = (
-    "alert_id",
-    "kind",
-    "event_id",
-    "time",
-    "severity",
-    "message",
-    "raised_by",
-    "first_alert_id",
-    "case_id",
-    "storm_id",
-    "period",
-    "rule",
-)
-_ALERT_FIGURES = (
-    "score",
-    "distance",
-    "p_value",
-    "fraud_probability",
-    "expected_saving",
-    "surprise",
-)
-_ALERT_COUNTS = ("model_version", "window", "folded", "flagged", "withheld")
-_ALERT_NESTED = ("reasons", "position", "event_ids", "links", "worst", "drivers", "digits")
+# The columns of a table of alerts.
+_TEXTS = ("alert_id", "kind", "event_id", "time", "severity", "message", "raised_by")
+_REFERENCES = ("first_alert_id", "case_id", "storm_id", "period", "rule")
+_FIGURES = ("score", "distance", "p_value", "fraud_probability", "expected_saving", "surprise")
+_COUNTS = ("model_version", "window", "folded", "flagged", "withheld")
+_NESTED = ("reasons", "position", "event_ids", "links", "worst", "drivers", "digits")
 _FORMATS = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
 _FORMATS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")
 _ROW_GROUP = 10_000
 
 
 class TableFile:
-    """A file in the format that its name asks for."""
+    """Writes tables to a file, in the format that its suffix names."""
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         if (form := _FORMATS.get(path.suffix.lower())) is None:
@@ -56,10 +38,9 @@ class TableFile:
             case "jsonl":
                 self._file = path.open("wb")
             case "csv":
-                self._names = _inert(pa.chunked_array([schema.names])).to_pylist()
-                self._file = pyarrow.csv.CSVWriter(
-                    path, pa.schema(zip(self._names, schema.types, strict=True))
-                )
+                self._names = _escape_cells(pa.chunked_array([schema.names])).to_pylist()
+                header = pa.schema(zip(self._names, schema.types, strict=True))
+                self._file = pyarrow.csv.CSVWriter(path, header)
             case "parquet":
                 self._file = pyarrow.parquet.ParquetWriter(path, schema)
 
@@ -68,7 +49,9 @@ class TableFile:
             case "jsonl":
                 self._file.write(json_lines(table.to_pylist()))
             case "csv":
-                self._file.write(pa.table(list(map(_inert, table.columns)), names=self._names))
+                self._file.write(
+                    pa.table(list(map(_escape_cells, table.columns)), names=self._names)
+                )
             case "parquet":
                 self._file.write(table)
 
@@ -76,7 +59,7 @@ class TableFile:
         self._file.close()
 
 
-def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _escape_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Spell out control characters, and put an apostrophe before what could run as a formula."""
     if column.type != pa.string():
         return column
@@ -87,24 +70,24 @@ def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 class AlertTable(Writer):
-    """An alert to a row, with a column for each entity field and nested values as JSON."""
+    """Writes one alert a row, with a column for each entity field and nested values as JSON."""
 
     def __init__(self, path: Path, entities: tuple[str, ...]) -> None:
         self._schema = pa.schema(
-            dict.fromkeys(_ALERT_TEXTS, pa.string())
+            dict.fromkeys(_TEXTS + _REFERENCES, pa.string())
             | {f"entities.{name}": pa.string() for name in entities}
-            | dict.fromkeys(_ALERT_FIGURES, pa.float64())
-            | dict.fromkeys(_ALERT_COUNTS, pa.int64())
-            | dict.fromkeys(_ALERT_NESTED, pa.string())
+            | dict.fromkeys(_FIGURES, pa.float64())
+            | dict.fromkeys(_COUNTS, pa.int64())
+            | dict.fromkeys(_NESTED, pa.string())
         )
         self._file = TableFile(path, self._schema)
         self._rows: list[Alert] = []
 
     def write(self, outcome: Outcome) -> None:
         for alert in outcome.alerts:
-            nested = {key: orjson.dumps(alert[key]) for key in _ALERT_NESTED if alert.get(key)}
+            nested = {key: orjson.dumps(alert[key]) for key in _NESTED if alert.get(key)}
             entities = {f"entities.{name}": value for name, value in alert["entities"].items()}
-            self._rows.append(alert | dict.fromkeys(_ALERT_NESTED) | nested | entities)
+            self._rows.append(alert | dict.fromkeys(_NESTED) | nested | entities)
         if len(self._rows) >= _ROW_GROUP:
             self._flush()
 

@@ -20,10 +20,11 @@ from detectors.arrays import SECOND
 _ABOUT_THE_ALERT = (400, 409, 413, 422)
 _TRY_LATER = (408, 425, 429)
 _LONGEST_REPLY = 1 << 16
+_HEADER_NAME, _HEADER_VALUE = re.compile(r"[\w-]+", re.ASCII), re.compile("[!-~]([ -~]*[!-~])?")
 
 
 class Webhook:
-    """A `Destination`. Its URL may be a secret, so no message quotes it."""
+    """A `Destination` that posts each alert. Its URL may be a secret, so no message quotes it."""
 
     name, at_once = "webhook", 1
 
@@ -35,10 +36,7 @@ class Webhook:
                 "webhook.url must be an address that starts with https:// or http://"
             )
         for name, value in headers.items():
-            if not (
-                re.fullmatch(r"[\w-]+", name, re.ASCII)
-                and re.fullmatch("[!-~]([ -~]*[!-~])?", value)
-            ):
+            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
                 raise OddwatchError(f"webhook.headers: {name!r} must be one line of plain ASCII")
         self._severities = SEVERITIES[SEVERITIES.index(settings.least_severity) :]
         self._client = httpx2.Client(
@@ -72,7 +70,7 @@ def _fault(status: int) -> Fault:
 
 
 def _seconds_to_wait(retry_after: str) -> float:
-    """The header holds seconds, or a date (RFC 9110, 10.2.3)."""
+    """Parse Retry-After, which holds seconds or a date (RFC 9110, 10.2.3)."""
     if retry_after.isdecimal():
         return float(retry_after)
     try:

@@ -9,7 +9,8 @@ from detectors.arrays import DAY, HOUR, MINUTE, NEVER, Ints
 Verdicts = NDArray[np.int8]
 REFUTED, UNCHECKED, CONFIRMED = -1, 0, 1
 
-SKEW = 5 * MINUTE  # by which honest clocks may differ
+# These limits are set by judgement.
+SKEW = 5 * MINUTE  # by which correct clocks may differ
 LEAP = HOUR  # a shorter step forward needs no check
 VOTERS = 10_000  # so a run of up to half as many misdated events is outvoted
 MAJORITY = 100  # the lead in votes that confirms a leap when fewer events follow
@@ -17,11 +18,11 @@ MAJORITY = 100  # the lead in votes that confirms a leap when fewer events follo
 
 @njit(cache=True)
 def check_leaps(time: Ints, sent: Ints, reached: int, quorum: int) -> tuple[Verdicts, int]:
-    """Give a verdict on each event, and return the latest time that they vouch for.
+    """Give a verdict on each event's time, and return the latest time that is trusted.
 
-    `reached` is that time so far, and `sent` is when each event reached the broker. With a `quorum`
-    of 0, the verdicts stop at the first leap that needs more events. Otherwise a lead of that many
-    votes confirms one.
+    `reached` is that time so far, and `sent` is when each event reached the broker. The events
+    after a leap vote on it. With a `quorum` of 0, the verdicts stop at the first leap that needs
+    more votes. Otherwise a lead of `quorum` votes confirms one.
 
     >>> time = np.array([1, 2, 900, 3, 500, 501, 502]) * DAY
     >>> check_leaps(time, np.full(7, 1000 * DAY), DAY, 2)[0]
@@ -56,7 +57,7 @@ def check_leaps(time: Ints, sent: Ints, reached: int, quorum: int) -> tuple[Verd
 
 @njit(inline="always")
 def _lead(voters: Ints, leap: int, reached: int) -> int:
-    """The votes for a leap, less those against. An event that is itself far behind has none."""
+    """Count the votes for a leap less those against. Events far behind do not vote."""
     oldest = NEVER if reached == NEVER else reached - LEAP
     ahead = counted = 0
     for voter in voters:

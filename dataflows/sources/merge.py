@@ -11,15 +11,15 @@ from dataflows.core.events import Events, Records, Rejection
 from dataflows.sources.leaps import LEAP, MAJORITY, REFUTED, Verdicts, check_leaps
 from detectors.arrays import FOREVER, NEVER, Ints
 
-_LOOKAHEAD = 5
-_MOST_WAITING = 500_000  # in one partition; no instant may hold back more
+_LOOKAHEAD = 5  # successors that an event's time is compared with
+_MOST_WAITING = 500_000  # in one partition; beyond it, events of one instant are released
 
 
 def merge_times(time: Ints, verdicts: Verdicts) -> Ints:
-    """When each event of a partition takes its turn: at its time, if that is in order.
+    """Return the time at which each event of a partition is merged.
 
-    A late event, or one dated after most of its successors, goes right after its predecessor,
-    so a wrong timestamp cannot hold up the partition.
+    That is its own time, if it is in order. A late event, or one dated after most of its
+    successors, goes right after its predecessor, so a wrong timestamp cannot hold up the partition.
 
     >>> merge_times(np.array([1, 2, 999, 3, 0, 4, 5, 6]), np.zeros(8, np.int8))
     array([1, 2, 2, 3, 3, 4, 5, 6])
@@ -39,14 +39,14 @@ def merge_times(time: Ints, verdicts: Verdicts) -> Ints:
 class _Waiting:
     """What one partition has delivered and the merge has not yet passed on."""
 
-    checked_to: int  # the latest time that the checked events vouch for
-    released_to: int  # the same for those that have left
+    checked_to: int  # the latest trusted time among the checked events
+    released_to: int  # the same among the released events
     parts: list[Events] = field(default_factory=list)
     verdicts: Verdicts = field(default_factory=lambda: np.empty(0, np.int8))  # on the first ones
     rejections: list[Rejection] = field(default_factory=list)
 
     def turns(self, quorum: int) -> Ints:
-        """Check the new events, and return the turns of all that have a verdict."""
+        """Check the new events, and return the merge times of all that have a verdict."""
         time = np.concatenate([part.time for part in self.parts])
         if (new := slice(len(self.verdicts), None)).start < len(time):
             sent = np.concatenate([part.sent for part in self.parts])
@@ -75,7 +75,7 @@ class Merger:
         endless: bool = False,
         reached: Mapping[int, int] | None = None,
     ) -> None:
-        """`reached` is what the property of that name was when the reading stopped."""
+        """To resume, pass the last value of the property `reached`."""
         self._waiting: dict[int, _Waiting] = {}
         for partition in partitions:
             self.add_partition(partition, (reached or {}).get(partition, NEVER))
@@ -86,7 +86,7 @@ class Merger:
 
     @property
     def reached(self) -> dict[int, int]:
-        """The latest time that each partition's released events vouch for."""
+        """The latest trusted time among each partition's released events."""
         return {partition: waiting.released_to for partition, waiting in self._waiting.items()}
 
     def add_partition(self, partition: int, reached: int = NEVER) -> None:
@@ -101,7 +101,7 @@ class Merger:
         return sum(map(len, self._waiting[partition].parts))
 
     def first_offset(self, partition: int) -> int | None:
-        """The lowest offset of a waiting event; every record before it has been released."""
+        """Return the lowest waiting offset. Every record before it has been released."""
         # Offsets start again lower down when the broker's log is cut short.
         return min((int(part.offset[0]) for part in self._waiting[partition].parts), default=None)
 
@@ -110,7 +110,7 @@ class Merger:
         return max((int(part.time.max()) for part in parts), default=NEVER)
 
     def release(self, promises: Mapping[int, int]) -> Records:
-        """Pass on what is ready. `promises` says before when a partition will bring no more."""
+        """Release what is ready. `promises` gives a time before which a partition has no more."""
         turns, watermark = {}, FOREVER
         for partition, waiting in self._waiting.items():
             reached = promises.get(partition, NEVER)
@@ -128,9 +128,9 @@ class Merger:
         for partition, waiting in self._waiting.items():
             if partition in turns:
                 turns[partition] = turns[partition][: turns[partition].searchsorted(watermark)]
-                parts, own_verdicts = waiting.take(len(turns[partition]))
+                parts, taken_verdicts = waiting.take(len(turns[partition]))
                 ready += parts
-                verdicts.append(own_verdicts)
+                verdicts.append(taken_verdicts)
             held_from = self.first_offset(partition)
             due = [r for r in waiting.rejections if held_from is None or r.offset < held_from]
             rejections += due
@@ -154,7 +154,7 @@ def _cut(parts: list[Events], count: int) -> list[Events]:
 
 
 def in_order(events: Events, turns: Ints) -> Events:
-    """By their `turns`, and those of one instant by id."""
+    """Sort events by their merge times, `turns`, and those with equal times by id."""
     order = turns.argsort(kind="stable")
     if events.fields.id:
         time = events.time[order]

@@ -1,1 +1,1 @@
-"""What a live run keeps on disk, so that it can go on after a stop or a crash."""
+"""Keeps a live run's state on disk, so that it can resume after a stop or a crash."""

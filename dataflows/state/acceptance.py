@@ -22,7 +22,7 @@ class AcceptanceRequests:
         self.handled = 0.0  # when the last request that was acted on was made
 
     def is_pending(self) -> bool:
-        """True once for each request."""
+        """Return True once for each recent request."""
         if time.monotonic() - self._checked < _CHECK_EVERY:
             return False
         self._checked = time.monotonic()

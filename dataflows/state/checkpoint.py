@@ -1,4 +1,4 @@
-"""The last part of every snapshot."""
+"""Completes each snapshot by waiting for its files to reach the disk."""
 
 import time
 from pathlib import Path
@@ -11,10 +11,10 @@ from detectors.arrays import State
 
 
 class Checkpoint(Sink[int | None]):
-    """Follows all steps on a worker, and holds each snapshot until their files are on disk."""
+    """A sink after all steps of a worker. It delays each snapshot until their files are synced."""
 
     def __init__(self, arrays: Folder, health: Health, directory: Path | None) -> None:
-        """The lead also watches the size of the state's `directory`."""
+        """Only the lead passes the state's `directory`, whose size it then watches."""
         self._arrays, self._health, self._directory = arrays, health, directory
 
     def write(self, lag: int | None) -> None:

@@ -1,4 +1,4 @@
-"""The directory in which a live run keeps its state."""
+"""Creates, checks and locks the directory in which a live run keeps its state."""
 
 import fcntl
 import json
@@ -23,8 +23,8 @@ _OLDEST_FORMAT = 2
 _RESERVE = 32 << 20  # bytes
 
 
-def _binding(settings: Settings, state_format: int = FORMAT) -> dict[str, Any]:
-    """The settings that give the stored state its meaning."""
+def _binding_settings(settings: Settings, state_format: int = FORMAT) -> dict[str, Any]:
+    """Return the settings that cannot change without invalidating the stored state."""
     events, derived = settings.events.model_dump(mode="json"), settings.record_fields.derived
     names = [*derived]
     if state_format > 2:  # format 2 did not record the fields that those are derived through
@@ -69,7 +69,7 @@ def _prepare(directory: Path, settings: Settings) -> None:
     if found != FORMAT:
         for path in _files(directory):
             path.chmod(0o600)
-        write_whole(manifest, _json({"format": FORMAT, "settings": _binding(settings)}))
+        write_whole(manifest, _json({"format": FORMAT, "settings": _binding_settings(settings)}))
     (directory / ARRAYS).mkdir(mode=0o700, exist_ok=True)
     needed = files_of(list(snapshots.latest().values()))
     for path in (directory / ARRAYS).iterdir():
@@ -78,7 +78,7 @@ def _prepare(directory: Path, settings: Settings) -> None:
 
 
 def is_in_use(directory: Path) -> bool:
-    """Whether a run has the state open."""
+    """Return whether a run has the state open."""
     try:
         with (directory / _LOCK).open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -90,7 +90,7 @@ def is_in_use(directory: Path) -> bool:
 
 
 def require_room(directory: Path) -> None:
-    """Stop in good time: Bytewax would answer a full disk with a Rust panic."""
+    """Raise before the disk is full, which Bytewax would answer with a Rust panic."""
     database = sum(path.stat().st_size for path in (directory / SNAPSHOTS).glob("*.sqlite3"))
     if (free := shutil.disk_usage(directory).free) < _RESERVE + database:
         raise OddwatchError(
@@ -108,7 +108,7 @@ def state_bytes(directory: Path) -> int:
 
 
 def first_start(directory: Path, offsets: dict[int, int]) -> dict[int, int]:
-    """Remember where "latest" first was, or a crash before any snapshot would skip events."""
+    """Record where "latest" first was, so that a crash before any snapshot skips nothing."""
     path = directory / _START
     if not path.exists():
         write_whole(path, _json(offsets))
@@ -119,7 +119,7 @@ def first_start(directory: Path, offsets: dict[int, int]) -> dict[int, int]:
 
 
 def _files(directory: Path) -> list[Path]:
-    """Ours alone, since the directory may hold others."""
+    """List Oddwatch's own files, since the directory may hold others."""
     patterns = _MANIFEST, _START, _LOCK, *(f"{folder}/*" for folder in FOLDERS)
     return [path for pattern in patterns for path in directory.glob(pattern)]
 
@@ -141,7 +141,7 @@ def _checked_format(manifest: Path, settings: Settings) -> int:
         )
     if found < _OLDEST_FORMAT:
         raise DamagedStateError(manifest, f"names the unknown format {found}")
-    for key, value in _binding(settings, found).items():
+    for key, value in _binding_settings(settings, found).items():
         if (built := built_with.get(key, {})) != value:
             raise OddwatchError(
                 f"the state in {manifest.parent} was built with {key} = "

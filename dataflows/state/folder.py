@@ -1,4 +1,4 @@
-"""Files that belong to the state, beside Bytewax's snapshots."""
+"""Manages the files that belong to the state, beside Bytewax's snapshots."""
 
 import os
 import zlib
@@ -28,15 +28,15 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 class Folder:
-    """Makes files safe before a snapshot names them, and deletes them well after the last has."""
+    """Syncs files before a snapshot refers to them, and deletes them once none can."""
 
     def __init__(self, path: Path, *, durable: bool = True, shared: bool = False) -> None:
-        """If it is `shared` with other workers, someone else makes it and clears it."""
+        """A folder that is `shared` by workers is created and cleared by `open_state`."""
         if not shared:
             path.mkdir(mode=0o700, exist_ok=True)
         self.path, self._durable = path, durable
         self._syncs: list[Future[None]] = []
-        # Whatever the resumed snapshot does not claim is left from a crash.
+        # A file that the resumed snapshot does not claim was left by a crash.
         self._retired = dict.fromkeys(() if shared else path.iterdir(), _SNAPSHOTS_TO_OUTLIVE)
 
     def claim(self, name: str, size: int | None, checksum: int | None) -> tuple[bytes, int]:
@@ -58,7 +58,7 @@ class Folder:
         return content, found
 
     def new(self, name: str) -> Path:
-        """An empty file."""
+        """Create an empty, private file."""
         self._retired.pop(path := self.path / name, None)
         os.close(os.open(path, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600))
         return path
@@ -75,7 +75,7 @@ class Folder:
             path.unlink()
 
     def settle(self) -> None:
-        """Call once for each snapshot."""
+        """Wait for the syncs, and delete the files no longer needed. Call once a snapshot."""
         if self._syncs:
             self.sync(self.path)
         while self._syncs:

@@ -31,8 +31,8 @@ def from_format_2(settings: Settings, states: States) -> None:
                 # Earlier windows were not tested for blatant outliers; take the far tail's excess.
                 state["judge"]["earlier"] = state["judge"]["earlier"][:, [0, 1, 1]]
             case "classify":
-                ledger = state["inbox"]["ledger"]
-                ledger["checksums"] = [None] * len(ledger["verdicts"])
+                pending = state["inbox"]["ledger"]
+                pending["checksums"] = [None] * len(pending["verdicts"])
             case "survey":
                 _patterns(state["watchers"], settings.collective.grouping_field(fields), redactor)
             case "decide":
@@ -47,7 +47,7 @@ def _patterns(watchers: State, by: str | None, redactor: Redactor) -> None:
 
 
 def _decide(state: State, fields: Fields, redactor: Redactor) -> None:
-    """Tokens take the place of sensitive values and card numbers."""
+    """Replace the stored sensitive values and card numbers with tokens."""
 
     def tie(pair: tuple[str, str] | None) -> Any:
         if pair is None:
@@ -60,7 +60,7 @@ def _decide(state: State, fields: Fields, redactor: Redactor) -> None:
         return redactor.token(fields.id, text)
 
     def candidate(alert: State, subjects: Any, clock: int, value: float, *rest: Any) -> Any:
-        categories = [redactor.tokens(own or {}) for own in rest[:1]]
+        categories = [redactor.tokens(values or {}) for values in rest[:1]]
         return redactor.storable(alert), [*map(tie, subjects)], clock, value, *categories, *rest[1:]
 
     def case_name(name: str) -> str:
@@ -68,14 +68,14 @@ def _decide(state: State, fields: Fields, redactor: Redactor) -> None:
         return f"{moment} {event_id(first_event)}"
 
     state["progress"] = 0, NEVER, NEVER
-    state["suspects"] = [candidate(*own) for own in state["suspects"]]
+    state["suspects"] = [candidate(*saved) for saved in state["suspects"]]
     policy = state["policy"]
     policy["storms"] = {"buckets": [], "incident": None}
-    for quiet in policy["cooldown"]["periods"]:
-        quiet["subjects"] = [*map(tie, quiet["subjects"])]
-        quiet["entities"] = dict(map(tie, quiet["entities"].items()))
-        quiet["event_ids"] = [*map(event_id, quiet["event_ids"])]
-        quiet["latest"] = quiet["latest"] and redactor.storable(quiet["latest"])
+    for period in policy["cooldown"]["periods"]:
+        period["subjects"] = [*map(tie, period["subjects"])]
+        period["entities"] = dict(map(tie, period["entities"].items()))
+        period["event_ids"] = [*map(event_id, period["event_ids"])]
+        period["latest"] = period["latest"] and redactor.storable(period["latest"])
     if budget := policy["budget"]:
         waiting, *others = budget["heaps"]
         budget["heaps"] = [(*rank, redactor.storable(alert)) for *rank, alert in waiting], *others

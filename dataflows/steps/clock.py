@@ -1,4 +1,4 @@
-"""The one clock that all state goes by. It follows event time, but not misdated events."""
+"""Keeps the clock that all state follows: event time, ignoring misdated events."""
 
 import time
 from typing import Any
@@ -28,7 +28,8 @@ _STATE = np.dtype(
         ("follows_host", "i8"),  # the clock was near the host's when it last moved
     ]
 )
-_IN_A_ROW = 3
+# These thresholds are set by judgement.
+_IN_A_ROW = 3  # events that confirm a short leap
 _USUAL_STEPS = 20  # a longer step is a leap
 _LONG_LEAP = 3 * DAY  # longer than a weekend
 _TIME_ZONES = DAY  # a local time that is taken for UTC is wrong by less
@@ -38,12 +39,12 @@ _MOST_SUPPORT = 100_000
 class Clock:
     """Gives each event the latest believable time so far, and marks the misdated ones.
 
-    A misdated event is from the future, or over `allowed_lateness` behind the clock. It is scored,
-    and teaches nothing. Once such events outnumber the others, they count as ordinary.
+    A misdated event is from the future, or over `allowed_lateness` behind the clock. It is scored
+    but changes no state. Once such events outnumber the others, they count as ordinary.
     """
 
     def __init__(self, allowed_lateness: int) -> None:
-        self._allowed_lateness = allowed_lateness
+        self._lateness = allowed_lateness
         self._state = np.zeros(1, _STATE)
         self._state["now"], self._state["support"] = _UNSET, MAJORITY
 
@@ -51,15 +52,8 @@ class Clock:
         events = batch.events
         from_file = not len(events) or events.partition[0] == FILE
         host = _UNSET if from_file else time.time_ns() // 1000
-        times = events.time.copy()
-        clock, misdated, future = _advance(
-            self._state,
-            times,
-            events.sent.copy(),
-            events.leaps.copy(),
-            host,
-            self._allowed_lateness,
-        )
+        times, sent, leaps = events.time.copy(), events.sent.copy(), events.leaps.copy()
+        clock, misdated, future = _advance(self._state, times, sent, leaps, host, self._lateness)
         return TimedBatch(batch, clock, times, misdated, future)
 
     def snapshot(self) -> State:
@@ -88,9 +82,8 @@ def _advance(
             believed = False
         ahead = times[i] - state.now if state.now != _UNSET else 0
 
-        doubted = (
-            leaps[i] == REFUTED and (ahead > LEAP or state.now == _UNSET) and state.support > 0
-        )
+        refuted = leaps[i] == REFUTED and (ahead > LEAP or state.now == _UNSET)
+        doubted = refuted and state.support > 0
         if state.follows_host and abs(times[i] - host) <= _TIME_ZONES:
             believed = believed or ahead > _LONG_LEAP
         if not (believed or doubted) and ahead > max(_LONG_LEAP, _USUAL_STEPS * state.usual_step):
@@ -125,7 +118,7 @@ def _tolerance(state: Record) -> int:
 
 @njit(inline="always")
 def _is_after_sending(state: Record, time: int, sent: int) -> bool:
-    """A stream that runs ahead of real time as a whole, as a simulation does, may go on so."""
+    """Detect a time after its sending, unless the whole stream runs ahead, as simulations do."""
     if time <= sent + SKEW or state.now == _UNSET:
         return False
     step = 2 * DAY if state.now > sent + SKEW else min(_tolerance(state), HOUR)
@@ -151,9 +144,8 @@ def _follow(state: Record, time: int, believed: bool, host: int) -> None:
             return
         step = state.earliest - state.now if state.now != _UNSET else time - state.earliest
         if state.usual_step:  # one leap says little about the next step
-            state.usual_step += (
-                min(step, _USUAL_STEPS * state.usual_step) - state.usual_step
-            ) // 16
+            capped = min(step, _USUAL_STEPS * state.usual_step)
+            state.usual_step += (capped - state.usual_step) // 16
         else:
             state.usual_step = min(step, 2 * DAY)
         if not believed and time - state.earliest > _tolerance(state):
@@ -166,7 +158,7 @@ def _follow(state: Record, time: int, believed: bool, host: int) -> None:
 
 @njit(inline="always")
 def _vote_to_go_back(state: Record, time: int, host: int) -> None:
-    """Old events put the clock back if they agree with each other, unless the host knows better."""
+    """Put the clock back if enough old events agree, unless it matches the host's clock."""
     agrees = abs(time - state.last_behind) <= max(DAY, _USUAL_STEPS * state.usual_step)
     state.votes_behind, state.last_behind = max(state.votes_behind + (1 if agrees else -1), 0), time
     if state.votes_behind >= MAJORITY and abs(state.now - host) > _TIME_ZONES:

@@ -18,7 +18,8 @@ from detectors.collective.watcher import Pattern
 from detectors.stream.model import Model
 from detectors.stream.monitor import ClosedWindow, ScoredRows
 
-_SAME_INCIDENT, _REMINDER = HOUR, 12 * HOUR  # between suspicious windows; between their alerts
+_SAME_INCIDENT = HOUR  # the longest gap between the suspicious windows of one incident
+_REMINDER = 12 * HOUR  # between the alerts about one incident
 _FAR_BEHIND = 10 * MINUTE  # too late to count in a burst
 
 
@@ -38,93 +39,88 @@ class Decide:
         self._unexplained: list[tuple[ScoredBatch, Model, Ints]] = []
         self._candidates: list[CandidateAlert] = []
 
-    def __call__(self, scored_batch: ScoredBatch) -> Outcome:
-        batch, clock = scored_batch.profiled.batch, scored_batch.profiled.clock
+    def __call__(self, scored: ScoredBatch) -> Outcome:
+        batch, clock = scored.profiled.batch, scored.profiled.clock
         self._mutes.refresh()
         alerts: list[Alert] = []
         windows: list[Window] = []
-        scored, before = 0, self._policy.counts
-        flagged = np.count_nonzero(scored_batch.scores.flagged)
-        patterns, candidates = deque(scored_batch.patterns), self._flagged_candidates(scored_batch)
-        for finding in scored_batch.findings:
+        scored_count, before = 0, self._policy.counts
+        flagged = np.count_nonzero(scored.scores.flagged)
+        patterns, candidates = deque(scored.patterns), self._flagged_candidates(scored)
+        for finding in scored.findings:
             if isinstance(finding, ScoredRows):
-                scored += len(finding.distances)
-                alerts += self._on_arrival(scored_batch, finding, patterns, candidates)
+                scored_count += len(finding.distances)
+                alerts += self._on_arrival(scored, finding, patterns, candidates)
             else:
                 on_arrival = self._flagged
                 alerts += self._at_close(finding)
                 windows.append(self._writer.window(finding, self._flagged))
                 flagged, self._flagged = flagged + self._flagged - on_arrival, 0
-        alerts += self._announce(scored_batch, patterns, len(clock))
+        alerts += self._announce(scored, patterns, len(clock))
         if batch.last:
             alerts += [*self._policy.review_storm(None), *self._policy.advance(None)]
         elif len(clock):
             alerts += self._policy.advance(int(clock[-1]))
         lateness = clock - batch.events.time
         counts = {
-            "scored": scored,
-            "warming_up": len(batch.events) - scored,
+            "scored": scored_count,
+            "warming_up": len(batch.events) - scored_count,
             "rejected": sum(not rejection.label for rejection in batch.rejections),
             "duplicates": batch.duplicates,
             "reused_ids": int(np.count_nonzero(batch.events.reused)),
             "late": int(np.count_nonzero(lateness > 0)),
             "very_late": int(np.count_nonzero(lateness > _FAR_BEHIND)),
-            "future": scored_batch.profiled.future,
+            "future": scored.profiled.future,
             "flagged": int(flagged),
             **{name: count - before[name] for name, count in self._policy.counts.items()},
         }
-        misdated, scores, status = (
-            scored_batch.profiled.misdated,
-            scored_batch.scores,
-            scored_batch.status,
-        )
+        misdated, scores, status = scored.profiled.misdated, scored.scores, scored.status
         return Outcome(
-            batch, clock, misdated, scores, status, alerts, windows, counts, scored_batch.features
+            batch, clock, misdated, scores, status, alerts, windows, counts, scored.features
         )
 
-    def _flagged_candidates(self, scored_batch: ScoredBatch) -> Iterator[CandidateAlert]:
-        """Many windows share a model, and explaining costs more for each call than each event."""
-        flagged = np.flatnonzero(scored_batch.scores.flagged)
-        stretches = (
-            finding for finding in scored_batch.findings if isinstance(finding, ScoredRows)
-        )
-        for _, group in groupby(stretches, lambda scored: id(scored.model)):
-            own = list(group)
-            rows = flagged[slice(*flagged.searchsorted([own[0].rows.start, own[-1].rows.stop]))]
+    def _flagged_candidates(self, scored: ScoredBatch) -> Iterator[CandidateAlert]:
+        """Explain the flagged events, with one call for each model because calls are costly."""
+        flagged = np.flatnonzero(scored.scores.flagged)
+        stretches = (found for found in scored.findings if isinstance(found, ScoredRows))
+        for _, group in groupby(stretches, lambda stretch: id(stretch.model)):
+            same_model = list(group)
+            first, last = same_model[0], same_model[-1]
+            rows = flagged[slice(*flagged.searchsorted([first.rows.start, last.rows.stop]))]
             if len(rows):
-                yield from self._writer.candidates(scored_batch, own[0].model, rows)
+                yield from self._writer.candidates(scored, first.model, rows)
 
     def _on_arrival(
         self,
-        scored_batch: ScoredBatch,
-        scored: ScoredRows,
+        scored: ScoredBatch,
+        stretch: ScoredRows,
         patterns: deque[tuple[str, Pattern]],
         candidates: Iterator[CandidateAlert],
     ) -> Iterator[Alert]:
-        flagged, first = scored_batch.scores.flagged[scored.rows], scored.rows.start
-        dated, before = ~scored_batch.profiled.misdated[scored.rows], self._windowed
-        in_tail = (scored.distances > self._schema.tail_start) & dated & ~flagged
+        flagged, first = scored.scores.flagged[stretch.rows], stretch.rows.start
+        dated, before = ~scored.profiled.misdated[stretch.rows], self._windowed
+        in_tail = (stretch.distances > self._schema.tail_start) & dated & ~flagged
         if len(tail := np.flatnonzero(in_tail)):
-            self._unexplained.append((scored_batch, scored.model, first + tail))
+            self._unexplained.append((scored, stretch.model, first + tail))
         self._windowed += int(np.count_nonzero(dated))
         rows = np.flatnonzero(flagged)
         counts = rows + 1 if dated.all() else dated.cumsum()[rows]
         for row, count, candidate in zip(rows.tolist(), counts.tolist(), candidates, strict=False):
             self._flagged += not candidate.misdated
-            yield from self._announce(scored_batch, patterns, first + row)
+            yield from self._announce(scored, patterns, first + row)
             yield from self._policy.offer(candidate, Position(candidate.clock, before + count))
-        yield from self._announce(scored_batch, patterns, scored.rows.stop - 1)
+        yield from self._announce(scored, patterns, stretch.rows.stop - 1)
 
     def _announce(
-        self, scored_batch: ScoredBatch, patterns: deque[tuple[str, Pattern]], last_row: int
+        self, scored: ScoredBatch, patterns: deque[tuple[str, Pattern]], last_row: int
     ) -> Iterator[Alert]:
-        """Each pattern takes its turn at its row, so that batches cannot change the order."""
-        clock = scored_batch.profiled.clock
+        """Yield the patterns up to `last_row`, so that batch sizes cannot change the order."""
+        clock = scored.profiled.clock
         while patterns and patterns[0][1].row <= last_row:
             kind, pattern = patterns.popleft()
             in_batch = pattern.row < len(clock)
             now = int(clock[pattern.row]) if in_batch else self._closed_at
-            misdated = in_batch and bool(scored_batch.profiled.misdated[pattern.row])
+            misdated = in_batch and bool(scored.profiled.misdated[pattern.row])
             alert, context = self._writer.pattern(kind, pattern, now)
             yield from self._policy.announce(alert, context, now, misdated=misdated)
 
@@ -145,7 +141,7 @@ class Decide:
         self._unexplained, self._candidates = [], []
 
     def _opens_incident(self, closed: ClosedWindow) -> bool:
-        """Suspicious windows that follow each other closely raise one alert, and reminders."""
+        """Return whether a suspicious window alerts: it starts an incident, or reminds of one."""
         goes_on = abs(closed.start - self._suspicious_at) <= _SAME_INCIDENT
         self._suspicious_at = closed.end
         if goes_on and abs(closed.end - self._alerted_at) < _REMINDER:

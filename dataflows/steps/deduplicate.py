@@ -12,7 +12,7 @@ from detectors.entities.hashing import SHARDS
 
 
 def ask(batch: Batch) -> list[Query]:
-    """A position cannot repeat, so only events with an id field are checked."""
+    """Query the shards by id. Events without an id field cannot be duplicates."""
     events = batch.events
     if not (events.fields.id and len(events)):
         return []
@@ -23,7 +23,7 @@ class Shard(RecentEvents):
     """The recent events of one shard."""
 
     def __init__(self, horizon: int) -> None:
-        # Ids do not spread evenly, and the horizon is a promise.
+        # Ids spread unevenly, so each shard gets six standard deviations more than its share.
         share = horizon // SHARDS
         super().__init__(share + 6 * math.isqrt(share))
 

@@ -10,8 +10,7 @@ from detectors.entities.profiles import Profiles
 
 
 def ask(timed: TimedBatch) -> list[Query]:
-    """One query per entity field. The first two are each other's counterpart, and the first is
-    the counterpart of the rest."""
+    """Query each entity field. The payer's counterpart is the second; the others' is the payer."""
     events = timed.batch.events
     fields = events.fields
     if not len(events):

@@ -22,7 +22,7 @@ RULE = "rule"
 
 
 class Rules:
-    """Keeps no state, and needs no model, so it works during the warm-up too."""
+    """Evaluates the rules. It needs no state or model, so it works during the warm-up too."""
 
     def __init__(self, settings: Settings, schema: FeatureSchema) -> None:
         self._schema, self._rules = schema, settings.compiled_rules
@@ -40,23 +40,21 @@ class Rules:
                     f"rules.{name} uses {feature}, which needs labels or fields that this run lacks"
                 )
 
-    def __call__(self, scored_batch: ScoredBatch) -> ScoredBatch:
-        events = scored_batch.profiled.batch.events
+    def __call__(self, scored: ScoredBatch) -> ScoredBatch:
+        events = scored.profiled.batch.events
         if not len(events):
-            return scored_batch
+            return scored
 
         @cache
         def features() -> Any:
-            if scored_batch.features is not None:
-                return scored_batch.features
-            return self._schema.classifier_matrix(
-                scored_batch.profiled, scored_batch.scores.distances
-            )
+            if scored.features is not None:
+                return scored.features
+            return self._schema.classifier_matrix(scored.profiled, scored.scores.distances)
 
         def feature(name: str) -> Any:
-            """The classifier sees coarser forms of the distance and the hour than a rule does."""
+            """Return a feature. Rules get the exact distance and hour, unlike the classifier."""
             if name == "distance":
-                return np.minimum(scored_batch.scores.distances, LARGEST_NUMBER)
+                return np.minimum(scored.scores.distances, LARGEST_NUMBER)
             if name == "hour":
                 return events.time % DAY // HOUR
             return features()[self._features[name]]
@@ -68,49 +66,43 @@ class Rules:
             if name in self._features:
                 return leniently(pa.array(feature(name)), kind)
             if name == events.fields.time:
-                return leniently(
-                    pa.array(events.time.view("datetime64[us]")),
-                    "time" if kind == "number" else kind,
-                )
+                times = pa.array(events.time.view("datetime64[us]"))
+                return leniently(times, "time" if kind == "number" else kind)
             return leniently(events.column(name), kind)
 
-        patterns, decisions = list(scored_batch.patterns), dict(scored_batch.scores.decisions)
+        patterns, decisions = list(scored.patterns), dict(scored.scores.decisions)
         for name, rule in self._rules.items():
             decisions[f"{RULE} {name}"] = matches = rule(fetch, len(events))
             if len(rows := np.flatnonzero(matches)):
                 shown: dict[str, list[Any]] = {}
                 for field, kind in rule.inputs:
-                    # A hidden field can only be shown as text, which is hashed later.
+                    # A sensitive field may be shown only as text, which is hashed later.
                     if field not in shown if kind == "text" else not self._is_sensitive(field):
                         shown[field] = fetch(field, kind).take(rows).tolist()
                 patterns += ((RULE, p) for p in _patterns(name, rows.tolist(), events[rows], shown))
         patterns.sort(key=lambda pair: pair[1].row)
-        return replace(
-            scored_batch,
-            patterns=patterns,
-            scores=replace(scored_batch.scores, decisions=decisions),
-        )
+        scores = replace(scored.scores, decisions=decisions)
+        return replace(scored, patterns=patterns, scores=scores)
+
+
+def _reason(field: str, value: Any, count: int) -> dict[str, Any]:
+    known = value if value == value else None  # NaN is missing
+    return {"feature": field, "value": known, "typical": None, "share": round(1 / count, 3)}
 
 
 def _patterns(
     rule: str, rows: list[int], events: Events, shown: dict[str, list[Any]]
 ) -> list[Pattern]:
     texts = {name: events.column(name).to_pylist() for name in events.fields.textual}
-    places = map(position, events.partition.tolist(), events.offset.tolist())
+    positions = map(position, events.partition.tolist(), events.offset.tolist())
     patterns, identities = [], events.identities(timed=True)
-    for i, (event_id, place) in enumerate(zip(events.ids().to_pylist(), places, strict=True)):
-        own = {name: values[i] for name, values in texts.items() if values[i]}
-        reasons = [
-            {
-                "feature": name,
-                "value": values[i] if values[i] == values[i] else None,
-                "typical": None,
-                "share": round(1 / len(shown), 3),
-            }
-            for name, values in shown.items()
-        ]
-        details = {"event_id": event_id, "position": place, "reasons": reasons, RULE: rule}
-        about = {name: own[name] for name in events.fields.entities if name in own}
+    for i, (event_id, where) in enumerate(zip(events.ids().to_pylist(), positions, strict=True)):
+        context = {name: values[i] for name, values in texts.items() if values[i]}
+        reasons = [_reason(name, values[i], len(shown)) for name, values in shown.items()]
+        details = {"event_id": event_id, "position": where, "reasons": reasons, RULE: rule}
+        about = {name: context[name] for name in events.fields.entities if name in context}
         identity, message = f"{rule} {identities[i]}", f"matches the rule {rule}"
-        patterns.append(Pattern(rows[i], identity, message, about, details=details, context=own))
+        patterns.append(
+            Pattern(rows[i], identity, message, about, details=details, context=context)
+        )
     return patterns

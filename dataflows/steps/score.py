@@ -24,10 +24,10 @@ def _segmentation(segments: str | int | None, schema: FeatureSchema) -> Segmenta
 
 
 class Score(Monitor):
-    """The one population model."""
+    """Runs the robust model of the whole population as a step of the flow."""
 
     def __init__(
-        self, settings: DetectorSettings, schema: FeatureSchema, borrowed: Model | None, state: Path
+        self, settings: DetectorSettings, schema: FeatureSchema, loaded: Model | None, state: Path
     ) -> None:
         options = Options(
             method=settings.cutoff,
@@ -37,7 +37,7 @@ class Score(Monitor):
             hold=settings.hold,
             segmentation=_segmentation(settings.segments, schema),
         )
-        super().__init__(schema.features, options, borrowed)
+        super().__init__(schema.features, options, loaded)
         self._cutoff, self._start_from = schema.cutoff, settings.start_from
         self._requests = AcceptanceRequests(state)
         self._accepting = False
@@ -58,19 +58,18 @@ class Score(Monitor):
             if isinstance(finding, ScoredRows):
                 distances[finding.rows], ranking[finding.rows] = finding.distances, finding.ranking
         scores = Scores(distances, ranking, distances > self._cutoff)
-        status = Status(
-            self.warm_up_left, self.model, self.model_age, self.refit_after, self.held_for
-        )
+        ages = self.model_age, self.refit_after
+        status = Status(self.warm_up_left, self.model, *ages, self.held_for)
         return ScoredBatch(profiled, findings, scores, status)
 
     def snapshot(self) -> State:
         return super().snapshot() | {"accepted": (self._requests.handled, self._accepting)}
 
     def restore(self, state: State) -> None:
-        borrowed = self.model
+        loaded = self.model
         super().restore(state)
         self._requests.handled, self._accepting = state["accepted"]
-        if borrowed:
+        if loaded:
             _log.warning(
                 "The state has its own robust model, so the one in %s is not used. To start from "
                 "that one, choose another state.directory",

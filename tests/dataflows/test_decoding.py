@@ -32,7 +32,7 @@ def decoded(payloads):
     rows = np.arange(len(payloads))
     records = validate(parse(Messages.of(payloads), FIELDS), FIELDS, rows * 0, rows)
     outcomes = {event.pop("offset"): event for event in records.events.table.to_pylist()}
-    outcomes |= {own.offset: (own.field, own.reason) for own in records.rejections}
+    outcomes |= {r.offset: (r.field, r.reason) for r in records.rejections}
     return [repr(outcomes[row]).replace("-0.0", "0.0") for row in rows]
 
 
@@ -142,4 +142,4 @@ def test_local_notation_reads_the_same_by_column_and_by_value(seed):
     ):
         found, problems = together(pa.array(texts), notation=notation)
         expected = [alone_or_none(alone_, text) for text in texts]
-        assert [None if row in problems else own for row, own in enumerate(found)] == expected
+        assert [None if row in problems else value for row, value in enumerate(found)] == expected

@@ -32,8 +32,8 @@ def bytes_in(folder):
 def test_120_days_at_ten_thousand_payments_a_day_fit_the_default_space_unsampled(tmp_path):
     settings = Settings(events=PAYMENT_FIELDS)
     entry = entry_type(len(settings.feature_schema(timed=True).classifier_origins), 2)
-    ledger = PendingEvents(Folder(tmp_path), entry, settings.labels.megabytes * 10**6)
-    assert 0.9 * ledger.capacity > 120 * 10_000
+    pending = PendingEvents(Folder(tmp_path), entry, settings.labels.megabytes * 10**6)
+    assert 0.9 * pending.capacity > 120 * 10_000
 
 
 def test_past_the_cap_every_flagged_event_stays_and_the_weights_make_up_for_the_rest(tmp_path):
@@ -54,33 +54,33 @@ def test_past_the_cap_every_flagged_event_stays_and_the_weights_make_up_for_the_
 @pytest.mark.parametrize("seed", range(5))
 def test_a_crash_after_a_snapshot_loses_and_repeats_nothing(tmp_path, seed):
     random = np.random.default_rng(seed)
-    ledger = PendingEvents(Folder(tmp_path), ENTRY, 100_000)
+    pending = PendingEvents(Folder(tmp_path), ENTRY, 100_000)
     for _ in range(15):
-        ledger.append(entries(ledger.end, ledger.end + random.integers(1, 300)))
-        ledger.forget(ledger.end - 400)
-        state, (start, end) = ledger.snapshot(), (ledger.start, ledger.end)
+        pending.append(entries(pending.end, pending.end + random.integers(1, 300)))
+        pending.forget(pending.end - 400)
+        state, (start, end) = pending.snapshot(), (pending.start, pending.end)
         # All that follows is lost, and its snapshot is never committed.
-        ledger.append(entries(10**6, 10**6 + random.integers(1, 900)))
-        ledger.forget(ledger.end)
-        ledger.snapshot()
-        ledger = PendingEvents(Folder(tmp_path), ENTRY, 100_000)
-        ledger.restore(state)
+        pending.append(entries(10**6, 10**6 + random.integers(1, 900)))
+        pending.forget(pending.end)
+        pending.snapshot()
+        pending = PendingEvents(Folder(tmp_path), ENTRY, 100_000)
+        pending.restore(state)
         expected = entries(start, end)
-        assert ledger.read(np.arange(start, end)).tobytes() == expected.tobytes()
-        assert ledger.find(expected["example"]["key"]).tolist() == list(range(start, end))
+        assert pending.read(np.arange(start, end)).tobytes() == expected.tobytes()
+        assert pending.find(expected["example"]["key"]).tolist() == list(range(start, end))
 
 
 def test_a_missing_page_is_named(tmp_path):
-    ledger = PendingEvents(Folder(tmp_path), ENTRY, 100_000)
-    ledger.append(entries(0, 100))
-    state = ledger.snapshot()
+    pending = PendingEvents(Folder(tmp_path), ENTRY, 100_000)
+    pending.append(entries(0, 100))
+    state = pending.snapshot()
     next(tmp_path.iterdir()).unlink()
     with pytest.raises(OddwatchError, match="is missing"):
         PendingEvents(Folder(tmp_path), ENTRY, 100_000).restore(state)
 
 
 def test_an_id_that_was_used_again_finds_its_newest_event(tmp_path):
-    ledger = PendingEvents(Folder(tmp_path), ENTRY, 10**7)
+    pending = PendingEvents(Folder(tmp_path), ENTRY, 10**7)
     for _ in range(5):
-        ledger.append(entries(0, 100))
-    assert ledger.find(entries(0, 100)["example"]["key"]).tolist() == list(range(400, 500))
+        pending.append(entries(0, 100))
+    assert pending.find(entries(0, 100)["example"]["key"]).tolist() == list(range(400, 500))

@@ -23,7 +23,7 @@ NAN = float("nan")
 
 def evaluated(text, kind):
     result = Expression(text, kind, {"twice": "2 * a", "loop": "1 + loop"})(
-        lambda name, own: leniently(pa.array(COLUMNS[name]), own), 4
+        lambda name, wanted: leniently(pa.array(COLUMNS[name]), wanted), 4
     )
     return result.tolist()
 

@@ -1,4 +1,4 @@
-"""A piece of a file."""
+"""A run of consecutive rows of a file, before conversion."""
 
 from dataclasses import dataclass, field
 
@@ -8,14 +8,14 @@ from detectors.arrays import Ints
 
 @dataclass(frozen=True)
 class Chunk:
-    """Rows count from the chunk's start. An empty one is no row at all."""
+    """Holds raw rows, numbered from the chunk's start. Blank rows get no number."""
 
     raw: RawTable
-    rows: Ints  # of `raw`
+    rows: Ints  # the number of each row of `raw`
     share_read: float
     skipped: dict[int, str] = field(default_factory=dict)  # rows that are not in `raw`, and why
     lines: Ints | None = None
-    ending: list[list[str]] = field(default_factory=list)  # of a CSV file: its last rows' cells
+    ending: list[list[str]] = field(default_factory=list)  # the cells of the last rows, for CSV
     delimiter: str = ","
 
     def __len__(self) -> int:

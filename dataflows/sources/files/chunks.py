@@ -5,7 +5,6 @@ from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 
 from dataflows.core.errors import OddwatchError
@@ -20,7 +19,7 @@ from dataflows.sources.files.json_lines import read_messages
 from dataflows.sources.files.opening import Source
 from dataflows.sources.files.spelling import required, spellings
 
-_BYTES_PER_RECORD = 120  # a guess that only sizes the reads
+_BYTES_PER_RECORD = 120  # an estimate, which only sets the size of reads
 _SAMPLED_BYTES = 32 << 20
 
 
@@ -49,7 +48,7 @@ def chunks_of(
 
 
 def json_records(file: File, count: int) -> list[Record]:
-    """Up to `count` readable ones from the top."""
+    """Return up to `count` readable records from the top of a JSON Lines file."""
     with file.opened() as (stream, _):
 
         def payloads() -> Iterator[bytes]:
@@ -74,11 +73,9 @@ def _json_chunks(
 
 def _parquet_chunks(file: File, fields: Fields | None, rows: int) -> Iterator[Chunk]:
     with pyarrow.parquet.ParquetFile(file.path, pre_buffer=False) as parquet:
-        wanted, done = (
-            required(fields, list(flat_columns(parquet.schema_arrow.empty_table())), file),
-            0,
-        )
+        present = list(flat_columns(parquet.schema_arrow.empty_table()))
+        wanted, done = required(fields, present, file), 0
         for batch in parquet.iter_batches(rows, columns=list(wanted.values()), use_threads=False):
             columns, done = flat_columns(pa.table(batch)), done + len(batch)
-            raw = RawTable({name: columns[own] for name, own in wanted.items()})
+            raw = RawTable({name: columns[spelling] for name, spelling in wanted.items()})
             yield Chunk(raw, np.arange(len(batch)), done / parquet.metadata.num_rows)

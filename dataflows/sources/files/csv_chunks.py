@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 
 from dataflows.core.fields import Fields
 from dataflows.decoding.records import RawTable
@@ -22,19 +21,19 @@ from detectors.arrays import Ints
 _CSV_BLOCK = 1 << 21  # Arrow reads dozens of blocks ahead
 
 
-def _places(layout: CsvLayout) -> dict[str, int]:
-    """Where each column is. Those with one name are numbered, unless they say the same."""
+def _column_indexes(layout: CsvLayout) -> dict[str, int]:
+    """Map names to columns. Columns that share a name are numbered, unless they are equal."""
     groups: dict[str, list[int]] = {}
-    for place, name in enumerate(layout.names):
-        groups.setdefault(name, []).append(place)
-    rows, places = [row for row in layout.first_rows if len(row) == len(layout.names)], {}
-    for name, own in groups.items():
-        filled = [place for place in own if any(row[place].strip() for row in rows)] or own[:1]
-        if all(len({row[place].strip() for place in filled}) == 1 for row in rows):
-            places[name] = filled[0]
+    for index, name in enumerate(layout.names):
+        groups.setdefault(name, []).append(index)
+    rows, indexes = [row for row in layout.first_rows if len(row) == len(layout.names)], {}
+    for name, group in groups.items():
+        filled = [index for index in group if any(row[index].strip() for row in rows)] or group[:1]
+        if all(len({row[index].strip() for index in filled}) == 1 for row in rows):
+            indexes[name] = filled[0]
         else:
-            places |= {f"{name} ({number})": place for number, place in enumerate(filled, 1)}
-    return places
+            indexes |= {f"{name} ({number})": index for number, index in enumerate(filled, 1)}
+    return indexes
 
 
 def csv_chunks(source: Source, file: File, fields: Fields | None) -> Iterator[Chunk]:
@@ -42,18 +41,19 @@ def csv_chunks(source: Source, file: File, fields: Fields | None) -> Iterator[Ch
         reason = f"has {row.actual_columns} values for {row.expected_columns} columns"
         if breaks := row.text.rstrip().count("\n"):
             reason += f", over {breaks + 1:,} lines: is a quote left open?"
-        cells = [
-            cell for own in row.text.split(layout.delimiter) if (cell := own.strip(' "\t\r\n'))
-        ]
+        stripped = (cell.strip(' "\t\r\n') for cell in row.text.split(layout.delimiter))
+        cells = list(filter(None, stripped))
         if is_total := cells and not breaks and TOTAL.fullmatch(cells[0]):
             source.notes[f"Left out a total row of {file.name}."] = None
         invalid[row.number - 1] = reason if cells and not is_total else None
         return "skip"
 
     layout = find_layout(file, source.settings)
-    places, invalid = _places(layout), dict[int, str | None]()  # None for what is no record
-    wanted = {name: places[own] for name, own in required(fields, list(places), file).items()}
-    numbers, done = [str(place) for place in range(len(layout.names))], 0
+    indexes, invalid = _column_indexes(layout), dict[int, str | None]()  # None: blank, or a total
+    wanted = {
+        name: indexes[column] for name, column in required(fields, list(indexes), file).items()
+    }
+    numbers, done = [str(index) for index in range(len(layout.names))], 0
     with file.opened() as (stream, raw):
         stream.read(layout.start)
         if not layout.first_rows:
@@ -72,19 +72,10 @@ def csv_chunks(source: Source, file: File, fields: Fields | None) -> Iterator[Ch
             valid = span[~np.isin(span, list(invalid))][: len(batch)]
             done = int(valid[-1]) + 1 if len(valid) else done
             reasons = {row: invalid.pop(row) for row in [*invalid] if row < done}
-            share = (
-                raw.tell() / raw.size()
-                if file.compression
-                else min(1, block * _CSV_BLOCK / raw.size())
-            )
-            yield _csv_chunk(
-                _with_bad_bytes(batch) if file.bad_bytes else batch,
-                valid,
-                reasons,
-                wanted,
-                share,
-                layout,
-            )
+            # Arrow reads far ahead, so the file's own position is used only if it is compressed.
+            position = raw.tell() if file.compression else block * _CSV_BLOCK
+            batch = _with_bad_bytes(batch) if file.bad_bytes else batch
+            yield _csv_chunk(batch, valid, reasons, wanted, min(1, position / raw.size()), layout)
     if any(invalid.values()):
         skipped = dict(enumerate(filter(None, invalid.values())))
         yield Chunk(RawTable({name: [] for name in wanted}), np.arange(0), 1, skipped)
@@ -103,25 +94,20 @@ def _csv_chunk(
     share: float,
     layout: CsvLayout,
 ) -> Chunk:
-    """Leaves out the empty rows, and numbers the others anew."""
+    """Build a chunk without the blank rows, and renumber the others."""
     empty = np.arange(len(batch))
     for column in batch.columns:
-        own = column.take(empty) if len(empty) < len(batch) else column
-        blank = pc.or_(pc.equal(own, b""), pc.equal(own, b" ")).to_numpy(False)
+        cells = column.take(empty) if len(empty) < len(batch) else column
+        blank = pc.or_(pc.equal(cells, b""), pc.equal(cells, b" ")).to_numpy(False)
         if not len(empty := empty[blank]):
             break
     if len(empty):
         batch, valid = batch.take(np.delete(np.arange(len(batch)), empty)), np.delete(valid, empty)
     rejected = np.array([row for row, reason in reasons.items() if reason], np.int64)
     skipped = valid.searchsorted(rejected) + np.arange(len(rejected))
-    return Chunk(
-        RawTable({name: batch.column(place) for name, place in wanted.items()}),
-        np.arange(len(valid)) + rejected.searchsorted(valid),
-        share,
-        dict(zip(skipped.tolist(), filter(None, reasons.values()), strict=True)),
-        ending=[
-            [cell.decode(errors="replace").strip() for cell in row.values()]
-            for row in batch[-3:].to_pylist()
-        ],
-        delimiter=layout.delimiter,
-    )
+    raw = RawTable({name: batch.column(index) for name, index in wanted.items()})
+    rows = np.arange(len(valid)) + rejected.searchsorted(valid)
+    causes = dict(zip(skipped.tolist(), filter(None, reasons.values()), strict=True))
+    last_rows = (row.values() for row in batch[-3:].to_pylist())
+    ending = [[cell.decode(errors="replace").strip() for cell in row] for row in last_rows]
+    return Chunk(raw, rows, share, causes, ending=ending, delimiter=layout.delimiter)

@@ -1,4 +1,4 @@
-"""One file whose form is known, opened as UTF-8."""
+"""Opens a file of a known format, compression and encoding as UTF-8."""
 
 import codecs
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from dataflows.core.errors import OddwatchError
 
-BAD_BYTE = "\uffff"  # no character, so no text has it
+BAD_BYTE = "\uffff"  # a Unicode noncharacter, which real text does not contain
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class File:
 
     @contextmanager
     def opened(self) -> Iterator[tuple[Any, Any]]:
-        """Its text with no byte order mark, and the file under that, which can tell its place."""
+        """Yield the text without a byte order mark, and the raw file, whose `tell` works."""
         with pa.OSFile(str(self.path)) as raw:
             stream = pa.CompressedInputStream(raw, self.compression) if self.compression else raw
             if self.encoding == "utf-8-sig":

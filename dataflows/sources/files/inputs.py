@@ -12,7 +12,7 @@ from dataflows.sources.workers import reading_workers
 
 
 def file_input(source: Source, fields: Fields, rows: int, order: str, workers: int = 1) -> Input:
-    """Read `source` in stretches of about `rows`. `order` is as the setting `input.order`."""
+    """Read `source` in stretches of about `rows`. `order` is a value of `input.order`."""
     order, readers = order if fields.time else "file", reading_workers(workers)
     # Quotes make CSV sequential, and Parquet decodes too fast to be worth dividing.
     if order == "time" or any(file.form != "jsonl" for file in source.files):
@@ -22,6 +22,6 @@ def file_input(source: Source, fields: Fields, rows: int, order: str, workers: i
 
 
 def check_readable(source: Source, fields: Fields) -> None:
-    """Raise whatever the first stretch would."""
-    with closing(FileReader(source, fields, 1, "file", readers=1, place=0)) as reader:
+    """Read the first stretch, so that any error in it is raised now."""
+    with closing(FileReader(source, fields, 1, "file", readers=1, index=0)) as reader:
         reader.read(0)

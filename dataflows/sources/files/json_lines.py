@@ -46,13 +46,12 @@ def read_messages(file: RawIOBase, chunk_bytes: int) -> Iterator[tuple[Messages,
 
 def _breaks(data: bytearray) -> Ints:
     codes, starts = np.frombuffer(data, np.uint8), range(0, len(data) + 1, _CACHED_BYTES)
-    return np.concatenate(
-        [at + np.flatnonzero(codes[at : at + _CACHED_BYTES] == ord("\n")) for at in starts]
-    )
+    blocks = ((at, codes[at : at + _CACHED_BYTES]) for at in starts)
+    return np.concatenate([at + np.flatnonzero(block == ord("\n")) for at, block in blocks])
 
 
 def _records(data: bytearray, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
-    """The lines on which records start, and where in `data` they end."""
+    """Return the lines on which records start, and where in `data` they end."""
     lines = np.flatnonzero(ends > starts)
     ends = ends[lines]
     first_bytes = np.frombuffer(data, np.uint8)[starts[lines]]

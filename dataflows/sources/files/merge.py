@@ -12,7 +12,7 @@ from dataflows.sources.leaps import check_leaps
 from dataflows.sources.merge import Merger, merge_times
 from detectors.arrays import DAY, FOREVER, NEVER, State
 
-_MOST_DISORDER = 0.1  # the share of a stretch's events that may come late
+_MOST_DISORDER = 0.1  # the share of a stretch's events that may come late; set by judgement
 _MISDATED_BY, _MOST_MISDATED = 360 * DAY, 0.25  # the latter is a share of all events so far
 
 
@@ -26,7 +26,7 @@ class FileMerge:
     is_holding = False
 
     def __init__(self, fields: Fields, order: str, notes: dict[str, None]) -> None:
-        """What the readers want the user to hear is added to `notes`."""
+        """The readers' notes for the user are added to `notes`."""
         self.finished, self.plan = False, 0
         self._order, self._notes, self._empty = order, notes, no_events(fields)
         self._merger = Merger([FILE], self._empty)
@@ -53,7 +53,7 @@ class FileMerge:
         return self._merger.release({FILE: FOREVER} if self.finished else {})
 
     def _check_order(self, events: Events) -> None:
-        """Raise if sorting would help. It would not for a few events that are wrong by years."""
+        """Raise if the file needs sorting. A few events that are wrong by years do not count."""
         if not len(time := events.time):
             return
         verdicts, _ = check_leaps(time, events.sent, self._reached, 1)
@@ -66,7 +66,7 @@ class FileMerge:
             raise OutOfOrderError
         if self._misdated > max(2, _MOST_MISDATED * self._events_read):
             raise OutOfOrderError
-        if len(time) > 9:
+        if len(time) > 9:  # a median, so that one wrong time cannot move it
             self._reached = int(np.sort(turns[-9:])[4])
 
     def progress(self) -> Progress:

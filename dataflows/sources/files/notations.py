@@ -1,4 +1,4 @@
-"""Settles each column's decimal mark, and its order of day and month, from the whole source."""
+"""Infers each column's decimal mark, and its order of day and month, from its values."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ from dataflows.decoding import columns
 from dataflows.settings.operation import InputSettings
 from dataflows.sources.files.chunk import Chunk
 
-_GLANCE = 200  # values
+_SAMPLED = 200  # values
 _MOST_DISSENT = 0.05
 _QUESTIONS = {
     "number": 'whether 1,234 or 1.234 is a thousand; set input.decimal to "." or ","',
@@ -30,7 +30,7 @@ _QUESTIONS = {
 
 
 class Notations:
-    """The first values usually settle it. If not, `scan` reads on until one does."""
+    """Gives each column's notation: from its first values, or else by scanning the source."""
 
     def __init__(
         self, fields: Fields, settings: InputSettings, scan: Callable[[], Iterator[Chunk]]
@@ -38,21 +38,19 @@ class Notations:
         self._given, self._scan = settings.notation, scan
         self._settled: dict[str, Notation] = {}
         used = [pair for expression in fields.derived.values() for pair in expression.inputs]
-        kinds: dict[Any, str] = {
-            name: kind for name, kind in [*used, *fields.extras] if kind != "text"
-        }
+        kinds: dict[Any, str] = dict(pair for pair in [*used, *fields.extras] if pair[1] != "text")
         kinds |= dict.fromkeys([*fields.numeric, fields.loss], "number") | {fields.time: "time"}
         given = {"number": settings.decimal, "time": settings.dates}
-        self._open = {
-            n: kind for n, kind in kinds.items() if n in fields.sources and not given[kind]
-        }
+        read = kinds.keys() & fields.sources
+        self._undecided = {n: kind for n, kind in kinds.items() if n in read and not given[kind]}
 
     def __call__(self, name: str) -> Notation:
         return self._settled.get(name, self._given)
 
-    def glance(self, chunk: Chunk) -> None:
-        for name, kind in [*self._open.items()]:
-            column = chunk.raw.columns[name][:_GLANCE]
+    def sample(self, chunk: Chunk) -> None:
+        """Decide what the first values of `chunk` can decide."""
+        for name, kind in [*self._undecided.items()]:
+            column = chunk.raw.columns[name][:_SAMPLED]
             texts = [text for text in columns.texts(column)[0].to_pylist() if text]
             if kind == "time" and may_count_days(texts):
                 raise OddwatchError(
@@ -60,22 +58,24 @@ class Notations:
                     'set input.dates to "spreadsheet" or "epoch"'
                 )
             if kind == "time" and are_compact_dates(texts):
-                self._settle(name, Counter(["ymd"]))
-            elif votes := self._votes(chunk, name, _GLANCE):
+                self._decide(name, Counter(["ymd"]))
+            elif votes := self._votes(chunk, name, _SAMPLED):
                 if votes.keys() == {EITHER}:
-                    self.settle(name)
+                    self.scan_for(name)
                 else:
-                    self._settle(name, votes)
+                    self._decide(name, votes)
 
-    def settle(self, name: str) -> bool:
-        """Return whether the column was still open."""
-        if name not in self._open:
+    def scan_for(self, name: str) -> bool:
+        """Scan the source until a value shows the notation. Return False if it was known."""
+        if name not in self._undecided:
             return False
         for chunk in self._scan():
             if (votes := self._votes(chunk, name, None)).keys() - {EITHER}:
-                self._settle(name, votes)
+                self._decide(name, votes)
                 return True
-        raise OddwatchError(f"nothing in the column {name!r} shows {_QUESTIONS[self._open[name]]}")
+        raise OddwatchError(
+            f"nothing in the column {name!r} shows {_QUESTIONS[self._undecided[name]]}"
+        )
 
     def _votes(self, chunk: Chunk, name: str, count: int | None) -> Counter[Any]:
         column = chunk.raw.columns[name][:count]
@@ -84,19 +84,19 @@ class Notations:
         elif pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
             return Counter()
         texts = columns.texts(column)[0]
-        if self._open[name] == "time":
+        if self._undecided[name] == "time":
             days = pc.unique(pc.replace_substring_regex(texts, "[ T,]+[0-9]{1,2}:.*", ""))
             return Counter(filter(None, map(order_of, days.to_pylist())))
-        # Where commas part the values, 1.234 is taken as programs write it.
+        # Unless semicolons separate the values, 1.234 is read as programs write it.
         return Counter(
             mark
             for text in pc.unique(texts).to_pylist()
             if (mark := mark_of(text)) and (mark != EITHER or "," in text or chunk.delimiter == ";")
         )
 
-    def _settle(self, name: str, votes: Counter[Any]) -> None:
+    def _decide(self, name: str, votes: Counter[Any]) -> None:
         del votes[EITHER]
-        ((chosen, count),), kind = votes.most_common(1), self._open.pop(name)
+        ((chosen, count),), kind = votes.most_common(1), self._undecided.pop(name)
         if votes.total() - count > max(1, _MOST_DISSENT * count):
             raise OddwatchError(f"the values of the column {name!r} disagree on {_QUESTIONS[kind]}")
         self._settled[name] = Notation(order=chosen) if kind == "time" else Notation(mark=chosen)

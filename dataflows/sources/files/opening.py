@@ -1,4 +1,4 @@
-"""Finds the files of a source, and what each is."""
+"""Finds the files of a source, and detects the format and encoding of each."""
 
 import codecs
 import re
@@ -30,17 +30,17 @@ _MARKS = codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 
 
 class Source:
-    """A file, a folder of them in order of name, or standard input."""
+    """A file, a folder of files in order of name, or standard input."""
 
     def __init__(self, path: Path, settings: InputSettings | None = None) -> None:
         self.path, self.settings = path, settings or InputSettings()
-        self.notes: dict[str, None] = {}  # what the user should hear of how it was read
+        self.notes: dict[str, None] = {}  # an ordered set of remarks on how it was read
 
     def __str__(self) -> str:
         return "standard input" if self.path == STANDARD_INPUT else self.path.resolve().name
 
     def __getstate__(self) -> dict[str, Any]:
-        """A helper gets the files as they were prepared. They stay this process's to delete."""
+        """Give other workers the prepared files, but not the scratch folder that deletes them."""
         return {"path": self.path, "settings": self.settings, "notes": {}, "files": self.files}
 
     @cached_property
@@ -50,18 +50,15 @@ class Source:
             paths = [self._copied(sys.stdin.buffer)]
         elif self.path.is_dir():
             paths = [path for path in self.path.iterdir() if _IN_A_FOLDER.fullmatch(path.name)]
-            paths.sort(
-                key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
-            )
+            paths.sort(key=_natural_order)
         elif self.path.exists() and not self.path.is_file():  # a pipe can be read only once
             with self.path.open("rb") as pipe:
                 paths = [self._copied(pipe)]
         named = (File(path.name if self.path.is_dir() else str(self), path) for path in paths)
         files = [self._identified(file) for file in named if file.path.stat().st_size]
         if not files:
-            raise OddwatchError(
-                f"{self} {'holds no data files' if self.path.is_dir() else 'is empty'}"
-            )
+            problem = "holds no data files" if self.path.is_dir() else "is empty"
+            raise OddwatchError(f"{self} {problem}")
         return files
 
     @cached_property
@@ -77,12 +74,10 @@ class Source:
         return path
 
     def _identified(self, file: File) -> File:
-        """By its content, since names mislead."""
+        """Detect the format by content, since names mislead, and convert the file if needed."""
         start = file.head(4)
-        file = replace(
-            file,
-            compression=next((c for m, c in _COMPRESSIONS.items() if start.startswith(m)), None),
-        )
+        packed = (name for magic, name in _COMPRESSIONS.items() if start.startswith(magic))
+        file = replace(file, compression=next(packed, None))
         if (start := file.head(4)) in (b"PAR1", b"PK\3\4"):
             if file.compression:
                 with file.opened() as (stream, _):
@@ -122,20 +117,20 @@ class Source:
         return File(file.name, path)
 
 
+def _natural_order(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
+
+
 def _encoding(file: File) -> str:
-    """By the first bytes that are not ASCII, which may be a byte order mark."""
+    """Detect the encoding from the first bytes that are not ASCII."""
     with file.opened() as (stream, _):
         while (block := stream.read(_BLOCK)) and block.isascii():
             if b"\n" not in block and b"\r" not in block:  # a row past the limit
                 break
-        telling = re.search(rb"[\x80-\xff]+", block + stream.read(4))
-    if not block or telling is None:
+        non_ascii = re.search(rb"[\x80-\xff]+", block + stream.read(4))
+    if not block or non_ascii is None:
         return "ascii"
     from bs4 import UnicodeDammit
 
-    return (
-        UnicodeDammit(
-            telling[0] + b"  ", user_encodings=["utf-8", "windows-1252"]
-        ).original_encoding
-        or "utf-8"
-    )
+    detected = UnicodeDammit(non_ascii[0] + b"  ", user_encodings=["utf-8", "windows-1252"])
+    return detected.original_encoding or "utf-8"

@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 
 
 def read_ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
-    """The same `items` and errors in the same order. None is not an item.
+    """Yield the same items and errors, in the same order. No item may be None.
 
     >>> list(read_ahead(letter for letter in "abc"))
     ['a', 'b', 'c']

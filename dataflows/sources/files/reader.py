@@ -23,6 +23,7 @@ from dataflows.sources.merge import in_order
 
 _FEWEST_ROWS = 8192
 _MOST_AHEAD = 24  # stretches by which a reader may lead the merge
+_AMBIGUOUS = AMBIGUOUS_DATE, AMBIGUOUS_NUMBER
 
 
 class Stretch(NamedTuple):
@@ -35,16 +36,16 @@ class Stretch(NamedTuple):
 
 
 class FileReader:
-    """A `Reader`. Of several, each scans all of the source, and decodes the stretches in turn.
+    """A `Reader` of files. Every reader scans the whole source, and decodes every nth stretch.
 
-    Only to sort does it hold all events at once.
+    It holds all events in memory only when it has to sort them.
     """
 
     def __init__(
-        self, source: Source, fields: Fields, rows: int, order: str, readers: int, place: int
+        self, source: Source, fields: Fields, rows: int, order: str, readers: int, index: int
     ) -> None:
         self._source, self._fields, self._rows = source, fields, max(rows, _FEWEST_ROWS)
-        self._readers, self._place, self._number = readers, place, 0
+        self._readers, self._index, self._number = readers, index, 0
         self._notations = Notations(fields, source.settings, self._scan)
         self._stretches = self._sorted() if order == "time" else read_ahead(self._decoded())
 
@@ -64,48 +65,41 @@ class FileReader:
     def _decoded(self) -> Generator[Stretch, None, None]:
         files, notes, number, done = self._source.files, self._source.notes, 0, 0
         # Every reader decodes the first stretch, which shows how values are written.
-        wanted = (n == 0 or n % self._readers == self._place for n in count())
+        wanted = (n == 0 or n % self._readers == self._index for n in count())
         for index, file in enumerate(files):
             sums: dict[str, float] = dict.fromkeys(self._fields.numeric, 0)
             chunks = chunks_of(self._source, file, self._fields, self._rows, wanted)
             for chunk, last in _marking_last(file, chunks):
                 if number == 0:
-                    self._notations.glance(chunk)
+                    self._notations.sample(chunk)
                 if last and self._ends_in_total(chunk, sums):
                     chunk = without_last_row(chunk)
                     notes[f"Left out a total row of {file.name}."] = None
-                if number % self._readers == self._place:
+                if number % self._readers == self._index:
                     records = self._validated(chunk, done, file.name if len(files) > 1 else None)
                     for name in sums if file.form == "csv" else ():
                         sums[name] += np.nansum(records.events.number(name))
                     yield Stretch(number, records, (index + chunk.share_read) / len(files), {})
                 number, done = number + 1, done + len(chunk)
-        if number % self._readers == self._place:
+        if number % self._readers == self._index:
             yield Stretch(number, None, 1, notes)
 
     def _validated(self, chunk: Chunk, first: int, file: str | None) -> Records:
         rows = first + chunk.rows
-        records = validate(
-            chunk.raw, self._fields, np.full_like(rows, FILE), rows, None, self._notations
-        )
-        undecided = {
-            r.field for r in records.rejections if r.reason in (AMBIGUOUS_DATE, AMBIGUOUS_NUMBER)
-        }
-        if sum(map(self._notations.settle, filter(None, undecided))):
+        partition = np.full_like(rows, FILE)
+        records = validate(chunk.raw, self._fields, partition, rows, None, self._notations)
+        undecided = {r.field for r in records.rejections if r.reason in _AMBIGUOUS}
+        if sum(map(self._notations.scan_for, filter(None, undecided))):
             return self._validated(chunk, first, file)
         skipped = (Rejection(FILE, first + row, None, why) for row, why in chunk.skipped.items())
-        rejections = [
-            replace(
-                r,
-                file=file,
-                line=None if chunk.lines is None else int(chunk.lines[r.offset - first]),
-            )
-            for r in sorted([*records.rejections, *skipped], key=lambda r: r.offset)
-        ]
+        rejections = []
+        for rejection in sorted([*records.rejections, *skipped], key=lambda r: r.offset):
+            line = None if chunk.lines is None else int(chunk.lines[rejection.offset - first])
+            rejections.append(replace(rejection, file=file, line=line))
         return Records(records.events, rejections)
 
     def _ends_in_total(self, chunk: Chunk, sums: dict[str, float]) -> bool:
-        """It takes two signs of three: the word, empty cells, and the sum of a column."""
+        """Detect a total row by two of three signs: its name, empty cells, and a column's sum."""
         if not chunk.ending:
             return False
         named, gappy = signs_of_total(chunk.ending)
@@ -113,23 +107,20 @@ class FileReader:
             return named
         numeric = Fields(numbers=tuple(name for name in sums if name in chunk.raw.columns))
         events = validate(chunk.raw, numeric, chunk.rows, chunk.rows, None, self._notations).events
-        return (
-            len(events) > 0
-            and events.offset[-1] == chunk.rows[-1]
-            and any(
-                math.isclose(sums[name] + np.nansum(values[:-1]), values[-1], rel_tol=1e-4)
-                and values[-1]
-                for name, values in ((name, events.number(name)) for name in numeric.numbers)
-            )
-        )
+        if not len(events) or events.offset[-1] != chunk.rows[-1]:
+            return False
+        columns = ((sums[name], events.number(name)) for name in numeric.numbers)
+        pairs = ((earlier + np.nansum(values[:-1]), values[-1]) for earlier, values in columns)
+        return any(last and math.isclose(total, last, rel_tol=1e-4) for total, last in pairs)
 
     def _sorted(self) -> Generator[Stretch, None, None]:
         parts = [stretch.records for stretch in self._decoded() if stretch.records]
         events = Events.join([no_events(self._fields), *(records.events for records in parts)])
         rejections = [rejection for records in parts for rejection in records.rejections]
         del parts
+        # A file that is newest first is reversed, so that events with equal times are reversed too.
         steps = np.diff(events.time)
-        if np.count_nonzero(steps < 0) > 9 * np.count_nonzero(steps > 0):  # so that ties turn too
+        if np.count_nonzero(steps < 0) > 9 * np.count_nonzero(steps > 0):
             events = events[np.arange(len(events))[::-1]]
         events = in_order(events, events.time).ranked()
         starts = range(0, max(len(events), 1), self._rows)
@@ -140,10 +131,11 @@ class FileReader:
 
 
 def _marking_last(file: File, chunks: Iterator[Chunk]) -> Iterator[tuple[Chunk, bool]]:
-    """Marks the last chunk of a CSV file that has rows."""
+    """Pair each chunk with whether it is the last one of a CSV file that has rows."""
     if file.form != "csv":
         yield from ((chunk, False) for chunk in chunks)
         return
-    for chunk, following in pairwise(chain((own for own in chunks if len(own)), [None])):
+    with_rows = (chunk for chunk in chunks if len(chunk))
+    for chunk, following in pairwise(chain(with_rows, [None])):
         assert chunk is not None
         yield chunk, following is None or not len(following.rows)

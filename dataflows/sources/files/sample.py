@@ -1,4 +1,4 @@
-"""A first look at a file."""
+"""Samples the first records of a source."""
 
 import pyarrow as pa
 
@@ -11,7 +11,7 @@ _MOST_SAMPLED_CELLS = 1_000_000
 
 
 def first_records(source: Source, count: int) -> list[Record]:
-    """Up to `count` readable records from the top, with all their fields."""
+    """Return up to `count` readable records from the top, with all their fields."""
     records: list[Record] = []
     for file in source.files:
         if file.form == "jsonl":
@@ -20,12 +20,10 @@ def first_records(source: Source, count: int) -> list[Record]:
             if len(chunk.rows):
                 if len(chunk.rows) <= count and any(signs_of_total(chunk.ending or [[]])):
                     chunk = without_last_row(chunk)
-                room = max(
-                    1, min(count - len(records), _MOST_SAMPLED_CELLS // len(chunk.raw.columns))
-                )
-                records += pa.table(
-                    {n: _sampled(own[:room]) for n, own in chunk.raw.columns.items()}
-                ).to_pylist()
+                columns = chunk.raw.columns
+                room = max(1, min(count - len(records), _MOST_SAMPLED_CELLS // len(columns)))
+                sampled = {name: _sampled(column[:room]) for name, column in columns.items()}
+                records += pa.table(sampled).to_pylist()
                 break
         if len(records) >= count:
             break
@@ -33,7 +31,7 @@ def first_records(source: Source, count: int) -> list[Record]:
 
 
 def _sampled(column: pa.Array) -> pa.Array:
-    """Python has no nanoseconds, and a sample needs neither those nor lists."""
+    """Drop nanoseconds, which Python cannot hold, and lists, which a sample does not need."""
     if pa.types.is_timestamp(column.type):
         return column.cast(pa.timestamp("us"), safe=False).cast(pa.string())
     return pa.nulls(len(column)) if pa.types.is_nested(column.type) else column

@@ -10,7 +10,7 @@ from dataflows.sources.files.file import File
 
 
 def spellings(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
-    """Each wanted name as it is present: exactly, or else but for letter case and spaces."""
+    """Match each wanted name to a present one: exactly, or else ignoring case and spacing."""
 
     def loose(name: str) -> str:
         return " ".join(name.casefold().split())

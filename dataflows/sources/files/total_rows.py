@@ -1,4 +1,4 @@
-"""The row of totals with which an export may end."""
+"""Recognises the row of totals with which an export may end."""
 
 import re
 from dataclasses import replace
@@ -12,7 +12,7 @@ TOTAL = re.compile(
 
 
 def signs_of_total(ending: list[list[str]]) -> tuple[bool, bool]:
-    """Whether the last row is called a total, and whether it has clearly fewer values."""
+    """Return whether the last row is called a total, and whether it has fewer values."""
     *others, last = ([cell for cell in row if cell] for row in ending)
     usual = min(map(len, others), default=0)
     named = any(TOTAL.fullmatch(cell) for cell in last[:1]) or (
