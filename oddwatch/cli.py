@@ -1,4 +1,4 @@
-"""The commands and their options. Each loads its own module, so that `--help` is quick."""
+"""Declares the commands and their options. Each imports lazily, so that `--help` is quick."""
 
 import os
 import signal
@@ -104,7 +104,7 @@ def run(
 ) -> None:
     """Monitor a Kafka topic until stopped."""
     on_stop(lambda *_: os._exit(0))  # until the flow starts, there is nothing to save
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # sent on rotating logs, which needs no signal
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # log rotation sends it, and needs no action
     _load(workers > 1 or host is not None)
     from oddwatch.commands.run import run
 
@@ -153,11 +153,8 @@ def backtest(
         from oddwatch.commands.backtest import BacktestRequest, backtest
     from oddwatch.replay.request import ReplayRequest
 
-    backtest(
-        BacktestRequest(
-            ReplayRequest(source, out, config, True, None, since, until), folds, top, clusters, tune
-        )
-    )
+    replaying = ReplayRequest(source, out, config, scores=True, since=since, until=until)
+    backtest(BacktestRequest(replaying, folds, top, clusters, tune))
 
 
 @app.command()

@@ -1,1 +1,1 @@
-"""One whole table, in hindsight."""
+"""Examines a whole table at once, rather than as a stream."""

@@ -27,7 +27,7 @@ _HORIZON = 30 * DAY
 @dataclass(frozen=True)
 class Timeline:
     totals: Totals
-    groups: list[str | None]  # None is the whole
+    groups: list[str | None]  # None stands for all rows
     columns: tuple[str, ...]
     review: Review | None
 
@@ -50,7 +50,7 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Findings:
-    """Each is worked out when first asked for. Rows count among the usable ones."""
+    """Computes each finding on first use. Rows are numbered among the valid ones."""
 
     table: Table
     classic: bool
@@ -76,19 +76,17 @@ class Findings:
 
     @cached_property
     def outliers(self) -> Ints:
-        """Worst first."""
+        """The outlying rows, worst first."""
         rows = np.flatnonzero(self.screening.outliers)
-        # The raw distance keeps the order where the probability has run out of digits.
+        # Calibrated distances tie where the probability underflows, so the raw ones give the order.
         return rows[np.argsort(-self.screening.ellipsoid.distances(self.screening.values[:, rows]))]
 
     @cached_property
     def reasons(self) -> Ints:
         """The column with the largest share of each outlier's distance."""
         pieces = np.array_split(self.outliers, len(self.outliers) // 1000 + 1)
-        shares = (
-            self.screening.ellipsoid.shares(self.screening.values[:, rows]) for rows in pieces
-        )
-        return np.concatenate([own.argmax(axis=0) for own in shares])
+        ellipsoid, values = self.screening.ellipsoid, self.screening.values
+        return np.concatenate([ellipsoid.shares(values[:, rows]).argmax(axis=0) for rows in pieces])
 
     @cached_property
     def amount_total(self) -> float | None:
@@ -104,7 +102,7 @@ class Findings:
 
     @cached_property
     def extremes(self) -> list[tuple[str, str | None, Ints, Extremes]]:
-        """For each column and then each group in it: their names, its rows, and what stands out."""
+        """The (column, group, rows, extremes) of each column, overall and in each group."""
         segments = [(None, np.arange(len(self.table))), *self._segments(self.table.parts.by)]
         return [
             (name, group, rows, find_extremes(column[rows], self.threshold))
@@ -114,17 +112,15 @@ class Findings:
 
     @cached_property
     def digits(self) -> list[tuple[str | None, str | None, Benford]]:
-        """Of all amounts, and then of each group's and entity's, with the field and its value."""
+        """The (field, value, Benford test) of all amounts, and of each group and entity."""
         parts = self.table.parts
         if parts.amount is None:
             return []
         amounts = self.table.events.number(parts.amount)
         fields = dict.fromkeys([parts.by, *parts.links])
         segments = [(f, name, rows) for f in fields for name, rows in self._segments(f, FEWEST)]
-        return [
-            (None, None, benford(amounts)),
-            *((f, n, benford(amounts[rows])) for f, n, rows in segments),
-        ]
+        tests = [(field, name, benford(amounts[rows])) for field, name, rows in segments]
+        return [(None, None, benford(amounts)), *tests]
 
     @cached_property
     def timeline(self) -> Timeline | None:
@@ -136,21 +132,18 @@ class Findings:
 
     @cached_property
     def cases(self) -> list[Case]:
-        """Least likely by chance first. Their events are rows, as text."""
+        """The cases, least likely by chance first. Their event ids are row numbers."""
         table, links = self.table, self.table.parts.links
         times = table.events.time if table.parts.time else np.zeros(len(table), np.int64)
         coded = {name: table.coded(name) for name in links}
-        shares = {
-            name: np.bincount(codes)[codes] / len(table) for name, (codes, _) in coded.items()
-        }
+        counts = {name: np.bincount(codes)[codes] for name, (codes, _) in coded.items()}
         linker, cases = CaseLinker(_HORIZON if table.parts.time else FOREVER), {}
         rows = np.sort(self.outliers[:_MOST_LINKED] if links else self.outliers[:0])
         for row in rows[times[rows].argsort(kind="stable")].tolist():
             ties = [(name, names[codes[row]]) for name, (codes, names) in coded.items()]
             payer = ties[0] if len(ties) > 1 and ties[0][1] else None
             flag = Flag(str(row), int(times[row]), [tie for tie in ties if tie[1]], payer)
-            if case := linker.add(flag, {name: float(own[row]) for name, own in shares.items()}):
+            shares = {name: float(counts[name][row] / len(table)) for name in links}
+            if case := linker.add(flag, shares):
                 cases[case.name] = case
-        return sorted(
-            (case for case in cases.values() if case.size), key=lambda case: -case.surprise
-        )
+        return sorted(filter(lambda c: c.size, cases.values()), key=lambda c: -c.surprise)

@@ -1,4 +1,4 @@
-"""The findings for programs and spreadsheets."""
+"""Writes the findings as JSON and CSV."""
 
 import math
 from contextlib import closing
@@ -11,11 +11,12 @@ import pyarrow as pa
 from dataflows.core.values import iso_time
 from dataflows.privacy.redactor import Redactor
 from dataflows.sinks.tables import TableFile
+from detectors.collective.periods import Driver
 from oddwatch.audit.findings import Findings, Timeline
 
 
 def as_json(findings: Findings, redactor: Redactor) -> dict[str, Any]:
-    """Rows are the file's data rows, from 0."""
+    """Return the findings for audit.json. Rows are the file's data rows, counted from 0."""
     table, screening, rows = findings.table, findings.screening, findings.table.events.offset
     by, cutoff = table.parts.by, screening.adaptive_cutoff
     content: dict[str, Any] = {
@@ -32,10 +33,10 @@ def as_json(findings: Findings, redactor: Redactor) -> dict[str, Any]:
                 "count": found.count,
                 "beyond_classic_z": len(found.classic),
                 "beyond_robust_z": len(found.robust),
-                "grubbs": [r._asdict() | {"row": int(rows[own[r.row]])} for r in found.grubbs],
+                "grubbs": [r._asdict() | {"row": int(rows[members[r.row]])} for r in found.grubbs],
                 "caveat": found.caveat,
             }
-            for column, group, own, found in findings.extremes
+            for column, group, members, found in findings.extremes
         ],
         "cases": [
             {
@@ -72,37 +73,24 @@ def as_json(findings: Findings, redactor: Redactor) -> dict[str, Any]:
 
 
 def _periods(timeline: Timeline, by: str | None, redactor: Redactor) -> dict[str, Any]:
-    review, periods, recurring = timeline.review, [], []
-    if review:
+    def described(driver: Driver) -> dict[str, Any]:
+        group, column = redactor.shown(by, timeline.group(driver)), timeline.column(driver)
+        return {"group": group, "column": column, "value": driver.value, "typical": driver.expected}
 
-        def described(row: int, signal: int) -> dict[str, Any]:
-            driver = review.driver(row, signal)
-            names = {
-                "group": redactor.shown(by, timeline.group(driver)),
-                "column": timeline.column(driver),
-            }
-            return names | {"value": driver.value, "typical": driver.expected}
-
+    periods, recurring = [], []
+    if review := timeline.review:
         for row in review.anomalous.tolist():
-            drivers = [
-                described(row, d.signal) | {"z_score": d.z_score} for d in review.drivers(row)
-            ]
-            periods.append(
-                {
-                    "period": timeline.period(row),
-                    "p_value": review.p_values[row],
-                    "drivers": drivers,
-                }
-            )
+            period, p_value = timeline.period(row), review.p_values[row]
+            drivers = [described(d) | {"z_score": d.z_score} for d in review.drivers(row)]
+            periods.append({"period": period, "p_value": p_value, "drivers": drivers})
         for (row, signal), cycle in sorted(review.recurring.items()):
-            recurring.append(
-                {"period": timeline.period(row), "every": cycle, **described(row, signal)}
-            )
+            driver = described(review.driver(row, signal))
+            recurring.append({"period": timeline.period(row), "every": cycle, **driver})
     return {"period_unit": timeline.unit, "periods": periods, "recurring": recurring}
 
 
 def write_flagged(path: Path, findings: Findings, redactor: Redactor) -> None:
-    """The outlying rows, worst first, with the columns that the audit read."""
+    """Write the outlying rows, worst first, with the columns that the audit read."""
     parts, events = findings.table.parts, findings.table.events[findings.outliers]
     columns = [
         ("row", pa.array(events.offset)),

@@ -1,10 +1,11 @@
-"""The figures about digits, periods and cases."""
+"""Draws the figures about digits, periods and cases."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dataflows.alerts.wording import figure
 from detectors.collective.benford import Benford
@@ -19,8 +20,8 @@ MOST_DRAWN_ROWS = 40
 
 
 def digit_bars(found: Benford) -> str:
-    with drawing(2, 2, height=5) as made:
-        first, second, spare, last = made.axes
+    with drawing(2, 2, height=5) as plot:
+        first, second, spare, last = plot.axes
         spare.remove()
         last.set_subplotspec(last.get_gridspec()[1, :])
         for axes, test in zip((first, second, last), found.tests, strict=True):
@@ -31,116 +32,82 @@ def digit_bars(found: Benford) -> str:
             axes.set_xticks(test.digits[:: 5 if axes is last else 1])
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         first.legend()
-    return made.image
+    return plot.image
 
 
 def _over_time(axes: Any, timeline: Timeline, ticks: int) -> None:
     unit = timeline.totals.unit
     axes.xaxis.set_major_locator(MaxNLocator(ticks, integer=True, steps=[1, 1.2, 2.4, 3, 6, 10]))
-    axes.xaxis.set_major_formatter(
-        FuncFormatter(lambda at, _: name_of(int(at), unit).replace("T", " "))
-    )
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: figure(value)))
+    axes.xaxis.set_major_formatter(lambda at, _: name_of(int(at), unit).replace("T", " "))
+    axes.yaxis.set_major_formatter(lambda value, _: figure(value))
     axes.set(xmargin=0.01)
 
 
 def overview(timeline: Timeline, review: Review) -> str:
     periods, anomalous = timeline.totals.periods, review.anomalous
-    with drawing(height=2.8) as made:
-        (axes,) = made.axes
+    with drawing(height=2.8) as plot:
+        (axes,) = plot.axes
         top = 3 * review.cutoff
         distances = review.distances.clip(max=top)
         axes.vlines(periods, 0, distances, ORDINARY, linewidth=min(6, 400 / len(periods) + 0.3))
-        axes.scatter(
-            periods[anomalous], distances[anomalous], 24, FLAGGED, zorder=3, label="anomalous"
-        )
+        mark = partial(axes.scatter, s=24, zorder=3)
+        mark(periods[anomalous], distances[anomalous], c=FLAGGED, label="anomalous")
         if rows := sorted({row for row, _ in review.recurring}):
-            axes.scatter(
-                periods[rows],
-                distances[rows],
-                s=24,
-                c=WARNED,
-                marker="D",
-                zorder=3,
-                label="recurs with a season",
-            )
+            mark(periods[rows], distances[rows], c=WARNED, marker="D", label="recurs with a season")
         axes.axhline(review.cutoff, color=FIXED, linestyle="--", linewidth=1, label="cutoff")
         axes.set(ylabel="squared distance", ylim=0)
         _over_time(axes, timeline, 8)
-        made.figure.legend(loc="outside lower center", ncols=3)
-    return made.image
+        plot.figure.legend(loc="outside lower center", ncols=3)
+    return plot.image
 
 
 def drill_down(timeline: Timeline, review: Review, row: int, titles: dict[int, str]) -> str:
-    """Some signals, by their titles, around one period."""
+    """Plot the signals in `titles` around one period."""
     near = slice(max(0, row - 60), row + 60)
     periods = timeline.totals.periods
-    with drawing(len(titles), height=2.4) as made:
-        for axes, (signal, title) in zip(made.axes, titles.items(), strict=True):
-            axes.plot(
-                periods[near],
-                review.expected[near, signal],
-                color=ORDINARY,
-                linewidth=2,
-                label="expected",
-            )
-            axes.plot(
-                periods[near],
-                review.observed[near, signal],
-                color=INK,
-                linewidth=1,
-                label="observed",
-            )
+    with drawing(len(titles), height=2.4) as plot:
+        for axes, (signal, title) in zip(plot.axes, titles.items(), strict=True):
+            expected, observed = review.expected[near, signal], review.observed[near, signal]
+            axes.plot(periods[near], expected, color=ORDINARY, linewidth=2, label="expected")
+            axes.plot(periods[near], observed, color=INK, linewidth=1, label="observed")
             axes.scatter(periods[row], review.observed[row, signal], 30, FLAGGED, zorder=3)
             axes.set(title=title)
             _over_time(axes, timeline, 6 // len(titles) + 1)
-        made.figure.legend(
-            *made.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2
-        )
-    return made.image
+        handles, labels = plot.axes[0].get_legend_handles_labels()
+        plot.figure.legend(handles, labels, loc="outside lower center", ncols=2)
+    return plot.image
 
 
 def case_graph(case: Case, table: Table, shown: Callable[[str, str], str]) -> str:
-    """Rows on a ring, with what they share inside it and what each has alone outside."""
+    """Draw the rows on a ring, with the linking entities inside it and the others outside."""
     rows = np.array([int(event) for event in case.events][:MOST_DRAWN_ROWS])
     events, fields = table.events[rows], table.parts.links
     ties = [[(name, events.column(name)[i].as_py()) for name in fields] for i in range(len(rows))]
-    order = sorted(
-        range(len(rows)), key=lambda i: [tie for tie in ties[i] if tie in case.links] + ties[i]
-    )
+    ties.sort(key=lambda of_row: [tie for tie in of_row if tie in case.links] + of_row)
     strongest = {tie for tie in case.links if tie[0] != fields[0] or len(fields) == 1}
     ring = np.exp(2j * np.pi * np.arange(len(rows)) / len(rows))
     members: dict[Tie, list[complex]] = {}
-    for place, index in zip(ring, order, strict=True):
-        for tie in ties[index]:
+    for point, of_row in zip(ring, ties, strict=True):
+        for tie in of_row:
             if tie[1]:
-                members.setdefault(tie, []).append(place)
-    with drawing(height=5) as made:
-        (axes,) = made.axes
-        for (field, value), places in members.items():
-            colour, binds = PALETTE[2 + fields.index(field) % 6], (field, value) in strongest
-            middle = np.mean(places)
+                members.setdefault(tie, []).append(point)
+    with drawing(height=5) as plot:
+        (axes,) = plot.axes
+        for (field, value), points in members.items():
+            colour, links = PALETTE[2 + fields.index(field) % 6], (field, value) in strongest
+            middle = np.mean(points)
             outside = 1.25 + 0.15 * fields.index(field)
-            node = 0.6 * middle if binds else outside * np.exp(1j * np.angle(middle))
-            for place in places:
-                axes.plot(
-                    [node.real, place.real], [node.imag, place.imag], color=colour, linewidth=0.6
-                )
-            axes.scatter(node.real, node.imag, 160 if binds else 18, colour, zorder=3)
-            box = {"facecolor": "white", "edgecolor": colour} if binds else None
-            text = label(f"{field} {shown(field, value)}" if binds else shown(field, value))
-            shift = (0, 14) if binds else (16 * node.real, 8 * node.imag)
-            axes.annotate(
-                text,
-                (node.real, node.imag),
-                shift,
-                textcoords="offset points",
-                ha="center",
-                va="center",
-                fontsize=9 if binds else 7,
-                bbox=box,
-            )
+            node = 0.6 * middle if links else outside * np.exp(1j * np.angle(middle))
+            for point in points:
+                line = np.array([node, point])
+                axes.plot(line.real, line.imag, color=colour, linewidth=0.6)
+            axes.scatter(node.real, node.imag, 160 if links else 18, colour, zorder=3)
+            box = {"facecolor": "white", "edgecolor": colour} if links else None
+            text = label(f"{field} {shown(field, value)}" if links else shown(field, value))
+            shift = (0, 14) if links else (16 * node.real, 8 * node.imag)
+            style = {"fontsize": 9 if links else 7, "bbox": box, "ha": "center", "va": "center"}
+            axes.annotate(text, (node.real, node.imag), shift, textcoords="offset points", **style)
         axes.scatter(ring.real, ring.imag, 28, FLAGGED, zorder=3)
         axes.set(xlim=(-1.9, 1.9), ylim=(-1.6, 1.6))
         axes.set_axis_off()
-    return made.image
+    return plot.image

@@ -1,4 +1,4 @@
-"""The figures about outlying rows."""
+"""Draws the figures about outlying rows."""
 
 from typing import Any
 
@@ -33,65 +33,57 @@ def _dots(axes: Any, x: Floats, y: Floats, colour: str, **style: Any) -> None:
 
 
 def _ranks(n: int) -> Ints:
-    """Evenly through the body, and ever more densely towards the largest."""
+    """Choose ranks to draw: evenly spaced, and more densely towards the largest."""
     return np.unique(np.append(np.linspace(0, n - 1, 600), n - np.geomspace(1, n, 600)).astype(int))
 
 
 def chi_square_plots(screening: Screening) -> str:
     ordered, p, trimmed = np.sort(screening.distances), len(screening.values), screening.trimmed()
-    titles = (
-        "All rows",
-        f"Without the {trimmed:,} farthest" if trimmed else "Nothing needs trimming",
-    )
-    with drawing(2) as made:
-        for axes, n, title in zip(
-            made.axes, (len(ordered), len(ordered) - trimmed), titles, strict=True
-        ):
+    rest = f"Without the {trimmed:,} farthest" if trimmed else "Nothing needs trimming"
+    panels = (len(ordered), "All rows"), (len(ordered) - trimmed, rest)
+    with drawing(2) as plot:
+        for axes, (n, title) in zip(plot.axes, panels, strict=True):
             ranks = _ranks(n)
             expected, cut = chdtri(p, 1 - (ranks + 0.5) / n), ranks >= len(ordered) - trimmed
             axes.plot(expected[[0, -1]], expected[[0, -1]], color=FIXED, linewidth=1)
             _dots(axes, expected[~cut], ordered[ranks[~cut]], ORDINARY)
             _dots(axes, expected[cut], ordered[ranks[cut]], FLAGGED)
             axes.set(title=title, xlabel="chi-square quantile", ylabel="squared robust distance")
-    return made.image
+    return plot.image
 
 
 def distribution(screening: Screening) -> str:
     ordered, p = np.sort(screening.distances), len(screening.values)
-    cutoffs = {
-        "fixed": (screening.fixed_cutoff, FIXED),
-        "adaptive": (screening.adaptive_cutoff, FLAGGED),
-    }
-    drawn = {name: own for name, own in cutoffs.items() if np.isfinite(own[0])}
-    reach = 1.6 * max(cutoff for cutoff, _ in drawn.values())
+    cutoffs = [("fixed", screening.fixed_cutoff, FIXED, "--")]
+    if np.isfinite(screening.adaptive_cutoff):
+        cutoffs.append(("adaptive", screening.adaptive_cutoff, FLAGGED, ":"))
+    reach = 1.6 * max(cutoff for _, cutoff, _, _ in cutoffs)
     grid = np.linspace(0, reach, 400)
     observed = ordered.searchsorted(grid, side="right") / len(ordered)
-    with drawing(2) as made:
-        for axes in made.axes:
+    with drawing(2) as plot:
+        for axes in plot.axes:
             axes.plot(grid, chdtr(p, grid), color=ORDINARY, linewidth=3, label="chi-square")
             axes.step(grid, observed, color="black", linewidth=1, where="post", label="this table")
-            for name, (cutoff, colour) in drawn.items():
-                style = "--" if name == "fixed" else ":"
-                axes.axvline(
-                    cutoff, color=colour, linestyle=style, label=f"{name} cutoff, {cutoff:.1f}"
-                )
+            for name, cutoff, colour, style in cutoffs:
+                legend = f"{name} cutoff, {cutoff:.1f}"
+                axes.axvline(cutoff, color=colour, linestyle=style, label=legend)
             axes.set(xlabel="squared robust distance", ylabel="share of rows within it")
-        made.axes[0].set(title="The whole distribution", xlim=(0, reach))
-        made.axes[0].legend(loc="lower right")
+        plot.axes[0].set(title="The whole distribution", xlim=(0, reach))
+        plot.axes[0].legend(loc="lower right")
         start = fixed_cutoff(0.1, p)
         lowest = min(0.9, float(np.interp(start, grid, observed)))
-        made.axes[1].set(title="Its tail", xlim=(start, reach), ylim=(lowest - 0.01, 1.005))
-    return made.image
+        plot.axes[1].set(title="Its tail", xlim=(start, reach), ylim=(lowest - 0.01, 1.005))
+    return plot.image
 
 
 def distances_and_projection(screening: Screening) -> str:
-    """Classical against robust distances, and the rows on the robust fit's first two axes."""
+    """Plot classical against robust distances, and the rows on the first two robust axes."""
     classical, robust = np.sqrt(screening.classical_distances()), np.sqrt(screening.distances)
     ellipsoid, cutoff = screening.ellipsoid, screening.fixed_cutoff**0.5
     scale = np.sqrt(np.diag(ellipsoid.scatter))
     variances, directions = np.linalg.eigh(ellipsoid.scatter / np.outer(scale, scale))
-    with drawing(min(2, len(scale)), height=4.2) as made:
-        left, right = made.axes[0], made.axes[-1]
+    with drawing(min(2, len(scale)), height=4.2) as plot:
+        left, right = plot.axes[0], plot.axes[-1]
         for rows, colour, name in _kinds(screening):
             _dots(left, classical[rows], robust[rows], colour, label=name)
             if right is not left:
@@ -99,42 +91,35 @@ def distances_and_projection(screening: Screening) -> str:
                 _dots(right, standard @ directions[:, -1], standard @ directions[:, -2], colour)
         left.axhline(cutoff, color=FIXED, linestyle="--", linewidth=1)
         left.axvline(cutoff, color=FIXED, linestyle="--", linewidth=1)
-        left.set(
-            title="Classical against robust", xlabel="classical distance", ylabel="robust distance"
-        )
-        left.set(xlim=0, ylim=0)
+        left.set(title="Classical against robust", xlim=0, ylim=0)
+        left.set(xlabel="classical distance", ylabel="robust distance")
         if right is not left:
             width, height = 2 * np.sqrt(fixed_cutoff(TAIL, 2) * variances[:-3:-1])
             right.add_patch(Ellipse((0, 0), width, height, fill=False, color=FIXED, linestyle="--"))
             right.set(title="Robust projection", xlabel="first axis", ylabel="second axis")
             reach = 8 * width  # one absurd value must not shrink the rest to a dot
-            right.set(
-                xlim=np.clip(right.get_xlim(), -reach, reach),
-                ylim=np.clip(right.get_ylim(), -reach, reach),
-            )
-        made.figure.legend(loc="outside lower center", ncols=3)
-    return made.image
+            right.set_xlim(np.clip(right.get_xlim(), -reach, reach))
+            right.set_ylim(np.clip(right.get_ylim(), -reach, reach))
+        plot.figure.legend(loc="outside lower center", ncols=3)
+    return plot.image
 
 
 def strips(screening: Screening, names: tuple[str, ...]) -> str:
-    """Each column in its own robust units. A flagged row keeps its place across the strips."""
+    """Plot each column as robust z-scores. A row has the same offset in every strip."""
     values = screening.values[:MOST_STRIPS]
     across = 0.7 * np.random.default_rng(0).random(len(screening.distances)) - 0.35
     beyond = np.log(np.maximum(screening.distances / screening.fixed_cutoff, 1))
     sizes = 12 + 25 * np.minimum(beyond, 3)
-    with drawing(height=4) as made:
-        (axes,) = made.axes
+    with drawing(height=4) as plot:
+        (axes,) = plot.axes
         kinds = _kinds(screening)
-        for place, column in enumerate(values):
+        for index, column in enumerate(values):
             sample = column[some(np.flatnonzero(~np.isnan(column)), 20_000)]
             centre, scale, _ = centre_and_scale(sample)
             for rows, colour, _ in kinds:
-                style = (
-                    {"s": sizes[rows] * (1 if len(rows) < 100 else 0.3)}
-                    if colour == FLAGGED
-                    else {}
-                )
-                _dots(axes, place + across[rows], (column[rows] - centre) / scale, colour, **style)
+                size = sizes[rows] * (1 if len(rows) < 100 else 0.3)
+                style = {"s": size} if colour == FLAGGED else {}
+                _dots(axes, index + across[rows], (column[rows] - centre) / scale, colour, **style)
         axes.set_yscale("symlog", linthresh=5, linscale=2)
         ticks = [tick for size in (0, 2, 5, 10, 100, 1e4, 1e6) for tick in {size, -size}]
         lowest, highest = axes.get_ylim()
@@ -143,4 +128,4 @@ def strips(screening: Screening, names: tuple[str, ...]) -> str:
         slanted = {"rotation": 35, "ha": "right"} if len(values) > 6 else {}
         axes.set_xticks(range(len(values)), map(label, names[:MOST_STRIPS]), **slanted)
         axes.set(ylabel="robust z-score")
-    return made.image
+    return plot.image

@@ -1,4 +1,4 @@
-"""The findings in plain words."""
+"""Describes the findings in plain sentences."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ class Summary:
         return [*self._periods(), *self._rows(), *self._cases(), *self._digits()]
 
     def signal(self, timeline: Timeline, driver: Driver) -> str:
-        """Such as "quantity of beef"."""
+        """Name a driver's signal, such as "quantity of beef"."""
         group, column = timeline.group(driver), timeline.column(driver)
         if group is None:
             return f"overall {column}"
@@ -50,7 +50,7 @@ class Summary:
             yield f"In {timeline.period(row)}, the {departure}."
         repeats = Counter((signal, cycle) for (_, signal), cycle in review.recurring.items())
         for (signal, cycle), _ in repeats.most_common(_MOST_NAMED):
-            row = max(row for row, own in review.recurring if own == signal)
+            row = max(row for row, other in review.recurring if other == signal)
             yield (
                 f"The {self.signal(timeline, review.driver(row, signal))} is unusual once every "
                 f"{cycle}, last in {timeline.period(row)}. That is seasonal, and not counted."
@@ -80,14 +80,13 @@ class Summary:
     def _digits(self) -> Iterator[str]:
         if not self._findings.digits:
             return
-        (_, _, whole), *_ = digits = self._findings.digits
-        if whole.not_applicable:
-            yield f"Benford's law is not applicable to the amounts: {whole.not_applicable}."
-        elif (pairs := whole.tests[-1]).conformity == "nonconforming":
+        (_, _, overall), *_ = digits = self._findings.digits
+        if overall.not_applicable:
+            yield f"Benford's law is not applicable to the amounts: {overall.not_applicable}."
+        elif (pairs := overall.tests[-1]).conformity == "nonconforming":
             excess = ", ".join(map(str, pairs.in_excess[:_MOST_NAMED]))
-            yield "The amounts do not follow Benford's law" + (
-                f": too many start with {excess}." if excess else "."
-            )
+            ending = f": too many start with {excess}." if excess else "."
+            yield f"The amounts do not follow Benford's law{ending}"
         else:
             yield f"The amounts follow Benford's law (conformity: {pairs.conformity})."
         spikes = [(found.spike, field, value) for field, value, found in digits if found.spike]

@@ -19,7 +19,7 @@ _BATCH = 250_000
 
 @dataclass(frozen=True)
 class Parts:
-    """Which column plays which part."""
+    """Says which column has which role."""
 
     columns: tuple[str, ...]  # the numeric ones, the amount first
     amount: str | None
@@ -34,7 +34,7 @@ class Parts:
 
     @property
     def fields(self) -> Fields:
-        """With no id among them, since a repeated row is the auditor's business."""
+        """The fields to read. The id is read as text, so that repeated rows are kept."""
         numbers = tuple(name for name in self.columns if name != self.amount)
         if repeated := first_repeated([self.time, *self.columns, *self.texts]):
             raise OddwatchError(f"the column {repeated!r} is named for two different parts")
@@ -59,11 +59,11 @@ class Table:
 
     @cached_property
     def values(self) -> Floats:
-        """(columns, rows)"""
+        """The numeric columns, with the shape (columns, rows)."""
         return np.array([self.events.number(name) for name in self.parts.columns])
 
     def coded(self, name: str) -> tuple[Ints, list[str]]:
-        """Each row's code in a column of text, and what the codes stand for."""
+        """Encode a column of text, and return each row's code and the text of each code."""
         encoded = pc.dictionary_encode(self.events.column(name))
         return encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_pylist()
 

@@ -8,7 +8,7 @@ from detectors.collective.calendar import STEP, UNITS, periods_of, starts_of
 from detectors.collective.signals import Totals
 from oddwatch.audit.table import Table
 
-MOST_PERIODS = 5000
+_MOST_PERIODS = 5000
 _MOST_GROUPS = 100
 _MOST_CELLS = 2_000_000
 _MEANS = {"price", "rate", "ratio", "percent", "pct", "average", "avg", "mean", "per", "age"}
@@ -17,13 +17,13 @@ _LARGEST_STEP = 10**6 * SECOND
 
 
 def choose_unit(times: Ints, groups: Ints) -> str:
-    """The table's own unit if it holds totals already, or else the longest that gives enough."""
-    distinct, places = np.unique(times, return_inverse=True)
-    if len(distinct) <= MOST_PERIODS:
+    """Choose the table's own unit if it holds totals, or else the longest with enough periods."""
+    distinct, instants = np.unique(times, return_inverse=True)
+    if len(distinct) <= _MOST_PERIODS:
         small = distinct[0] >= 0 and distinct[-1] < _LARGEST_STEP
         if small and len(distinct) <= 1000 and np.median(np.diff(distinct, prepend=0)) == SECOND:
             return STEP  # numbers such as 1 to 48, or years
-        if len(np.unique(places * (groups.max() + 1) + groups)) == len(times):
+        if len(np.unique(instants * (groups.max() + 1) + groups)) == len(times):
             for unit in reversed(UNITS):
                 periods = periods_of(distinct, unit)
                 if (np.diff(periods) > 0).all() and np.ptp(periods) < 1.5 * len(periods):
@@ -35,16 +35,16 @@ def choose_unit(times: Ints, groups: Ints) -> str:
 
 
 def add_up(table: Table, unit: str | None) -> tuple[Totals, list[str | None]]:
-    """The totals of the whole and of the largest groups, and the names of those."""
+    """Return the totals of all rows and of the largest groups, and the groups' names."""
     times = table.events.time
     codes, names = table.groups or (np.zeros(len(table), np.int64), [])
     unit = unit or choose_unit(times, codes)
     periods, rows = np.unique(periods_of(times, unit), return_inverse=True)
     room = min(_MOST_GROUPS, _MOST_CELLS // (len(periods) * (len(table.values) + 1)))
     largest = np.argsort(-np.bincount(codes), kind="stable")[: room if len(names) > 1 else 0]
-    places = np.zeros(codes.max() + 1, np.int64)  # the others count only towards the whole
-    places[largest] = np.arange(1, len(largest) + 1)
-    cells, shape = rows * (len(largest) + 1) + places[codes], (len(periods), len(largest) + 1)
+    slots = np.zeros(codes.max() + 1, np.int64)  # other groups count only in the overall total
+    slots[largest] = np.arange(1, len(largest) + 1)
+    cells, shape = rows * (len(largest) + 1) + slots[codes], (len(periods), len(largest) + 1)
 
     def summed(weights: np.ndarray) -> np.ndarray:
         sums = np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
@@ -58,20 +58,20 @@ def add_up(table: Table, unit: str | None) -> tuple[Totals, list[str | None]]:
     for column, mean in zip(table.values, averaged, strict=True):
         sums, present = summed(np.nan_to_num(column)), summed(~np.isnan(column))
         unknown = (present == 0) & (mean | one_row_each | (counts > 0))
-        if one_row_each:  # a total that lacks a row would only repeat that
+        if one_row_each:  # a missing row would otherwise make the overall total look low
             unknown[:, 0] |= present[:, 0] < np.median(present[:, 0])
         values.append(np.where(unknown, np.nan, sums / present.clip(1) if mean else sums))
 
     kept = np.ones(len(periods), dtype=bool)
     if unit != STEP and not one_row_each and len(periods) > 2:
-        kept[[0, -1]] = _are_whole(times, rows, periods, unit)
-    kept[:-MOST_PERIODS] = False
+        kept[[0, -1]] = _are_complete(times, rows, periods, unit)
+    kept[:-_MOST_PERIODS] = False
     totals = Totals(unit, periods[kept], counts[kept], np.stack(values, axis=2)[kept], averaged)
     return totals, [None, *(names[code] for code in largest)]
 
 
-def _are_whole(times: Ints, rows: Ints, periods: Ints, unit: str) -> tuple[bool, bool]:
-    """Whether the first and last periods are covered about as far as the others are."""
+def _are_complete(times: Ints, rows: Ints, periods: Ints, unit: str) -> tuple[bool, bool]:
+    """Return whether the first and last periods are covered about as fully as the others."""
     offsets = times - starts_of(periods, unit)[rows]
     earliest, latest = np.full(len(periods), offsets.max()), np.zeros(len(periods), np.int64)
     np.minimum.at(earliest, rows, offsets)

@@ -1,4 +1,4 @@
-"""`oddwatch audit`: one whole table, in hindsight."""
+"""`oddwatch audit`: examines a whole table at once."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from oddwatch.audit.page import render
 from oddwatch.audit.summary import Summary
 from oddwatch.audit.table import Parts, Table
 from oddwatch.console.terminal import say
-from oddwatch.inputs.fields import guess_fields
+from oddwatch.inputs.fields import infer_from_sample
 from oddwatch.inputs.location import Location
 from oddwatch.replay.warnings import commonest_rejection, too_many_rejected
 from oddwatch.report.folder import make_way, write_json
@@ -25,7 +25,7 @@ from oddwatch.report.folder import make_way, write_json
 
 @dataclass(frozen=True)
 class AuditRequest:
-    """The command line."""
+    """The options of the command line."""
 
     file: Path | str
     out: Path
@@ -41,29 +41,31 @@ class AuditRequest:
 
 
 def audit(request: AuditRequest) -> None:
-    place = Location.named(str(request.file), request.config)
-    if place.file is None:
+    location = Location.named(str(request.file), request.config)
+    if location.file is None:
         raise OddwatchError("audit reads a file or a folder, not a topic")
-    table, redactor = Table.read(place.file, _parts(request, place)), Redactor(place.settings)
-    place.tell_notes()
+    table, redactor = (
+        Table.read(location.file, _parts(request, location)),
+        Redactor(location.settings),
+    )
+    location.print_notes()
     rejections = Counter((rejection.field, rejection.reason) for rejection in table.rejections)
-    if too_many_rejected(rejections, len(table) + rejections.total(), place.settings.input):
+    if too_many_rejected(rejections, len(table) + rejections.total(), location.settings.input):
         raise OddwatchError(f"most rows are unreadable: {commonest_rejection(rejections)[0]}")
     if not len(table):
-        raise OddwatchError(f"{place} has no rows")
+        raise OddwatchError(f"{location} has no rows")
     findings = Findings(table, request.classic, request.period, request.threshold)
-    page = render(str(place), findings, redactor)
+    page = render(str(location), findings, redactor)
 
-    make_way(out := request.out, place.file.path)
+    make_way(out := request.out, location.file.path)
     (out / "report.html").write_text(page, encoding="utf-8")
     write_json(out / "audit.json", as_json(findings, redactor))
     write_flagged(out / "flagged.csv", findings, redactor)
     (out / "rejected.jsonl").write_bytes(json_lines(r.as_json() for r in table.rejections))
     say("\n".join(Summary(findings, redactor).sentences()))
     if table.rejections:
-        say(
-            f"Rows left out as unreadable: {len(table.rejections):,}. See rejected.jsonl.", "yellow"
-        )
+        count = len(table.rejections)
+        say(f"Rows left out as unreadable: {count:,}. See rejected.jsonl.", "yellow")
     say(f"Report: {out / 'report.html'}")
 
 
@@ -71,14 +73,14 @@ def _listed(text: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, text.split(","))))
 
 
-def _parts(request: AuditRequest, place: Location) -> Parts:
-    """The options come first, then the configuration, and then what can be inferred."""
-    settings, present = place.settings, field_names(place.sample())
+def _parts(request: AuditRequest, location: Location) -> Parts:
+    """Give each column its role: from the options, the configuration, or else by inference."""
+    settings, present = location.settings, field_names(location.sample())
     known: Fields = settings.events
     amount, time = request.amount or known.amount, request.time or known.time
     by = request.by or settings.collective.by
     if known.need_inference:
-        known = guess_fields(place).fields
+        known = infer_from_sample(location).fields
     named = set(spellings(filter(None, (amount, time, by)), present).values())
     columns = known.numeric if request.columns is None else _listed(request.columns)
     links = known.entities if request.links is None else _listed(request.links)
@@ -94,7 +96,7 @@ def _parts(request: AuditRequest, place: Location) -> Parts:
         links = tuple(name for name in links if name not in taken)
     used = [*filter(None, (*columns, time, by, *links))]
     if present:  # otherwise reading the table reports that it has no rows
-        require_columns(used, sorted(present), str(place))
+        require_columns(used, sorted(present), str(location))
     for name in used:
         if settings.privacy.bars(name):
             raise OddwatchError(f"{name!r} is listed in privacy.barred")

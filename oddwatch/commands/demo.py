@@ -25,7 +25,7 @@ _MOST_UNREAD = 10_000  # the embedded broker keeps only a few megabytes a partit
 
 def demo(seconds: float, seed: int) -> None:
     scenario = Scenario(events=round(seconds * _RATE), seed=seed)
-    # librdkafka can play a broker, for as long as the client that asked for it lives.
+    # librdkafka runs a mock broker for as long as the client that asked for it lives.
     host = Producer({"test.mock.num.brokers": 1, "logger": logging.getLogger("oddwatch.kafka")})
     (broker,) = host.list_topics("transactions", timeout=10).brokers.values()
     with tempfile.TemporaryDirectory() as folder:
@@ -37,7 +37,7 @@ def demo(seconds: float, seed: int) -> None:
             metrics=MetricsSettings(port=0),
         )
         dashboard = Dashboard(settings.feature_schema(timed=True), scenario.events)
-        _play(scenario, settings, dashboard)
+        _run_flow(scenario, settings, dashboard)
     if not console.is_terminal:
         console.line()  # Rich ends its view with a new line only on a terminal
     say(str(dashboard))
@@ -45,7 +45,7 @@ def demo(seconds: float, seed: int) -> None:
     say("Next, your own data: oddwatch replay FILE --out results")
 
 
-def _play(scenario: Scenario, settings: Settings, dashboard: Dashboard) -> None:
+def _run_flow(scenario: Scenario, settings: Settings, dashboard: Dashboard) -> None:
     stop = StopRequest()
 
     def await_reader(sent: int, slack: int = _MOST_UNREAD) -> bool:

@@ -1,4 +1,4 @@
-"""`oddwatch init`: a configuration to start from."""
+"""`oddwatch init`: prints a configuration to start from."""
 
 from pathlib import Path
 
@@ -6,24 +6,21 @@ from jinja2 import Environment, PackageLoader
 
 from dataflows.sources.files.inputs import check_readable
 from oddwatch.console.toml import as_toml
-from oddwatch.inputs.fields import guess_fields
+from oddwatch.inputs.fields import infer_from_sample
 from oddwatch.inputs.location import Location
 
 
 def configuration(source: str, config: Path | None) -> str:
-    place = Location.named(source, config)
+    location = Location.named(source, config)
     templates = Environment(
         loader=PackageLoader(__package__, "."), trim_blocks=True, keep_trailing_newline=True
     )
     templates.filters["toml"] = as_toml
     template = templates.get_template("configuration.toml.jinja")
-    guess = guess_fields(place)
-    if place.file:  # so that a column which reads two ways is named now
-        check_readable(place.file, guess.fields)
-    place.tell_notes()
-    return template.render(
-        guess=guess,
-        given=place.settings.input.model_dump(exclude_defaults=True),
-        kafka=place.settings.kafka,
-        file=place.file,
-    )
+    inferred = infer_from_sample(location)
+    if location.file:  # report an ambiguous column now, not at the first replay
+        check_readable(location.file, inferred.fields)
+    location.print_notes()
+    settings = location.settings
+    given = settings.input.model_dump(exclude_defaults=True)
+    return template.render(inferred=inferred, given=given, kafka=settings.kafka, file=location.file)

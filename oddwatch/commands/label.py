@@ -1,4 +1,4 @@
-"""`oddwatch label`: an analyst's verdict, sent to the running detector."""
+"""`oddwatch label`: sends an analyst's verdict to the running detector."""
 
 import time
 from contextlib import closing
@@ -38,14 +38,14 @@ def label(
 
 
 def label_message(labels: LabelSettings, event_id: str, fraud: bool, loss: float | None) -> bytes:
-    """A verdict that arrives now."""
+    """Build a message for the topic of labels, stamped with the present time."""
     message = {labels.id_field: event_id, labels.label_field: fraud}
     optional = {labels.time_field: time.time(), labels.loss_field: loss}
     return orjson.dumps(message | {name: value for name, value in optional.items() if name})
 
 
 def _events_of(alert_id: str, settings: KafkaSettings) -> list[str]:
-    """Search the topic of alerts, whose messages are keyed by id."""
+    """Return the event ids of an alert, which is found by its key in the topic of alerts."""
     alerts = settings.model_copy(update={"topic": settings.alerts_topic})
     with closing(clients.consumer(alerts)) as client, clients.kafka_errors("read the alerts"):
         unread = set(clients.partitions_of(client, alerts))

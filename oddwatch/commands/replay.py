@@ -1,4 +1,4 @@
-"""`oddwatch replay`: a file or a range of a topic, from a fresh model, into a folder."""
+"""`oddwatch replay`: scores a file or a range of a topic, and writes a folder of results."""
 
 from dataflows.core.errors import OddwatchError
 from oddwatch.console.terminal import say
@@ -11,13 +11,13 @@ from oddwatch.report.page import render
 
 
 def replay(request: ReplayRequest) -> None:
-    place = Location.named(request.source, request.config)
-    settings = settle_fields(place)
-    totals, digest = replay_into(request, place, settings)
-    page = render(str(place), settings, totals, digest)
+    location = Location.named(request.source, request.config)
+    settings = settle_fields(location)
+    counts, report = replay_into(request, location, settings)
+    page = render(str(location), settings, counts, report)
     (request.out / "report.html").write_text(page, encoding="utf-8")
-    say("\n".join([str(totals), *totals.about_learning()]))
-    conclude(totals)
+    say("\n".join([str(counts), *counts.about_learning()]))
+    conclude(counts)
     say(f"Report: {request.out / 'report.html'}")
-    if not totals.complete:
+    if not counts.complete:
         raise OddwatchError("interrupted; the results cover only what was read")

@@ -1,4 +1,4 @@
-"""`oddwatch simulate`: labelled traffic to a file or topic."""
+"""`oddwatch simulate`: writes labelled traffic to a file or topic."""
 
 import itertools
 import time
@@ -34,24 +34,24 @@ def simulate(
     resume: bool,
     overwrite: bool,
 ) -> None:
-    place, skipped = Location.named(target, config), 0
-    if place.file is None:
-        if labels and not place.settings.labels.topic:
+    location, skipped = Location.named(target, config), 0
+    if location.file is None:
+        if labels and not location.settings.labels.topic:
             raise OddwatchError("--labels needs labels.topic in the configuration")
-        skipped = min(_messages_so_far(place.settings.kafka), scenario.events) if resume else 0
-        reports = place.settings.labels if labels else _NO_LABELS
-        send_traffic(scenario, place.settings.kafka, rate, labels=reports, skipped=skipped)
+        skipped = min(_messages_so_far(location.settings.kafka), scenario.events) if resume else 0
+        reports = location.settings.labels if labels else _NO_LABELS
+        send_traffic(scenario, location.settings.kafka, rate, labels=reports, skipped=skipped)
     elif labels or resume:
         raise OddwatchError("--labels and --resume are for a topic, not a file")
-    elif place.file.path.exists() and not overwrite:
-        raise OddwatchError(f"{place.file.path} exists; pass --overwrite to replace it")
+    elif location.file.path.exists() and not overwrite:
+        raise OddwatchError(f"{location.file.path} exists; pass --overwrite to replace it")
     else:
         days = traffic(scenario)
         first = next(days)
-        with closing(TableFile(place.file.path, first.schema)) as file:
+        with closing(TableFile(location.file.path, first.schema)) as file:
             for day in itertools.chain([first], days):
                 file.write(day)
-    say(f"Wrote {scenario.events - skipped:,} payments to {place}.")
+    say(f"Wrote {scenario.events - skipped:,} payments to {location}.")
 
 
 def _messages_so_far(settings: KafkaSettings) -> int:
@@ -71,7 +71,7 @@ def send_traffic(
 ) -> None:
     """Produce the payments, keyed by card, and report each day's frauds when it ends.
 
-    `may_send` hears how many went, and can wait or stop.
+    `may_send` gets the number sent so far. It can block, or return False to stop.
     """
     producer = CheckedProducer(settings, [settings.topic, *filter(None, [labels.topic])])
     burst = max(1, int(rate / _BURSTS_A_SECOND)) if rate else 10_000

@@ -1,1 +1,1 @@
-"""What the commands print."""
+"""Prints the commands' messages, progress and counts."""

@@ -1,4 +1,4 @@
-"""Running totals of a flow's outcomes."""
+"""Counts what became of the records of a run."""
 
 import math
 from collections import Counter
@@ -9,6 +9,8 @@ from dataflows.core.protocols import Writer
 from dataflows.labels.verdicts import LABEL_OUTCOMES
 from detectors.training.quality import ModelStatus
 
+_OF_EVENTS = "reused_ids", "late", "very_late", "future", "flagged"
+_OF_ALERTS = "muted", "folded", "withheld", "alerts", "windows"
 RejectionCounts = Counter[tuple[str | None, str]]  # by field and reason
 
 
@@ -16,27 +18,13 @@ class RunCounts(Writer):
     """Accounts for every record read."""
 
     def __init__(self) -> None:
-        names = (
-            "read",
-            *OUTCOMES,
-            "reused_ids",
-            "late",
-            "very_late",
-            "future",
-            "flagged",
-            "muted",
-            "folded",
-            "withheld",
-            "alerts",
-            "windows",
-        )
-        self.counts = Counter(dict.fromkeys(names, 0))
+        self.counts = Counter(dict.fromkeys(("read", *OUTCOMES, *_OF_EVENTS, *_OF_ALERTS), 0))
         self.rejections = RejectionCounts()
         self.warm_up_left = 0
         self.complete = False
         self.labels = Counter(dict.fromkeys(LABEL_OUTCOMES, 0))
         self.standings: list[ModelStatus] = []
-        self.borrowed = False  # a loaded classifier decides
+        self.loaded_decides = False  # the classifier of `detector.start_from`
 
     def write(self, outcome: Outcome) -> None:
         self.counts.update(outcome.counts, alerts=len(outcome.alerts), windows=len(outcome.windows))
@@ -46,7 +34,7 @@ class RunCounts(Writer):
         if learning := outcome.status.learning:
             self.labels.update(learning.counts)
             self.standings = learning.standings
-            self.borrowed = bool(learning.deciding) and not self.standings[0].proved
+            self.loaded_decides = bool(learning.deciding) and not self.standings[0].proved
 
     def __str__(self) -> str:
         counts = self.counts
@@ -58,21 +46,17 @@ class RunCounts(Writer):
         )
 
     def about_learning(self) -> Iterator[str]:
-        """A line on the labels and one on each model, if there are any."""
+        """Yield a line on the labels and one on each model, if there are any."""
         if self.standings:
-            counted = (
-                f"{count:,} {name.replace('_', ' ')}"
-                for name, count in self.labels.items()
-                if count
-            )
-            yield f"Labels: {', '.join(counted) or 'none arrived'}."
-        if self.borrowed:
+            counted = ", ".join(f"{count:,} {name}" for name, count in self.labels.items() if count)
+            yield f"Labels: {counted.replace('_', ' ') or 'none arrived'}."
+        if self.loaded_decides:
             yield "The loaded classifier decides."
-        for index, standing in enumerate(self.standings):
-            name, quality = f"{'Shadow' if index else 'Model'} {standing.name}", standing.quality
+        for index, model in enumerate(self.standings):
+            name, quality = f"{'Shadow' if index else 'Model'} {model.name}", model.quality
             if quality is None or math.isnan(quality.average_precision):
                 yield f"{name} has had too few labels to be tested."
             else:
-                verdict = "has proved itself" if standing.proved else "has not proved itself"
+                verdict = "has proved itself" if model.proved else "has not proved itself"
                 precision = f"average precision {quality.average_precision:.3f}"
                 yield f"{name} {verdict}: {precision} on the latest labels."

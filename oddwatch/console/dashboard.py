@@ -22,7 +22,7 @@ _SHOWN_WINDOWS = 40
 
 
 class Dashboard(RunCounts):
-    """Rate, cutoffs and the latest alerts. Rich draws it from another thread."""
+    """Shows the rate, the cutoffs and the latest alerts. Rich draws it from another thread."""
 
     def __init__(self, schema: FeatureSchema, expected: int) -> None:
         super().__init__()
@@ -56,9 +56,8 @@ class Dashboard(RunCounts):
         pace = (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
         rows.add_row("Events", f"{counts['read']:,} read from Kafka, {pace:,.0f} a second")
         share = counts["flagged"] / max(counts["scored"], 1)
-        flagged = (
-            f"{counts['flagged']:,} ({share:.2%}, with the fraud), in {counts['alerts']:,} alerts"
-        )
+        alerts = f"in {counts['alerts']:,} alerts"
+        flagged = f"{counts['flagged']:,} ({share:.2%}, with the fraud), {alerts}"
         rows.add_row("Flagged", flagged if counts["scored"] else "nothing yet: warming up")
         adaptive = windows[-1]["adaptive_cutoff"] if windows else None
         last = f"{adaptive:.1f}" if adaptive else "none (no excess)"

@@ -1,4 +1,4 @@
-"""Settles which fields a command uses, and tells the user."""
+"""Decides which fields a command uses, and tells the user."""
 
 import difflib
 from collections import defaultdict
@@ -12,65 +12,65 @@ from oddwatch.console.terminal import say
 from oddwatch.inputs.inference import InferredFields, infer_fields
 from oddwatch.inputs.location import Location
 
-_MISSPELT_FROM = 0.8  # likeness; two swapped letters in six leave 0.83
+_MISSPELT_FROM = 0.8  # difflib's ratio; two swapped letters in six give 0.83
 
 
-def guess_fields(place: Location) -> InferredFields:
+def infer_from_sample(location: Location) -> InferredFields:
     """Infer the fields from the first records."""
-    records, settings = place.sample(), place.settings
+    records, settings = location.sample(), location.settings
     if not records:
         raise OddwatchError(
-            f"{place} has no readable records to infer the fields from; "
+            f"{location} has no readable records to infer the fields from; "
             "JSON needs one object on each line or in each message, and CSV a header and rows"
         )
     given = Fields(id=settings.events.id, time=settings.events.time)
     named = filter(None, (*given.names, settings.labels.column, settings.labels.loss_field))
     taken = spellings(named, field_names(records)).values()
-    records = [{key: own for key, own in record.items() if key not in taken} for record in records]
+    records = [{key: record[key] for key in record if key not in taken} for record in records]
     return infer_fields(records, given, settings.labels.column, settings.privacy.bars)
 
 
-def settle_fields(place: Location) -> Settings:
-    """The place's settings, with the fields inferred unless it names something to measure."""
-    settings = place.settings
+def settle_fields(location: Location) -> Settings:
+    """Return the location's settings, with the fields inferred if none are configured."""
+    settings = location.settings
     labels = settings.labels
-    if not labels.has_source and (
-        settings.costs.model_fields_set or settings.classifier.model_fields_set
-    ):
+    wants_classifier = settings.costs.model_fields_set or settings.classifier.model_fields_set
+    if wants_classifier and not labels.has_source:
         say("Note: no classifier runs without labels.topic or, in a replay, labels.column.")
-    if labels.delay and place.file and not settings.events.time and settings.events.names:
+    if labels.delay and location.file and not settings.events.time and settings.events.names:
         say("Note: without events.time, labels.delay counts one second for each row.")
     if settings.events.need_inference:
-        settings = _with_inferred_fields(place)
-    elif place.file is None or place.file.files[0].form == "jsonl":  # tables check their header
-        _check_present(settings, place)
+        settings = _with_inferred_fields(location)
+    # A table's header is checked.
+    elif location.file is None or location.file.files[0].form == "jsonl":
+        _check_present(settings, location)
     for name in set(settings.privacy.sensitive) - set(settings.events.names):
         if hint := suggestion(name, set(settings.events.names) - set(settings.privacy.sensitive)):
             say(f"Warning: the sensitive field {name!r} is not under [events]{hint}", "yellow")
     return settings
 
 
-def _with_inferred_fields(place: Location) -> Settings:
-    guess = guess_fields(place)
-    say(f"Fields inferred from {place} (`oddwatch init` prints them to edit):")
-    for part, names in guess.fields:
+def _with_inferred_fields(location: Location) -> Settings:
+    inferred = infer_from_sample(location)
+    say(f"Fields inferred from {location} (`oddwatch init` prints them to edit):")
+    for part, names in inferred.fields:
         if names:
             say(f"  {part:<11} {names if isinstance(names, str) else ', '.join(names)}")
     by_reason = defaultdict(list)
-    for name, reason in guess.left_out.items():
+    for name, reason in inferred.left_out.items():
         by_reason[reason].append(name)
     for reason, names in by_reason.items():
         say(f"  {'left out':<11} {', '.join(names)} ({reason})", style="dim")
-    settings = place.settings.model_copy(update={"events": guess.fields})
+    settings = location.settings.model_copy(update={"events": inferred.fields})
     for conflict in settings.conflicts():
         raise OddwatchError(conflict)
     return settings
 
 
-def _check_present(settings: Settings, place: Location) -> None:
-    """A misspelt field would otherwise pass for one that is always missing."""
-    fields, present = settings.record_fields, field_names(place.sample())
-    found = spellings(fields.sources, present) if place.file else present
+def _check_present(settings: Settings, location: Location) -> None:
+    """Warn of absent fields, since a misspelt one would pass for one that is always missing."""
+    fields, present = settings.record_fields, field_names(location.sample())
+    found = spellings(fields.sources, present) if location.file else present
     absent = [name for name in fields.sources if name not in found]
     for name, rule in settings.compiled_rules.items():
         for field in sorted(set(rule.names).intersection(absent) - rule.quoted - {*fields.names}):

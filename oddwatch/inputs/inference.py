@@ -1,4 +1,4 @@
-"""Guesses the part that each field plays, from its name and some of its values."""
+"""Infers the role of each field from its name and a sample of its values."""
 
 import re
 from collections import defaultdict
@@ -13,7 +13,7 @@ import numpy as np
 from dataflows.alerts.wording import ID_WORDS, words_of
 from dataflows.core.errors import OddwatchError
 from dataflows.core.fields import MOST_FIELDS, Fields
-from dataflows.core.notation import are_compact_dates, mark_of, order_of
+from dataflows.core.notation import Mark, Order, are_compact_dates, mark_of, order_of
 from dataflows.core.values import InvalidValueError, number_of, text_of, time_of
 from dataflows.decoding.json_records import Record, flattened
 
@@ -27,9 +27,11 @@ _LABEL = _words("label labels fraud fraudulent isfraud target anomaly outlier ch
 _TIME = _words("time timestamp date datetime ts at created epoch unix utc ms")
 _PAYERS = _words("card cc pan customer cust account acct user client payer sender orig buyer")
 _OTHERS = _words("merchant terminal vendor supplier payee receiver dest store shop device ip email")
+_OF_ENTITIES = _PAYERS | _OTHERS | _EVENT | ID_WORDS | {"name", "address"}
 _CODES = _words("code zip zipcode postcode mcc bin type category country currency")
 _AMOUNT = (_words("amount amt"), _words("price total value sum cost"))
 _ANSWERS = (_words("0 1"), _words("true false"), _words("yes no"), _words("y n"))
+# The word lists and thresholds of this module are chosen by judgement.
 _MOST_ENTITIES = 3
 _MOST_CATEGORIES = 200
 _MOSTLY, _TRIED = 0.8, 100
@@ -66,15 +68,13 @@ class _Column:
         """Its values as numbers, if most are."""
         with suppress(ValueError):
             return list(map(float, self.texts))
-        return self._if_mostly(
-            partial(number_of, mark="," if "," in map(mark_of, self.texts[:200]) else ".")
-        )
+        mark: Mark = "," if "," in map(mark_of, self.texts[:200]) else "."
+        return self._if_mostly(partial(number_of, mark=mark))
 
     @cached_property
     def times(self) -> list[int]:
-        return self._if_mostly(
-            partial(time_of, order="mdy" if "mdy" in map(order_of, self.distinct) else "dmy")
-        )
+        order: Order = "mdy" if "mdy" in map(order_of, self.distinct) else "dmy"
+        return self._if_mostly(partial(time_of, order=order))
 
     def _if_mostly(self, convert: Callable[[str], Any]) -> list[Any]:
         converted: list[Any] = []
@@ -99,18 +99,15 @@ class _Column:
 
     @property
     def counts_rows(self) -> bool:
-        """Whole numbers that never repeat, and either run in sequence or look like serials."""
+        """Whether it holds unique whole numbers that are dense, in order or of one length."""
         if len(self.texts) < 20 or self.unique_share < 0.99:
             return False
         if not all(re.fullmatch("[0-9]+", text) for text in self.texts):
             return False
         dense = max(self.numbers) - min(self.numbers) < 10 * len(self.texts)
         in_sequence = abs(np.mean(np.sign(np.diff(self.numbers)))) > 0.9
-        return (
-            dense
-            or bool(in_sequence)
-            or len({len(text) for text in self.texts} - set(range(6))) == 1
-        )
+        one_length = len({len(text) for text in self.texts} - set(range(6))) == 1
+        return dense or bool(in_sequence) or one_length
 
 
 def _columns(records: list[Record]) -> list[_Column]:
@@ -124,8 +121,8 @@ def _columns(records: list[Record]) -> list[_Column]:
     return [_Column(name, values, len(records)) for name, values in texts.items()]
 
 
-def _part(column: _Column) -> str:
-    """A key of [events], "label", or the reason for leaving the column out."""
+def _role(column: _Column) -> str:
+    """Return a key of [events], "label", or the reason for leaving the column out."""
     words, name = column.words, column.name
     if words & _LABEL or (words in ({"class"}, {"y"}) and len(column.distinct) <= 50):
         return "label"
@@ -134,10 +131,7 @@ def _part(column: _Column) -> str:
     if words & {"id", "uuid"} and words <= _EVENT | ID_WORDS:
         # An id that is not the event's own would drop real events as duplicates.
         return "id" if column.unique_share >= 0.5 else "an id that repeats"
-    if words & (_PAYERS | _OTHERS) and words <= _PAYERS | _OTHERS | _EVENT | ID_WORDS | {
-        "name",
-        "address",
-    }:
+    if words & (_PAYERS | _OTHERS) and words <= _OF_ENTITIES:
         return "entities"
     if _is_time(column):
         return "time" if column.complete else "a time that is often missing"
@@ -145,7 +139,7 @@ def _part(column: _Column) -> str:
         return "entities" if 0.01 < column.unique_share < 0.5 else "looks like an id"
     if words and words <= _TIME | _EVENT and not column.numbers:
         return "named like a time, but neither a date nor an epoch number"
-    return _measure(column)
+    return _role_by_values(column)
 
 
 def _is_time(column: _Column) -> bool:
@@ -161,12 +155,12 @@ def _is_time(column: _Column) -> bool:
 
 
 def _is_quantity(column: _Column) -> bool:
-    """ "num_items" and "number_of_cars" count something; "policy_number" does not."""
+    """Tell a count, such as `num_items`, from an id, such as `policy_number`."""
     words = words_of(column.name)
     return bool({"num", "number", "no"} & set(words[:-1])) and "id" not in words
 
 
-def _measure(column: _Column) -> str:
+def _role_by_values(column: _Column) -> str:
     lower = {text.lower() for text in column.distinct}
     # A rare label may not have come up in the sample at all.
     asks = bool(column.words & {"is", "has", "was", "flag"}) and lower == {"0"}
@@ -189,13 +183,13 @@ def infer_fields(
 ) -> InferredFields:
     """Complete `given`, which may name an id and a time, from a sample of `records`."""
     columns = [c for c in _columns(records) if c.name not in (*given.names, label)]
-    by_part: defaultdict[str, list[_Column]] = defaultdict(list)
+    by_role: defaultdict[str, list[_Column]] = defaultdict(list)
     for column in columns:
-        by_part["barred" if barred(column.name) else _part(column)].append(column)
+        by_role["barred" if barred(column.name) else _role(column)].append(column)
 
-    def choose(part: str, count: int, preferred: set[str]) -> list[str]:
-        ranked = sorted(by_part.pop(part, []), key=lambda column: not column.words & preferred)
-        by_part[f"a further candidate for {part}"] = ranked[count:]
+    def choose(role: str, count: int, preferred: set[str]) -> list[str]:
+        ranked = sorted(by_role.pop(role, []), key=lambda column: not column.words & preferred)
+        by_role[f"a further candidate for {role}"] = ranked[count:]
         return [column.name for column in ranked[:count]]
 
     chosen: dict[str, Any] = {
@@ -203,16 +197,16 @@ def infer_fields(
         "time": given.time or next(iter(choose("time", 1, _EVENT | {"timestamp"})), None),
         "entities": choose("entities", _MOST_ENTITIES, _PAYERS),
     }
-    numbers = by_part.pop("numbers", [])
+    numbers = by_role.pop("numbers", [])
     amounts = (c.name for words in _AMOUNT for c in numbers if c.words & words and c.complete)
     chosen["amount"] = next(amounts, None)
     chosen["numbers"] = [column.name for column in numbers if column.name != chosen["amount"]]
-    chosen["categories"] = [column.name for column in by_part.pop("categories", [])]
+    chosen["categories"] = [column.name for column in by_role.pop("categories", [])]
     if len(chosen["numbers"]) + len(chosen["categories"]) > MOST_FIELDS - _MOST_ENTITIES - 3:
         raise OddwatchError(f"there are too many fields; name at most {MOST_FIELDS} under [events]")
 
-    by_part["looks like a label"] = labels = by_part.pop("label", [])
-    reasons = {column.name: reason for reason, group in by_part.items() for column in group}
+    by_role["looks like a label"] = labels = by_role.pop("label", [])
+    reasons = {column.name: reason for reason, group in by_role.items() for column in group}
     left_out = {column.name: reasons[column.name] for column in columns if column.name in reasons}
     binary = (column.name for column in labels if len(column.distinct) <= 2)
     return InferredFields(Fields(**chosen), left_out, label or next(binary, None))

@@ -20,7 +20,7 @@ _SAMPLE = 5000
 
 @dataclass(frozen=True)
 class Location:
-    """A file or, if there is none, the topic in the settings."""
+    """Where a command reads or writes: a file or, without one, the topic in the settings."""
 
     settings: Settings
     file: Source | None
@@ -44,13 +44,13 @@ class Location:
     def __str__(self) -> str:
         return str(self.file) if self.file else f"the topic {self.settings.kafka.topic}"
 
-    def tell_notes(self) -> None:
-        """Say what was assumed or left out in reading."""
+    def print_notes(self) -> None:
+        """Print what was assumed or left out in reading."""
         for note in self.file.notes if self.file else ():
             say(f"Note: {note}", style="yellow")
 
     def sample(self) -> list[Record]:
-        """Some of the first records."""
+        """Return the first records."""
         if self.file:
             return first_records(self.file, _SAMPLE)
         return sample.first_records(self.settings.kafka, self.settings.registry, _SAMPLE)

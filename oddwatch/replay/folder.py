@@ -21,17 +21,17 @@ from oddwatch.inputs.location import Location
 from oddwatch.replay.execution import run_to_end
 from oddwatch.replay.request import ReplayRequest, open_source
 from oddwatch.replay.warnings import GuardedCounts
-from oddwatch.report.digest import ReportData
+from oddwatch.report.data import ReportData
 from oddwatch.report.folder import make_way, write_json
 
 
-def schema_for(place: Location, settings: Settings) -> FeatureSchema:
-    return settings.feature_schema(timed=bool(settings.events.time) or place.file is None)
+def schema_for(location: Location, settings: Settings) -> FeatureSchema:
+    return settings.feature_schema(timed=bool(settings.events.time) or location.file is None)
 
 
 def replay_into(
     request: ReplayRequest,
-    place: Location,
+    location: Location,
     settings: Settings,
     observers: Callable[[], dict[str, Writer]] = dict,
 ) -> tuple[RunCounts, ReportData]:
@@ -39,30 +39,32 @@ def replay_into(
 
     A file is taken to be in time order until it proves otherwise, and is then read again.
     """
-    schema, started, ours = schema_for(place, settings), time.perf_counter(), False
-    load_models(settings, schema)  # one that does not fit must leave earlier results in place
+    schema, started, has_written = schema_for(location, settings), time.perf_counter(), False
+    load_models(settings, schema)  # fail on an unfit model before any earlier result is moved
 
     def attempt(order: str) -> tuple[RunCounts, ReportData]:
-        nonlocal ours, settings
-        source = with_labels(open_source(request, place, settings, order), settings)
-        moved = make_way(request.out, place.file.path if place.file else None, discard=ours)
-        ours = True
+        nonlocal has_written, settings
+        source = with_labels(open_source(request, location, settings, order), settings)
+        moved = make_way(
+            request.out, location.file.path if location.file else None, discard=has_written
+        )
+        has_written = True
         if (start := settings.detector.start_from) and start.resolve() in moved:
             settings = settings.changed("detector", start_from=moved[start.resolve()])
-        totals, digest = GuardedCounts(settings.input), ReportData(schema)
+        totals, report = GuardedCounts(settings.input), ReportData(schema)
         with progress_bar() as bar:
             writers = _files(request, settings, schema) | observers()
-            writers |= {"totals": totals, "digest": digest, "progress": ProgressWriter(bar, totals)}
+            writers |= {"totals": totals, "digest": report, "progress": ProgressWriter(bar, totals)}
             run_to_end(Job(settings, schema, source, already_open(writers)), request.workers)
-        return totals, digest
+        return totals, report
 
     try:
-        totals, digest = attempt(settings.input.order)
+        totals, report = attempt(settings.input.order)
     except OutOfOrderError:
-        say(f"Note: {place} is not in time order, so it is sorted first.", style="yellow")
-        totals, digest = attempt("time")
+        say(f"Note: {location} is not in time order, so it is sorted first.", style="yellow")
+        totals, report = attempt("time")
     seconds = time.perf_counter() - started
-    place.tell_notes()
+    location.print_notes()
 
     summary: dict[str, object] = {
         **totals.counts,
@@ -75,7 +77,7 @@ def replay_into(
     if totals.standings:
         summary |= {"labels": dict(totals.labels), "models": totals.standings}
     write_json(request.out / "summary.json", summary)
-    return totals, digest
+    return totals, report
 
 
 def _files(request: ReplayRequest, settings: Settings, schema: FeatureSchema) -> dict[str, Writer]:
@@ -90,9 +92,8 @@ def _files(request: ReplayRequest, settings: Settings, schema: FeatureSchema) ->
     }
     if request.scores:
         shadows = [r.shown_as for r in settings.classifier.shadows if settings.labels.has_source]
-        writers["scores"] = ScoresWriter(
-            out / "scores.parquet", schema, shadows, Redactor(settings)
-        )
+        path = out / "scores.parquet"
+        writers["scores"] = ScoresWriter(path, schema, shadows, Redactor(settings))
     if request.alerts_as:
         writers["table"] = AlertTable(out / f"alerts.{request.alerts_as}", schema.fields.entities)
     return writers

@@ -1,5 +1,6 @@
 """What to replay, and how to open it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from oddwatch.inputs.location import Location
 
 @dataclass(frozen=True)
 class ReplayRequest:
-    """The command line."""
+    """The options of the command line."""
 
     source: str
     out: Path
@@ -28,23 +29,23 @@ class ReplayRequest:
     workers: int = 1
 
 
-def open_source(request: ReplayRequest, place: Location, settings: Settings, order: str) -> Input:
-    """A source that cannot be read says so here, before any output is touched."""
-    if place.file is None:
+def open_source(
+    request: ReplayRequest, location: Location, settings: Settings, order: str
+) -> Input:
+    """Open the source, and raise now if it is unreadable, before any output is touched."""
+    if location.file is None:
         until = _bound(request.until) if request.until else None
         return topic_range(Topic.of(settings, request.workers), _bound(request.since or "0"), until)
     if request.since or request.until:
         raise OddwatchError("--from and --until select a range of a topic, not of a file")
-    check_readable(place.file, fields := settings.record_fields)
-    return file_input(place.file, fields, settings.flow.batch_size, order, request.workers)
+    check_readable(location.file, fields := settings.record_fields)
+    return file_input(location.file, fields, settings.flow.batch_size, order, request.workers)
 
 
 def _bound(text: str) -> Bound:
     if text.isdecimal():
         return Bound(offset=int(text))
-    try:
+    with suppress(InvalidValueError):
         if text[4:5] == "-":
             return Bound(time=time_of(text))
-    except InvalidValueError:
-        pass
     raise OddwatchError(f"{text!r} is neither an offset nor a time such as 2024-05-01T12:00Z")

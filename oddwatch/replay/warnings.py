@@ -1,4 +1,4 @@
-"""Speaks up when the silence of a replay would mislead."""
+"""Stops or warns about a replay whose results would mislead."""
 
 from dataflows.core.batches import Outcome
 from dataflows.core.errors import OddwatchError

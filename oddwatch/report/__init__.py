@@ -1,1 +1,1 @@
-"""The page that a replay leaves behind."""
+"""Renders the HTML reports, and manages the folder of results."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from dataflows.core.values import iso_time, time_of
 from detectors.arrays import DAY, HOUR, MINUTE, SECOND, Floats
-from oddwatch.report.digest import ReportData
+from oddwatch.report.data import ReportData
 
 LEFT, RIGHT, TOP, BOTTOM = 48, 944, 12, 312
 _TIME_STEPS = [
@@ -29,11 +29,11 @@ class Band:
 
 
 class Chart:
-    """Time runs across. Distance runs up on a square-root scale, which spreads chi-square well."""
+    """Plots time against distance, on a square-root scale that spreads chi-square well."""
 
-    def __init__(self, digest: ReportData) -> None:
-        ordinary, flagged = digest.ordinary.points, digest.flagged.points
-        schema, everything = digest.schema, np.concatenate([ordinary, flagged])
+    def __init__(self, report: ReportData) -> None:
+        ordinary, flagged = report.ordinary.points, report.flagged.points
+        schema, everything = report.schema, np.concatenate([ordinary, flagged])
         self._start = everything[:, 0].min()
         self._end = max(everything[:, 0].max(), self._start + SECOND)
         # One absurd value must not flatten the rest; it is drawn at the top edge.
@@ -43,12 +43,11 @@ class Chart:
         self.flagged = self._dots(flagged)
         self.cutoff_y = self._y(schema.cutoff)
         self.bands = []
-        for window in digest.windows:
+        for window in report.windows:
             left, right = (self._x(time_of(window[edge])) for edge in ("start", "end"))
             cutoff = window["adaptive_cutoff"]
-            title = (
-                f"Window {window['window']}: {window['condition']}, excess {window['excess']:.1%}"
-            )
+            condition, excess = window["condition"], window["excess"]
+            title = f"Window {window['window']}: {condition}, excess {excess:.1%}"
             self.bands.append(Band(left, max(right - left, 3), cutoff and self._y(cutoff), title))
         levels = [0, *_ROUND[(self._highest / 50 < _ROUND) & (self._highest >= _ROUND)]]
         self.y_ticks = [(self._y(level), f"{level:,}") for level in levels]
@@ -58,12 +57,11 @@ class Chart:
         return round(float(np.interp(time, [self._start, self._end], [LEFT, RIGHT])), 1)
 
     def _y(self, distance: float) -> float:
-        return round(
-            float(np.interp(max(distance, 0) ** 0.5, [0, self._highest**0.5], [BOTTOM, TOP])), 1
-        )
+        y = np.interp(max(distance, 0) ** 0.5, [0, self._highest**0.5], [BOTTOM, TOP])
+        return round(float(y), 1)
 
     def _dots(self, points: Floats) -> str:
-        """A path of strokes with no length, which round caps turn into dots."""
+        """Return an SVG path of strokes with no length, which round caps turn into dots."""
         return "".join(f"M{self._x(time)} {self._y(distance)}h0" for time, distance in points)
 
     def _x_ticks(self, *, timed: bool) -> list[tuple[float, str]]:

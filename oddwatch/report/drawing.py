@@ -38,7 +38,7 @@ _LONGEST_LABEL = 32
 
 @dataclass
 class Drawing:
-    """`axes` is flat. After the drawing's block, `image` is its address."""
+    """A figure and its flat array of axes. After the block, `image` is a data URL."""
 
     figure: Figure
     axes: Any
@@ -49,21 +49,21 @@ class Drawing:
 def drawing(
     columns: int = 1, rows: int = 1, height: float = 3.4, width: float = 9.6
 ) -> Iterator[Drawing]:
-    """Sizes are in inches, of which a page is 9.6 wide."""
+    """Yield a figure to draw on. Sizes are in inches, and a page is 9.6 wide."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser's fonts draw the text
         figure = Figure((width, height), layout="constrained")
-        yield (made := Drawing(figure, figure.subplots(rows, columns, squeeze=False).ravel()))
+        yield (plot := Drawing(figure, figure.subplots(rows, columns, squeeze=False).ravel()))
         figure.savefig(file := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
-    made.image = Markup(f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}")
+    plot.image = Markup(f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}")
 
 
 def label(text: str) -> str:
-    """A user's text, fit to draw."""
+    """Mask and shorten a user's text for drawing."""
     text = "".join(c if c.isprintable() else "�" for c in masked(text))
     return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
 
 
 def some(rows: Ints, most: int = 4000) -> Ints:
-    """As many as a plot can show."""
+    """Return a random sample of at most `most` rows, the same on every run."""
     return rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, replace=False)

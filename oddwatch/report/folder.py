@@ -1,4 +1,4 @@
-"""The folder that a command writes into."""
+"""Manages the folder that a command writes into."""
 
 import itertools
 from pathlib import Path
@@ -40,5 +40,5 @@ def write_json(path: Path, content: object) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """Named tuples, and the arrays that orjson does not take."""
+    """Convert named tuples, and the arrays that orjson does not take."""
     return value._asdict() if hasattr(value, "_asdict") else value.tolist()

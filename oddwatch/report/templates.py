@@ -1,4 +1,4 @@
-"""Fills the templates of pages: each is one file, with no script and nothing to fetch."""
+"""Renders the templates. Each page is one file, with no script and nothing to fetch."""
 
 import math
 

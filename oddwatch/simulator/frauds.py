@@ -1,4 +1,4 @@
-"""Episodes of fraud. Each function makes the payments of one, from its start."""
+"""Simulates episodes of fraud. Each function makes the payments of one episode."""
 
 from collections.abc import Callable
 
@@ -36,7 +36,7 @@ def compromised_merchant(people: Population, start: int, random: Generator) -> P
     return payments(time, random.integers(people.cards, size=n), merchant, amount)
 
 
-# Episodes for every 100,000 genuine payments.
+# Episodes for every 100,000 genuine payments. These rates are invented, not measured.
 FRAUDS: dict[Callable[[Population, int, Generator], Payments], float] = {
     card_testing: 8,
     takeover: 12,

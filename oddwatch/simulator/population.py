@@ -17,9 +17,9 @@ Payments = np.ndarray[tuple[int], np.dtype[np.void]]
 
 
 def payments(time: Ints, card: Ints | int, merchant: Ints | int, amount: Floats) -> Payments:
-    made = np.zeros(len(time), dtype=PAYMENT)
-    made["time"], made["card"], made["merchant"], made["amount"] = time, card, merchant, amount
-    return made
+    table = np.zeros(len(time), dtype=PAYMENT)
+    table["time"], table["card"], table["merchant"], table["amount"] = time, card, merchant, amount
+    return table
 
 
 class Population:
@@ -36,15 +36,14 @@ class Population:
         self.category = random.integers(len(CATEGORIES), size=merchants)
         self._price_level = random.lognormal(0, 0.2, merchants)
         # Fraud stays within the middle 98% of amounts, so that size alone cannot give it away.
-        self.ordinary_amounts = np.quantile(
-            self.ordinary_day(0, least=5000)["amount"], [0.01, 0.99]
-        )
+        sample = self.ordinary_day(0, least=5000)
+        self.ordinary_amounts = np.quantile(sample["amount"], [0.01, 0.99])
 
     def _popular(self, shape: int | tuple[int, int]) -> Ints:
         return self._random.choice(self.merchants, shape, p=self._popularity)
 
     def ordinary_day(self, day: int, least: int = 0) -> Payments:
-        """A day's genuine payments, in no order, at a pace that gives about `least` or more."""
+        """Make a day's genuine payments, unordered, and about `least` or more of them."""
         random = self._random
         pace = self._pace * max(1, least / self._pace.sum())
         card = np.repeat(np.arange(self.cards), random.poisson(pace))
@@ -52,7 +51,6 @@ class Population:
         time = (random.normal(self._peak_hour[card], 3.5) * HOUR).astype(np.int64) % DAY
         favourite = self._favourites[card, random.integers(_FAVOURITES, size=n)]
         merchant = np.where(random.random(n) < _LOYALTY, favourite, self._popular(n))
-        amount = (
-            self.usual_amount[card] * self._price_level[merchant] * random.lognormal(0, 0.35, n)
-        )
+        usual = self.usual_amount[card] * self._price_level[merchant]
+        amount = usual * random.lognormal(0, 0.35, n)
         return payments(day * DAY + time, card, merchant, amount)

@@ -1,4 +1,4 @@
-"""Keeps as much of a replay as one page can show, however long it runs."""
+"""Collects what the report of a replay shows, in bounded memory."""
 
 import heapq
 from collections import Counter
@@ -17,7 +17,7 @@ _MOST_WINDOWS = 500
 
 
 class Thinned:
-    """Every k-th of many (time, distance) points, with k doubling to stay within bounds."""
+    """Keeps every k-th (time, distance) point, and doubles k to stay within a limit."""
 
     def __init__(self) -> None:
         self.points: Floats = np.empty((0, 2))
@@ -32,7 +32,7 @@ class Thinned:
 
 
 class ReportData(Writer):
-    """A sample of distances, the windows that stood out, and the strongest alerts."""
+    """Keeps a sample of distances, the windows with an excess, and the strongest alerts."""
 
     def __init__(self, schema: FeatureSchema) -> None:
         self.schema = schema
@@ -40,7 +40,7 @@ class ReportData(Writer):
         self.windows: list[Window] = []  # those with an excess
         self.top: list[Alert] = []  # one for each entity
         self.notices: list[Alert] = []
-        self.cases: list[Alert] = []  # the latest word on each
+        self.cases: list[Alert] = []  # the latest alert of each
         self.storms: dict[str, Alert] = {}  # likewise
         self.patterns: list[Alert] = []
         self.leading: Counter[str] = Counter()
