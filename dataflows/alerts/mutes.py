@@ -6,6 +6,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -81,10 +82,11 @@ class Mutes:
             _log.info("Read %s again", self._path)
 
     def _file_version(self) -> object:
-        if self._path is None or not self._path.exists():
-            return None
-        status = self._path.stat()
-        return status.st_ino, status.st_mtime_ns, status.st_size
+        with suppress(OSError):  # an editor may have just removed it; `_read` reports the cause
+            if self._path:
+                status = self._path.stat()
+                return status.st_ino, status.st_mtime_ns, status.st_size
+        return None
 
     def _read(self, path: Path) -> _Index:
         index: _Index = defaultdict(dict)
@@ -98,9 +100,7 @@ class Mutes:
                 raise OddwatchError(
                     f"{where}: over {_MOST_COMBINATIONS:,} values are listed in all"
                 )
-            options = (
-                [t for text in mute.match[name] for t in tokens(name, text)] for name in names
-            )
+            options = ([t for v in mute.match[name] for t in tokens(name, v)] for name in names)
             ends = index[names]
             for values in itertools.product(*options):
                 ends[values] = max(mute.until, ends.get(values, mute.until))

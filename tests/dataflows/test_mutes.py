@@ -1,6 +1,10 @@
 import pytest
 
+from dataflows.alerts import mutes
 from dataflows.core.errors import OddwatchError
+from dataflows.core.health import Health
+from dataflows.privacy.redactor import Redactor
+from dataflows.settings import Settings
 from tests.broker import wait_for
 from tests.dataflows.test_privacy import KEY, hashed
 from tests.replays import PAYMENT_FIELDS, as_messages, payments
@@ -77,6 +81,17 @@ def test_an_error_is_one_line_and_quotes_no_value(alerted, entry):
         alerted(f"[[mute]]\n{entry}")
     assert "anna" not in str(raised.value)
     assert "\n" not in str(raised.value)
+
+
+def test_a_file_that_can_no_longer_be_examined_keeps_the_earlier_mutes(tmp_path, monkeypatch):
+    monkeypatch.setattr(mutes, "_CHECK_EVERY", 0)
+    (path := tmp_path / "mutes.toml").write_text("[[mute]]\nmatch.card = 1")
+    followed = mutes.Mutes(path, ("card",), Redactor(Settings()), health := Health())
+    path.unlink()
+    path.symlink_to("x" * 300)  # `stat` fails, as in a folder without rights, even for root
+    followed.refresh()
+    assert health.mutes_problem
+    assert followed.cover({"card": "1"}, 0)
 
 
 def test_a_running_detector_follows_the_file_and_survives_a_broken_edit(live):
