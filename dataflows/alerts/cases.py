@@ -1,5 +1,7 @@
 """Turns flagged events into input for the case linker, and cases into alerts."""
 
+from typing import Any
+
 from dataflows.alerts.records import CandidateAlert, new_alert
 from dataflows.alerts.wording import noun
 from dataflows.core.batches import Alert
@@ -31,13 +33,21 @@ def describe(case: Case, members: str = "events") -> str:
     )
 
 
+def links_of(case: Case) -> list[dict[str, Any]]:
+    """List a case's links for JSON, the strongest first."""
+    return [
+        {"field": field, "value": value, "flagged": link.flagged, "expected": link.expected}
+        for (field, value), link in case.strongest
+    ]
+
+
 def case_alert(case: Case, latest: Alert) -> Alert:
     """Build the alert for a case, as it stands after its `latest` alert."""
-    links = case.strongest[:_MOST_LINKS]
+    links = links_of(case)[:_MOST_LINKS]
     return new_alert(
         "case",
         f"{case.name} {case.size} {latest['alert_id']}",
-        entities=dict([links[0][0]]),
+        entities={links[0]["field"]: links[0]["value"]},
         severity="critical" if case.surprise >= _CRITICAL_SURPRISE else "high",
         message=describe(case),
         **{key: latest[key] for key in ("time", "reasons", "model_version", "position")},
@@ -45,13 +55,5 @@ def case_alert(case: Case, latest: Alert) -> Alert:
         surprise=round(case.surprise, 1),
         flagged=case.size,
         event_ids=list(case.events),
-        links=[
-            {
-                "field": field,
-                "value": value,
-                "flagged": link.flagged,
-                "expected": round(link.expected, 2),
-            }
-            for (field, value), link in links
-        ],
+        links=[link | {"expected": round(link["expected"], 2)} for link in links],
     )

@@ -206,9 +206,8 @@ class Events:
             return given
         positions = self.table["offset"].cast(pa.string())
         if len(self) and self.partition[0] != FILE:
-            positions = pc.binary_join_element_wise(
-                self.table["partition"].cast(pa.string()), positions, ":"
-            )
+            partitions = self.table["partition"].cast(pa.string())
+            positions = pc.binary_join_element_wise(partitions, positions, ":")
         if given is None:
             return positions
         # The "@" tells a position from a real id with the same digits.

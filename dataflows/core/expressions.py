@@ -152,9 +152,7 @@ class Expression:
             case ast.Call(ast.Name("missing"), [operand], []):
                 if self._kind_of(operand) == "number":
                     return self._apply(np.isnan, [operand], ["number"])
-                return self._apply(
-                    lambda text: _to_booleans(pc.equal(text, "")), [operand], ["text"]
-                )
+                return self._apply(lambda text: _booleans(pc.equal(text, "")), [operand], ["text"])
             case ast.Call(ast.Name("lookup"), [operand, ast.Dict(keys, values)], []) if keys:
                 return self._lookup(operand, list(map(_literal, keys)), list(map(_literal, values)))
             case ast.Call(ast.Name(name), operands, []) if name in _FUNCTIONS:
@@ -188,7 +186,7 @@ class Expression:
 
             def of_texts(a: Any, b: Any) -> Any:
                 known = pc.and_(pc.not_equal(a, ""), pc.not_equal(b, ""))
-                return _to_booleans(pc.and_(known, compare(a, b)))
+                return _booleans(pc.and_(known, compare(a, b)))
 
             return self._apply(of_texts, [left, right], ["text"] * 2)
         return self._apply(_ORDER[type(operator)], [left, right], ["number"] * 2)
@@ -208,7 +206,7 @@ class Expression:
             found = results.take(pc.index_in(value, known if textual else known.cast(pa.float64())))
             if gives_text:
                 return found.fill_null("")
-            absent = _to_booleans(pc.equal(value, "") if textual else pc.is_nan(value))
+            absent = _booleans(pc.equal(value, "") if textual else pc.is_nan(value))
             return np.where(absent, np.nan, found.cast(pa.float64()).fill_null(otherwise))
 
         before = self._reads
@@ -250,7 +248,7 @@ def _literal(node: ast.expr | None) -> Any:
     raise ValueError("may list only plain numbers or text")
 
 
-def _to_booleans(value: Any) -> Any:
+def _booleans(value: Any) -> Any:
     return value.as_py() if isinstance(value, pa.Scalar) else value.to_numpy(False)
 
 

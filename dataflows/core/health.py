@@ -11,7 +11,8 @@ INPUT_PROBLEMS = {  # by the count that shows each
     "very_late": "most events are over ten minutes late",
     "future": "most events are dated in the future",
 }
-_UNSCORED = "rejected", "duplicates"
+_NO_INPUT_PROBLEMS = dict.fromkeys(INPUT_PROBLEMS, False)
+_UNSCORED = "rejected", "duplicates"  # the problems that keep events from being scored
 
 
 @dataclass
@@ -32,9 +33,7 @@ class Health:
     sinks: dict[str, SinkHealth] = field(default_factory=dict)
     waiting_for: str | None = None  # the sink that holds the flow back
     mutes_problem: str | None = None
-    input_problems: dict[str, bool] = field(
-        default_factory=lambda: dict.fromkeys(INPUT_PROBLEMS, False)
-    )
+    input_problems: dict[str, bool] = field(default_factory=_NO_INPUT_PROBLEMS.copy)
     missing_fields: dict[str, bool] = field(default_factory=dict)
     start_up: str = "starting"
     _moved_at: float | None = None

@@ -73,7 +73,7 @@ class LabelJoiner:
         arrived = joined([self._reveal_hidden(now), self._from_feed(now)])
         delays = now.clock - arrived["time"]
         if self._maturity is not None:
-            numbers, self._matured = self._entries_until(self._matured, now.age - self._maturity)
+            numbers, self._matured = self._up_to_age(self._matured, now.age - self._maturity)
             numbers = numbers[self.ledger.verdicts(numbers) == UNKNOWN]
             entries = self.ledger.read(numbers)
             silent = entries["hidden"] == UNKNOWN
@@ -87,14 +87,13 @@ class LabelJoiner:
         """At the end of a replay, count the labels whose event never came."""
         self.counts["too_late"] += int(np.count_nonzero(self._early["verdict"] != UNKNOWN))
 
-    def _entries_until(self, cursor: int, age: int) -> tuple[Ints, int]:
+    def _up_to_age(self, cursor: int, age: int) -> tuple[Ints, int]:
+        """Return the entries from `cursor` that were stored by `age`, and the next cursor."""
         stop = max(cursor, self.ledger.first_after(age))
         return np.arange(max(cursor, self.ledger.start), stop), stop
 
     def _reveal_hidden(self, now: StreamTime) -> Entries:
-        numbers, self._revealed = self._entries_until(
-            self._revealed, now.age - self._settings.delay
-        )
+        numbers, self._revealed = self._up_to_age(self._revealed, now.age - self._settings.delay)
         numbers = np.append(self._deferred[self._deferred >= self.ledger.start], numbers)
         entries = self.ledger.read(numbers)
         labelled = (entries["hidden"] != UNKNOWN) & (self.ledger.verdicts(numbers) == UNKNOWN)

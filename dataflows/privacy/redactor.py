@@ -133,15 +133,10 @@ class Redactor:
             redacted["event_ids"] = [change(self._id, text) for text in alert["event_ids"]]
         if "worst" in alert:
             redacted["worst"] = [self._map_values(inner, change) for inner in alert["worst"]]
-        if "links" in alert:
-            redacted["links"] = [
-                link | {"value": change(link["field"], link["value"])} for link in alert["links"]
-            ]
-        if "drivers" in alert:
-            redacted["drivers"] = [
-                driver | {"group": change(alert["by"], driver["group"])}
-                for driver in alert["drivers"]
-            ]
+        if links := alert.get("links"):
+            redacted["links"] = [k | {"value": change(k["field"], k["value"])} for k in links]
+        if drivers := alert.get("drivers"):
+            redacted["drivers"] = [d | {"group": change(alert["by"], d["group"])} for d in drivers]
         return redacted
 
     def _dead_letter(self, rejection: Rejection) -> Rejection:

@@ -84,9 +84,8 @@ class Postgres:
 
     def _connected(self) -> psycopg.Connection:
         if self._connection is None:
-            self._connection = connection = psycopg.connect(
-                self._address, autocommit=True, prepare_threshold=None
-            )
+            connection = psycopg.connect(self._address, autocommit=True, prepare_threshold=None)
+            self._connection = connection
             # Using the server's encoding lets `_storable` escape what it cannot hold. SQL_ASCII
             # means no encoding, and stores the bytes of UTF-8 as they are.
             encoding = connection.info.parameter_status("server_encoding")

@@ -49,9 +49,8 @@ class TableFile:
             case "jsonl":
                 self._file.write(json_lines(table.to_pylist()))
             case "csv":
-                self._file.write(
-                    pa.table(list(map(_escape_cells, table.columns)), names=self._names)
-                )
+                columns = list(map(_escape_cells, table.columns))
+                self._file.write(pa.table(columns, names=self._names))
             case "parquet":
                 self._file.write(table)
 

@@ -36,7 +36,7 @@ class ArrayStore:
         self._journals: dict[KeyPath, _Journal] = {}
 
     def put(self, state: State) -> State:
-        """Return `state` with each large array replaced by a reference. Those must not change."""
+        """Return `state` with references in place of large arrays, which must not change later."""
         before, self._stored = self._stored, {}
 
         def store(part: Any, keys: KeyPath) -> Any:
@@ -141,21 +141,15 @@ class _Journal:
                     self._checksum = zlib.crc32(content, self._checksum)
             self._folder.sync(self._path)
             self._blocks.append(len(indexes))
-        reference = {
-            "journal": self._path.name,
-            "rows": len(rows),
-            "row": dtype_to_descr(rows.dtype),
-        }
-        return reference | {"blocks": list(self._blocks), "crc32": self._checksum}
+        table = {"rows": len(rows), "row": dtype_to_descr(rows.dtype), "blocks": list(self._blocks)}
+        return {"journal": self._path.name, **table, "crc32": self._checksum}
 
     def load(self, reference: State) -> NDArray[Any]:
         rows = np.zeros(reference["rows"], descr_to_dtype(reference["row"]))
-        self._blocks = list(reference["blocks"])
+        name, self._blocks = reference["journal"], list(reference["blocks"])
         size = sum(self._blocks) * (8 + rows.itemsize)
-        content, self._checksum = self._folder.claim(
-            reference["journal"], size, reference.get("crc32")
-        )
-        self._path, start = self._folder.path / reference["journal"], 0
+        content, self._checksum = self._folder.claim(name, size, reference.get("crc32"))
+        self._path, start = self._folder.path / name, 0
         plain = rows.view((np.void, rows.itemsize))  # or NumPy would copy field by field
         for count in self._blocks:
             indexes = np.frombuffer(content, np.int64, count, start)

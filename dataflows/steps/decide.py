@@ -74,10 +74,8 @@ class Decide:
             "flagged": int(flagged),
             **{name: count - before[name] for name, count in self._policy.counts.items()},
         }
-        misdated, scores, status = scored.profiled.misdated, scored.scores, scored.status
-        return Outcome(
-            batch, clock, misdated, scores, status, alerts, windows, counts, scored.features
-        )
+        assessed = scored.profiled.misdated, scored.scores, scored.status
+        return Outcome(batch, clock, *assessed, alerts, windows, counts, scored.features)
 
     def _flagged_candidates(self, scored: ScoredBatch) -> Iterator[CandidateAlert]:
         """Explain the flagged events, with one call for each model because calls are costly."""

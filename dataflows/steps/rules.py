@@ -102,7 +102,6 @@ def _patterns(
         details = {"event_id": event_id, "position": where, "reasons": reasons, RULE: rule}
         about = {name: context[name] for name in events.fields.entities if name in context}
         identity, message = f"{rule} {identities[i]}", f"matches the rule {rule}"
-        patterns.append(
-            Pattern(rows[i], identity, message, about, details=details, context=context)
-        )
+        pattern = Pattern(rows[i], identity, message, about, details=details, context=context)
+        patterns.append(pattern)
     return patterns

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dataflows.alerts.cases import links_of
 from dataflows.core.values import iso_time
 from dataflows.privacy.redactor import Redactor
 from dataflows.sinks.tables import TableFile
@@ -17,6 +18,10 @@ from oddwatch.audit.findings import Findings, Timeline
 
 def as_json(findings: Findings, redactor: Redactor) -> dict[str, Any]:
     """Return the findings for audit.json. Rows are the file's data rows, counted from 0."""
+
+    def redacted(entry: dict[str, Any]) -> dict[str, Any]:
+        return entry | {"value": redactor.shown(entry["field"], entry["value"])}
+
     table, screening, rows = findings.table, findings.screening, findings.table.events.offset
     by, cutoff = table.parts.by, screening.adaptive_cutoff
     content: dict[str, Any] = {
@@ -43,15 +48,7 @@ def as_json(findings: Findings, redactor: Redactor) -> dict[str, Any]:
                 "surprise": round(case.surprise, 1),
                 "flagged": case.size,
                 "rows": sorted(int(rows[int(event)]) for event in case.events),
-                "links": [
-                    {
-                        "field": field,
-                        "value": redactor.shown(field, value),
-                        "flagged": link.flagged,
-                        "expected": link.expected,
-                    }
-                    for (field, value), link in case.strongest
-                ],
+                "links": [redacted(link) for link in links_of(case)],
             }
             for case in findings.cases
         ],
@@ -59,12 +56,8 @@ def as_json(findings: Findings, redactor: Redactor) -> dict[str, Any]:
     if table.parts.amount:
         content["amount_total"] = findings.amount_total
         content["benford"] = [
-            {
-                "field": field,
-                "value": redactor.shown(field, value),
-                **asdict(found),
-                "spike": found.spike and found.spike._asdict(),
-            }
+            redacted({"field": field, "value": value, **asdict(found)})
+            | {"spike": found.spike and found.spike._asdict()}
             for field, value, found in findings.digits
         ]
     if findings.timeline:

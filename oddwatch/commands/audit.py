@@ -44,10 +44,8 @@ def audit(request: AuditRequest) -> None:
     location = Location.named(str(request.file), request.config)
     if location.file is None:
         raise OddwatchError("audit reads a file or a folder, not a topic")
-    table, redactor = (
-        Table.read(location.file, _parts(request, location)),
-        Redactor(location.settings),
-    )
+    table = Table.read(location.file, _parts(request, location))
+    redactor = Redactor(location.settings)
     location.print_notes()
     rejections = Counter((rejection.field, rejection.reason) for rejection in table.rejections)
     if too_many_rejected(rejections, len(table) + rejections.total(), location.settings.input):

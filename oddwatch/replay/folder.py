@@ -40,14 +40,13 @@ def replay_into(
     A file is taken to be in time order until it proves otherwise, and is then read again.
     """
     schema, started, has_written = schema_for(location, settings), time.perf_counter(), False
+    input_path = location.file.path if location.file else None
     load_models(settings, schema)  # fail on an unfit model before any earlier result is moved
 
     def attempt(order: str) -> tuple[RunCounts, ReportData]:
         nonlocal has_written, settings
         source = with_labels(open_source(request, location, settings, order), settings)
-        moved = make_way(
-            request.out, location.file.path if location.file else None, discard=has_written
-        )
+        moved = make_way(request.out, input_path, discard=has_written)
         has_written = True
         if (start := settings.detector.start_from) and start.resolve() in moved:
             settings = settings.changed("detector", start_from=moved[start.resolve()])

@@ -13,7 +13,7 @@ import pytest
 
 from dataflows.core.errors import OddwatchError
 from dataflows.core.values import InvalidValueError, iso_time, number_of, time_of
-from oddwatch.commands.audit import ReplayRequest, audit
+from oddwatch.commands.audit import AuditRequest, audit
 from tests.replays import (
     PAYMENT_FIELDS,
     Replayer,
@@ -126,7 +126,7 @@ def test_with_the_fields_inferred(replay, tmp_path, clean, form, capsys):
 
 @pytest.mark.parametrize("form", ["euros", "brackets", "a minus behind", "nameless total", "xlsx"])
 def test_an_audit_adds_up_the_same(tmp_path, form):
-    audit(ReplayRequest(saved(tmp_path, FORMS[form]), tmp_path, amount="Amount"))
+    audit(AuditRequest(saved(tmp_path, FORMS[form]), tmp_path, amount="Amount"))
     found = json.loads((tmp_path / "audit.json").read_text())
     assert (found["rows"], found["amount_total"]) == (400, float(SUM))
 

@@ -50,9 +50,8 @@ def csv_chunks(source: Source, file: File, fields: Fields | None) -> Iterator[Ch
 
     layout = find_layout(file, source.settings)
     indexes, invalid = _column_indexes(layout), dict[int, str | None]()  # None: blank, or a total
-    wanted = {
-        name: indexes[column] for name, column in required(fields, list(indexes), file).items()
-    }
+    spelled = required(fields, list(indexes), file)
+    wanted = {name: indexes[column] for name, column in spelled.items()}
     numbers, done = [str(index) for index in range(len(layout.names))], 0
     with file.opened() as (stream, raw):
         stream.read(layout.start)

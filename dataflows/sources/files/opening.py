@@ -96,7 +96,8 @@ class Source:
             self.notes[f"{file.name} is not UTF-8, and is read as {encoding}."] = None
         head = (file := replace(file, encoding=encoding)).head(4096)
         if re.match(rb"\s*\[\s*[{\]]", head):
-            return self._from_array(file)
+            array_to_lines(file, path := self._new_path())
+            return File(file.name, path, "jsonl")
         if named_json or head.lstrip().startswith(b"{"):
             return replace(file, form="jsonl")
         if b"\0" in head[:200]:
@@ -106,10 +107,6 @@ class Source:
         if only_ascii or (encoding.startswith("utf-8") and not has_bad_bytes(file)):
             return file
         return csv_to_utf8(file, self._new_path())
-
-    def _from_array(self, file: File) -> File:
-        array_to_lines(file, path := self._new_path())
-        return File(file.name, path, "jsonl")
 
     def _from_workbook(self, file: File) -> File:
         if sheet := workbook_to_csv(file, self.settings.sheet, path := self._new_path()):
