@@ -1,6 +1,7 @@
-"""Which field of a record plays which part."""
+"""Says which field of a record has which role."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated, Self
 
@@ -12,6 +13,11 @@ MOST_FIELDS = 250
 Name = Annotated[str, Field(min_length=1)]
 
 
+def first_repeated(names: Iterable[str | None]) -> str | None:
+    """Return the first name that occurs more than once, if any does."""
+    return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
 class Section(BaseModel):
     """A table of the configuration."""
 
@@ -19,7 +25,7 @@ class Section(BaseModel):
 
 
 class Fields(Section):
-    """[events]: which field of a record plays which part."""
+    """The section [events], which gives each field of a record its role."""
 
     id: Name | None = None
     time: Name | None = None
@@ -40,6 +46,11 @@ class Fields(Section):
     @property
     def textual(self) -> tuple[str, ...]:
         return self.entities + self.categories
+
+    @property
+    def need_inference(self) -> bool:
+        """Whether nothing to measure is named, so that the fields must be inferred."""
+        return not (self.numeric or self.textual)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -64,29 +75,28 @@ class Fields(Section):
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """The fields that are read, from which the derived ones follow."""
+        """The fields to read from a record, including the inputs of derived fields."""
         derived = self.derived
         inputs = (name for expression in derived.values() for name in expression.names)
         plain, extras = (n for n in self.names if n not in derived), dict(self.extras)
         return tuple(dict.fromkeys([*plain, *inputs, *extras]))
 
     @model_validator(mode="after")
-    def _one_part_each(self) -> Self:
+    def _one_role_each(self) -> Self:
         if len(self.names) > MOST_FIELDS:
             raise ValueError(f"names {len(self.names)} fields; the limit is {MOST_FIELDS}")
-        for name, count in Counter(self.names).items():
-            if count > 1:
-                raise ValueError(f"names the field {name!r} twice")
+        if name := first_repeated(self.names):
+            raise ValueError(f"names the field {name!r} twice")
         return self
 
 
 class RecordFields(Fields):
-    """All that is taken from a record: its own label too, and what rules ask about."""
+    """Adds to [events] the other fields to read: the label, the loss and rules' inputs."""
 
     label_column: str | None
     loss_column: str | None
     definitions: tuple[tuple[str, str], ...]  # of derived fields
-    asked: tuple[tuple[str, Kind], ...]  # by rules, in a form that nothing else reads them in
+    asked: tuple[tuple[str, Kind], ...]  # rules' inputs that are not otherwise read as that kind
 
     @property
     def label(self) -> str | None:

@@ -10,18 +10,17 @@ from detectors.entities.profiles import Profiles
 
 
 def ask(timed: TimedBatch) -> list[Query]:
-    """One query per entity field. The first two are each other's counterpart, and the first is
-    the counterpart of the rest."""
+    """Query each entity field. The payer's counterpart is the second; the others' is the payer."""
     events = timed.batch.events
     fields = events.fields
     if not len(events):
         return []
-    keys = [events.hashes(name) for name in fields.entities]
-    second = events.hashes(fields.entities[1] if len(keys) > 1 else None)
+    payers = events.hashes(fields.payer)
+    payees = events.hashes(next(iter(fields.entities[1:]), None))
     columns = timed.time, timed.clock, events.sizes, timed.misdated
     return [
-        Query(name, own, (keys[0] if index else second, *columns))
-        for index, (name, own) in enumerate(zip(fields.entities, keys, strict=True))
+        Query(name, events.hashes(name), (payees if name == fields.payer else payers, *columns))
+        for name in fields.entities
     ]
 
 

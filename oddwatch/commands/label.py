@@ -1,4 +1,4 @@
-"""`oddwatch label`: an analyst's verdict, sent to the running detector."""
+"""`oddwatch label`: sends an analyst's verdict to the running detector."""
 
 import time
 from contextlib import closing
@@ -26,7 +26,7 @@ def label(
     if loss is not None and labels.loss_field is None:
         raise OddwatchError("--loss needs labels.loss_field in the configuration")
     event_ids = _events_of(identifier, settings.kafka) if of_alert else [identifier]
-    if of_alert and (settings.privacy.hides(settings.events.id) or "**" in "".join(event_ids)):
+    if of_alert and (settings.is_sensitive(settings.events.id) or "**" in "".join(event_ids)):
         raise OddwatchError("that alert hides the id of its event; give the id itself")
     producer = CheckedProducer(settings.kafka, [labels.topic])
     for event_id in event_ids:
@@ -38,14 +38,14 @@ def label(
 
 
 def label_message(labels: LabelSettings, event_id: str, fraud: bool, loss: float | None) -> bytes:
-    """A verdict that arrives now."""
+    """Build a message for the topic of labels, stamped with the present time."""
     message = {labels.id_field: event_id, labels.label_field: fraud}
     optional = {labels.time_field: time.time(), labels.loss_field: loss}
     return orjson.dumps(message | {name: value for name, value in optional.items() if name})
 
 
 def _events_of(alert_id: str, settings: KafkaSettings) -> list[str]:
-    """Search the topic of alerts, whose messages are keyed by id."""
+    """Return the event ids of an alert, which is found by its key in the topic of alerts."""
     alerts = settings.model_copy(update={"topic": settings.alerts_topic})
     with closing(clients.consumer(alerts)) as client, clients.kafka_errors("read the alerts"):
         unread = set(clients.partitions_of(client, alerts))
