@@ -44,7 +44,7 @@ def _peers(X: np.ndarray) -> None:
     figures = json.loads(printed[printed.index('{"pysad"') :])  # KitNet prints its progress
     ours = np.median(timeit.repeat(partial(fit_mcd, X), number=1, repeat=5))
     print(f"fit_mcd {len(X):,} × 10: {figures['robpy'] / ours:.0f}× RobPy's DetMCD")
-    print("PySAD, events/s:", {name: round(own) for name, own in figures["pysad"].items()})
+    print("PySAD, events/s:", {name: round(speed) for name, speed in figures["pysad"].items()})
 
 
 def measure() -> None:

@@ -42,7 +42,7 @@ def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
 
     topic = workload.filled(broker, messages)
     for workers in ("1", "2"):
-        with tempfile.TemporaryDirectory() as own, closing(Live(broker, Path(own))) as live:
+        with tempfile.TemporaryDirectory() as scratch, closing(Live(broker, Path(scratch))) as live:
             live.configure(workload.FIELDS, "10s", {"alerts": {}}, topic=topic)
             started = time.perf_counter()
             live.start("--workers", workers)

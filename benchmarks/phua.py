@@ -53,7 +53,7 @@ def main() -> None:
         settings, schema, log = recorded(Location.named(str(source), CONFIGURATION), request)
     years = pyarrow.parquet.read_table(source)["Year"].to_numpy()[log.sampled]
     past, tests = log.sample[years < 1996], log.sample[years == 1996]
-    costs, fifths = settings.aims.costs, partitions(past["fraud"], _SEEDS)
+    costs, fifths = settings.decisions.costs, partitions(past["fraud"], _SEEDS)
     gains = tests["fraud"] * costs.miss - costs.investigation
 
     _print_row("Experiment", "Median", "Lowest", "Highest", "At 0.5", "Phua")
@@ -62,7 +62,7 @@ def main() -> None:
         savings, uncorrected = [], []
         for seed in range(_SEEDS):  # each calibrates on another fifth
             training, validation = past[fifths != seed], past[fifths == seed]
-            trainer = Trainer(training, validation, 1, settings.aims, schema.categorical)
+            trainer = Trainer(training, validation, 1, settings.decisions, schema.categorical)
             classifier, features = trainer(replace(config, seed=seed)), tests["features"].T
             decisions[name] = classifier.predict(features, tests["size"]).flagged
             savings.append(gains[decisions[name]].sum())

@@ -62,7 +62,7 @@ def _costs(source: str, folder: Path, configuration: str, workers: int) -> Count
         replay(ReplayRequest(source, folder / "out", config, workers=workers))
         spent["in all"] = time.process_time_ns() - started
     read = json.loads((folder / "out" / "summary.json").read_text())["read"]
-    return Counter({stage: round(own / read) for stage, own in spent.items()})
+    return Counter({stage: round(nanoseconds / read) for stage, nanoseconds in spent.items()})
 
 
 def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
@@ -74,4 +74,4 @@ def measure(events: pa.Table, folder: Path, broker: Broker) -> None:
         ("one worker with labels", workload.LEARNING, 1),
     ):
         runs = [_costs(source, folder, configuration, workers) for _ in range(3)]
-        print(f"{name}, ns an event: {dict(sorted(runs, key=lambda own: own['in all'])[1])}")
+        print(f"{name}, ns an event: {dict(sorted(runs, key=lambda costs: costs['in all'])[1])}")

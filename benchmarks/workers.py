@@ -24,7 +24,7 @@ def _compare(name: str, run: Callable[[int], tuple[float, float]]) -> None:
     """In turns, since the machine's speed wanders. `run` gives events a second, and megabytes."""
     turns = [(run(1), run(2)) for _ in range(_REPEATS)]
     sides = zip(*turns, strict=True)
-    (one, small), (two, large) = (map(statistics.median, zip(*own, strict=True)) for own in sides)
+    (one, small), (two, large) = (map(statistics.median, zip(*side, strict=True)) for side in sides)
     memory = f"; {small:.0f} and {large:.0f} MB" if small else ""
     print(f"{name:<26} {one:,.0f} and {two:,.0f} events/s: {two / one:.2f}×{memory}", flush=True)
 

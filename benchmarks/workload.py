@@ -66,7 +66,7 @@ def lengthened(events: pa.Table, count: int) -> Iterator[pa.Table]:
 def filled(broker: Broker, payloads: Iterable[bytes], partitions: int = 6) -> str:
     """The name of a new topic."""
     topic = broker.topic(partitions)
-    broker.send(topic, ((index % partitions, own) for index, own in enumerate(payloads)))
+    broker.send(topic, ((index % partitions, payload) for index, payload in enumerate(payloads)))
     return topic
 
 

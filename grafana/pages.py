@@ -270,4 +270,4 @@ def _pipeline() -> Dashboard:
 def dashboards() -> dict[str, str]:
     """The text of each file, by its name."""
     built = (dashboard().build() for dashboard in (_alerts, _models, _pipeline))
-    return {f"{own.uid}.json": as_json(own) for own in built}
+    return {f"{page.uid}.json": as_json(page) for page in built}

@@ -75,7 +75,7 @@ def read_live(clock, times):
     events = Events.of(Fields(), places * 0, places, np.array(times), {})
     sent = np.full(len(times), time.time_ns() // 1000)
     events = events.with_columns(sent=sent, leap=np.zeros(len(times), np.int8))
-    return clock(Batch(0, events, [], Progress(), last=False))
+    return clock(Batch(events, [], Progress(), last=False))
 
 
 def test_no_number_of_live_events_moves_the_clock_into_the_future():

@@ -23,8 +23,9 @@ detectors = [
     models.KitNet(grace_feature_mapping=100, grace_anomaly_detector=100),
 ]
 speeds = {
-    type(own).__name__: _EVENTS / timeit.timeit(partial(own.fit_score, X[:_EVENTS]), number=1)
-    for own in detectors
+    type(detector).__name__: _EVENTS
+    / timeit.timeit(partial(detector.fit_score, X[:_EVENTS]), number=1)
+    for detector in detectors
 }
 seconds = timeit.timeit(partial(DetMCD(alpha=0.75).fit, X), number=1)
 print(json.dumps({"pysad": speeds, "robpy": seconds}))

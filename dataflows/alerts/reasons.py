@@ -46,7 +46,7 @@ def reasons(
     facts = _Facts(schema, events, readings, model.typical(features))
     explained = [scored_batch.explanations.get(row) for row in rows.tolist()]
     # The distance is no reason in itself, so its share goes to the features behind it.
-    p, shares = len(schema.origins), np.zeros((len(rows), len(schema.classifier_origins)))
+    p, shares = len(schema.sources), np.zeros((len(rows), len(schema.classifier_sources)))
     shares[:, p] = 1
     for event, explanation in enumerate(explained):
         if explanation:
@@ -61,7 +61,7 @@ def reasons(
             if share <= 0 or (found and share < _LEAST_SHARE):
                 break
             if compared := facts.compare(event, index, explained[event]):
-                found.append(Reason(schema.classifier_origins[index], *compared, share))
+                found.append(Reason(schema.classifier_sources[index], *compared, share))
         yield found
 
 
@@ -80,7 +80,7 @@ class _Facts:
         self, event: int, index: int, explanation: Explanation | None
     ) -> tuple[Any, float | None] | None:
         """Return a feature's value and its typical value, or None if it has nothing to show."""
-        source = self._schema.classifier_origins[index]
+        source = self._schema.classifier_sources[index]
         if source.kind == "entity":
             departure, value, usual = self._readings[source.field][event, source.signal].tolist()
             # A departure of 0 has a share only because correlated features moved without it.

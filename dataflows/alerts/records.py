@@ -81,7 +81,11 @@ class AlertWriter:
     """Describes findings in the terms of the configured fields."""
 
     def __init__(self, schema: FeatureSchema, settings: Settings) -> None:
-        self._schema, self._rate, self._costs = schema, settings.alerts.rate, settings.aims.costs
+        self._schema, self._rate, self._costs = (
+            schema,
+            settings.alerts.rate,
+            settings.decisions.costs,
+        )
         self._redactor = Redactor(settings)
 
     def _time(self, time: int) -> str | None:

@@ -97,7 +97,7 @@ class Learning:
     counts: dict[str, int]
     delays: Ints
     store_bytes: int
-    standings: list[ModelStatus]
+    statuses: list[ModelStatus]
     classifiers: list[Classifier | None]
 
     @property

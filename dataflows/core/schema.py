@@ -82,24 +82,24 @@ class FeatureSchema:
             Signal.TIME_OF_DAY: timed,
         }
         signals = [signal for signal in Signal if available[signal]]
-        self.origins = [FeatureSource("amount", fields.amount)] if fields.amount else []
+        self.sources = [FeatureSource("amount", fields.amount)] if fields.amount else []
         for name in fields.numbers:
-            self.origins.append(FeatureSource("number", name, sensitive=name in sensitive))
-        self.origins += [FeatureSource("category", name) for name in fields.categories]
+            self.sources.append(FeatureSource("number", name, sensitive=name in sensitive))
+        self.sources += [FeatureSource("category", name) for name in fields.categories]
         for name in fields.entities:
-            self.origins += [FeatureSource("entity", name, signal) for signal in signals]
-        if not self.origins:
+            self.sources += [FeatureSource("entity", name, signal) for signal in signals]
+        if not self.sources:
             raise OddwatchError(
                 "there is nothing to measure: name an amount, numbers or categories under [events]"
             )
-        self.features = [source.feature for source in self.origins]
-        self.classifier_origins = [
-            *self.origins,
+        self.features = [source.feature for source in self.sources]
+        self.classifier_sources = [
+            *self.sources,
             FeatureSource("distance", "distance"),
             *([FeatureSource("hour", "hour")] if timed else []),
             *(FeatureSource("history", *pair) for pair in product(fields.entities, LabelFeature)),
         ]
-        kinds = [source.kind for source in self.classifier_origins]
+        kinds = [source.kind for source in self.classifier_sources]
         self.categorical = np.isin(kinds, ["category", "hour"])
         p = len(self.features)
         self.cutoff, self.tail_start = fixed_cutoff(rate, p), fixed_cutoff(TAIL, p)
@@ -107,8 +107,8 @@ class FeatureSchema:
 
     def matrix(self, events: Events, readings: list[Readings]) -> Floats:
         """Return the detector's features (p, n), given the `readings` of each entity field."""
-        matrix = np.empty((len(self.origins), len(events)))
-        for row, source in zip(matrix, self.origins if len(events) else (), strict=False):
+        matrix = np.empty((len(self.sources), len(events)))
+        for row, source in zip(matrix, self.sources if len(events) else (), strict=False):
             match source.kind:
                 case "amount":  # a refund is as ordinary as a payment of its size
                     # The cube root tames the skew of money but, unlike a logarithm, does not
@@ -126,8 +126,8 @@ class FeatureSchema:
 
     def classifier_matrix(self, profiled: ProfiledBatch, distances: Floats) -> Singles:
         """Return the classifier's features. The label histories must fill the last rows."""
-        p = len(self.origins)
-        matrix = np.empty((len(self.classifier_origins), len(distances)), dtype=np.float32)
+        p = len(self.sources)
+        matrix = np.empty((len(self.classifier_sources), len(distances)), dtype=np.float32)
         # Distances below the tail are clipped, because their order changes from fit to fit.
         matrix[:p], matrix[p] = profiled.features, distances.clip(self.tail_start, 1e30)
         if self.timed:  # the hour at which its part of the day begins

@@ -24,7 +24,7 @@ from dataflows.sources.kafka.topic import Topic
 from dataflows.sources.local import LocalSource
 from detectors.arrays import NEVER, State
 
-_PATIENCE = 5  # seconds that events wait for a label topic that has stopped answering
+_FEED_TIMEOUT = 5  # seconds that events wait for a label topic that has stopped answering
 _OpenTopic = Callable[[Topic], Input]
 _whole_topic = partial(topic_range, since=Bound(0))
 
@@ -106,7 +106,7 @@ class _WithLabels:
                 heard_at = time.monotonic()
             elif feed.progress().waiting and not live:
                 time.sleep(0.002)
-            if live or feed.progress().live or time.monotonic() - heard_at > _PATIENCE:
+            if live or feed.progress().live or time.monotonic() - heard_at > _FEED_TIMEOUT:
                 break
         return Records(records.events, rejections, np.concatenate(labels))
 

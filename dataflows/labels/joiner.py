@@ -34,7 +34,7 @@ class LabelJoiner:
     """
 
     def __init__(self, settings: LabelSettings, pending: PendingEvents) -> None:
-        self._settings, self.ledger = settings, pending
+        self._settings, self.pending = settings, pending
         self._maturity = settings.maturity if settings.has_feed else None
         retention = settings.retention if settings.has_feed else 0
         self._horizon = max(settings.delay, self._maturity or 0, retention)
@@ -66,7 +66,7 @@ class LabelJoiner:
         if self._kept_share < 1:
             sampled = draws(examples, 0) < self._kept_share
             entries = entries.compress(examples["flagged"] | sampled)
-        self.ledger.append(entries)
+        self.pending.append(entries)
 
     def deliver(self, now: StreamTime) -> tuple[Entries, Ints]:
         """Return the entries whose label is new or changed, and the delays of arrived labels."""
@@ -74,8 +74,8 @@ class LabelJoiner:
         delays = now.clock - arrived["time"]
         if self._maturity is not None:
             numbers, self._matured = self._up_to_age(self._matured, now.age - self._maturity)
-            numbers = numbers[self.ledger.verdicts(numbers) == UNKNOWN]
-            entries = self.ledger.read(numbers)
+            numbers = numbers[self.pending.verdicts(numbers) == UNKNOWN]
+            entries = self.pending.read(numbers)
             silent = entries["hidden"] == UNKNOWN
             genuine = np.full(silent.sum(), GENUINE, np.int8)
             matured = self._apply(numbers[silent], entries[silent], genuine, "matured")
@@ -89,14 +89,14 @@ class LabelJoiner:
 
     def _up_to_age(self, cursor: int, age: int) -> tuple[Ints, int]:
         """Return the entries from `cursor` that were stored by `age`, and the next cursor."""
-        stop = max(cursor, self.ledger.first_after(age))
-        return np.arange(max(cursor, self.ledger.start), stop), stop
+        stop = max(cursor, self.pending.first_after(age))
+        return np.arange(max(cursor, self.pending.start), stop), stop
 
     def _reveal_hidden(self, now: StreamTime) -> Entries:
         numbers, self._revealed = self._up_to_age(self._revealed, now.age - self._settings.delay)
-        numbers = np.append(self._deferred[self._deferred >= self.ledger.start], numbers)
-        entries = self.ledger.read(numbers)
-        labelled = (entries["hidden"] != UNKNOWN) & (self.ledger.verdicts(numbers) == UNKNOWN)
+        numbers = np.append(self._deferred[self._deferred >= self.pending.start], numbers)
+        entries = self.pending.read(numbers)
+        labelled = (entries["hidden"] != UNKNOWN) & (self.pending.verdicts(numbers) == UNKNOWN)
         due = labelled & (entries["time"] + self._settings.delay <= now.clock)
         believable = entries["time"] < now.clock + _LONGEST_DEFERRAL
         self._deferred = numbers[labelled & ~due & believable][-_MOST_DEFERRED:]
@@ -107,13 +107,13 @@ class LabelJoiner:
     def _from_feed(self, now: StreamTime) -> Entries:
         due = (self._queue["arrival"] <= now.clock) | now.live
         if not due.any():
-            return np.empty(0, self.ledger.entry)
+            return np.empty(0, self.pending.entry)
         labels, self._queue = self._last_of_each(self._queue[due]), self._queue[~due]
-        numbers = self.ledger.find(labels["key"])
+        numbers = self.pending.find(labels["key"])
         self._await_events(labels[numbers == NOWHERE], now.age + _EARLY_WAIT)
         order = numbers.argsort()[np.count_nonzero(numbers == NOWHERE) :]
         labels, numbers = labels[order], numbers[order]
-        entries = self.ledger.read(numbers)
+        entries = self.pending.read(numbers)
         entries["example"]["loss"] = labels["loss"]
         return self._apply(numbers, entries, labels["verdict"], "joined")
 
@@ -121,8 +121,8 @@ class LabelJoiner:
         self, numbers: Ints, entries: Entries, verdicts: NDArray[np.int8], outcome: str
     ) -> Entries:
         """Record `verdicts`. Return the entries that they change, labelled."""
-        before = self.ledger.verdicts(numbers)
-        self.ledger.record(numbers, verdicts)
+        before = self.pending.verdicts(numbers)
+        self.pending.record(numbers, verdicts)
         first, same = before == UNKNOWN, before == verdicts
         self.counts.update({outcome: int(first.sum()), "repeated": int(same.sum())})
         self.counts["corrected"] += int((~first & ~same).sum())
@@ -145,7 +145,7 @@ class LabelJoiner:
 
     def _expire(self, now: StreamTime) -> None:
         """Drop early labels and entries that have waited too long, and adjust the sampling."""
-        pending, until = self.ledger, self._early["arrival"]
+        pending, until = self.pending, self._early["arrival"]
         if len(until) and (soonest := until.min()) < FOREVER:
             timed = np.flatnonzero(until < FOREVER)
             surplus = timed[until[timed].argsort(kind="stable")[:-_MOST_EARLY]]
@@ -163,12 +163,12 @@ class LabelJoiner:
 
     def snapshot(self) -> State:
         return {
-            "ledger": self.ledger.snapshot(),
+            "ledger": self.pending.snapshot(),
             "labels": (self._queue, self._early.copy(), self._deferred),
             "progress": (self._revealed, self._matured, self._offered, self._kept_share),
         }
 
     def restore(self, state: State) -> None:
-        self.ledger.restore(state["ledger"])
+        self.pending.restore(state["ledger"])
         self._queue, self._early, self._deferred = state["labels"]
         self._revealed, self._matured, self._offered, self._kept_share = state["progress"]

@@ -55,8 +55,8 @@ class DetectionMetrics(Writer):
         # A series that appears only with its first increase hides that increase from rate().
         for labels in itertools.product(KINDS, SEVERITIES):
             self._alerts.labels(*labels)
-        for origin in schema.classifier_origins if settings.labels.has_source else schema.origins:
-            self._reasons.labels(origin.name)
+        for source in schema.classifier_sources if settings.labels.has_source else schema.sources:
+            self._reasons.labels(source.name)
         for condition in ("clean", "contaminated", "shifted"):
             self._windows.labels(condition)
 

@@ -16,7 +16,7 @@ from detectors.training.quality import REBUILD_CAUSES, ModelStatus
 _PREFIX = "oddwatch_classifier"
 _DELAY_BOUNDS = [60, 3600, *(86400 * days for days in (1, 3, 7, 14, 30, 60, 120))]
 _MODEL_GAUGES = {
-    "version": ("version", "How many lessons the model has had."),
+    "version": ("version", "How many times the model has been trained."),
     "proved": ("proved", "1 if it ranks fraud better than chance and the distance."),
     "average_precision": ("average_precision_ratio", "Its average precision on the latest labels."),
     "precision": ("precision_ratio", "The share of its flags that were fraud."),
@@ -42,7 +42,7 @@ class LearningMetrics(Collector):
         for outcome, count in learning.counts.items():
             self._counts[outcome] += count
         self._delays.observe(learning.delays / SECOND)
-        self._store_bytes, self._models = learning.store_bytes, learning.standings
+        self._store_bytes, self._models = learning.store_bytes, learning.statuses
 
     def collect(self) -> Iterator[Metric]:
         meaning = "Labels, by what became of them."

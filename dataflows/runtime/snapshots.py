@@ -119,10 +119,17 @@ class Snapshots:
     def convert(self, upgrade: Callable[[States], None]) -> None:
         """Seal the states of format 2, after `upgrade` has changed them in place."""
         with self._opened() as database:
-            rows = {(step, key): (row, own) for row, step, key, own, _ in database.execute(_LATEST)}
+            rows = {
+                (step, key): (row, stored)
+                for row, step, key, stored, _ in database.execute(_LATEST)
+            }
             try:
-                loaded = {place: own and pickle.loads(own) for place, (_, own) in rows.items()}
-                states = {place: own for place, own in loaded.items() if isinstance(own, dict)}
+                loaded = {
+                    place: stored and pickle.loads(stored) for place, (_, stored) in rows.items()
+                }
+                states = {
+                    place: stored for place, stored in loaded.items() if isinstance(stored, dict)
+                }
                 upgrade(states)  # none is left if an earlier start got this far
             except (pickle.UnpicklingError, EOFError, LookupError, TypeError, ValueError):
                 raise DamagedStateError(self._path) from None
@@ -131,7 +138,9 @@ class Snapshots:
             database.execute(
                 f"delete from snaps where rowid not in (select rowid from ({_LATEST}))"
             )
-            changes = ((pickle.dumps(seal(own)), rows[place][0]) for place, own in states.items())
+            changes = (
+                (pickle.dumps(seal(stored)), rows[place][0]) for place, stored in states.items()
+            )
             database.executemany("update snaps set ser_change = ? where rowid = ?", changes)
             database.commit()
             database.execute("vacuum")

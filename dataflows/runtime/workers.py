@@ -62,7 +62,7 @@ def on_loopback(workers: int, restarts: int = 0) -> list[WorkerInfo]:
 
 def on_host(host: str, addresses: Sequence[Address], restarts: int = 0) -> list[WorkerInfo]:
     """Describe the workers of a cluster that are on `host`."""
-    local = tuple(number for number, (own, _) in enumerate(addresses) if own == host)
+    local = tuple(number for number, (name, _) in enumerate(addresses) if name == host)
     for _, port in (addresses[number] for number in local):
         try:
             socket.create_server((host, port)).close()

@@ -126,11 +126,11 @@ class ClassifierSettings(Section):
     rebuild_below: float = Field(default=0.2, ge=0, le=1)
 
     @property
-    def recipes(self) -> tuple[ModelConfig, ...]:
+    def models(self) -> tuple[ModelConfig, ...]:
         return self.model, *self.shadows
 
     @model_validator(mode="after")
     def _distinct_titles(self) -> Self:
-        if name := first_repeated(model.shown_as for model in self.recipes):
+        if name := first_repeated(model.shown_as for model in self.models):
             raise ValueError(f"has two models called {name!r}; give one a title")
         return self

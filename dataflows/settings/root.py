@@ -188,7 +188,7 @@ class Settings(BaseSettings):
         return FeatureSchema(self.events, self.alerts.rate, sensitive, timed=timed)
 
     @property
-    def aims(self) -> DecisionSettings:
+    def decisions(self) -> DecisionSettings:
         """The settings by which a classifier flags events and is rebuilt."""
         miss, investigation = self.costs.miss, self.costs.investigation
         costs = None if miss is None or investigation is None else Costs(miss, investigation)

@@ -20,7 +20,7 @@ from dataflows.settings.operation import KafkaSettings
 from dataflows.sources.kafka import clients
 from detectors.arrays import State
 
-_PATIENCE = 1  # seconds that a snapshot waits for acknowledgements
+_FLUSH_TIMEOUT = 1  # seconds that a snapshot waits for acknowledgements
 _MOST_UNACKNOWLEDGED = 10_000
 _RETRY_AFTER = 60  # seconds, for a message that was refused
 _LISTS = ("event_ids", "worst", "links", "drivers", "reasons")  # in the order of shortening
@@ -60,9 +60,9 @@ class CheckedProducer:
         if self._failure:
             raise OddwatchError(self._failure)
 
-    def flush(self, patience: float = math.inf) -> None:
+    def flush(self, timeout: float = math.inf) -> None:
         """Wait for every acknowledgement, for up to librdkafka's `message.timeout.ms`."""
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while len(self._producer) and time.monotonic() < deadline:
             self.check(wait=0.005)
         self.check()
@@ -133,7 +133,7 @@ class TopicWriter(Writer):
         self._producer(singly=singly).send(self._topics[kind], key, value, report)
 
     def _poll(self, wait: float = 0) -> None:
-        """Hear the broker's answers, and send again what is due."""
+        """Handle the broker's answers, and send again what is due."""
         for producer in [*self._producers.values()]:
             producer.check(wait)
         while self._parked and self._parked[0][0] <= time.monotonic():
@@ -165,7 +165,7 @@ class TopicWriter(Writer):
 
     def snapshot(self) -> State:
         for producer in self._producers.values():
-            producer.flush(_PATIENCE)
+            producer.flush(_FLUSH_TIMEOUT)
         return {"unacknowledged": list(self._unacknowledged.values())}
 
 

@@ -107,7 +107,7 @@ def load_models(
         model, classifier = decode(content["detector"]), decode(content["classifier"])
         check_detector(model, len(schema.features))
         if classifier is not None:
-            check_classifier(classifier, len(schema.classifier_origins))
+            check_classifier(classifier, len(schema.classifier_sources))
     except OddwatchError:
         raise
     except Exception:  # a file from elsewhere can be wrong in any way at all

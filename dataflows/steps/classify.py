@@ -47,13 +47,13 @@ class Classify:
     ) -> None:
         self._schema = schema
         entities, profiles = schema.fields.entities, settings.profiles
-        entry = entry_type(len(schema.classifier_origins), len(entities))
+        entry = entry_type(len(schema.classifier_sources), len(entities))
         folder = Folder(settings.state.directory / PENDING, durable=durable)
         pending = PendingEvents(folder, entry, settings.labels.megabytes * 10**6)
         self._joiner = LabelJoiner(settings.labels, pending)
         self._histories = [Histories(profiles.capacity, profiles.expiry) for _ in entities]
-        configs = settings.classifier.recipes[: None if settings.labels.has_source else 1]
-        self._models = ModelSet(configs, settings.aims, schema.categorical, borrowed)
+        configs = settings.classifier.models[: None if settings.labels.has_source else 1]
+        self._models = ModelSet(configs, settings.decisions, schema.categorical, borrowed)
         self._round_time = max(settings.labels.delay // _ROUNDS_PER_DELAY, HOUR)
         self._clock: int | None = None
         self._age = self._seen = 0
@@ -63,7 +63,7 @@ class Classify:
     def __call__(self, scored_batch: ScoredBatch) -> ScoredBatch:
         batch, joiner = scored_batch.profiled.batch, self._joiner
         live, clock = batch.progress.live, scored_batch.profiled.clock
-        scorer = BatchScorer(self._schema, scored_batch, joiner.ledger.entry, self._models.names)
+        scorer = BatchScorer(self._schema, scored_batch, joiner.pending.entry, self._models.names)
         joiner.counts["rejected"] += scorer.unreadable_labels
         joiner.counts["rejected"] += sum(rejection.label for rejection in batch.rejections)
         if batch.labels is not None:
@@ -140,7 +140,7 @@ class Classify:
         counts, delays = dict(joiner.counts), np.concatenate([np.empty(0, np.int64), *self._delays])
         joiner.counts.clear()
         self._delays = []
-        return Learning(counts, delays, joiner.ledger.size, models.statuses(), models.classifiers)
+        return Learning(counts, delays, joiner.pending.size, models.statuses(), models.classifiers)
 
     def snapshot(self) -> State:
         return {

@@ -27,12 +27,12 @@ class Rules:
     def __init__(self, settings: Settings, schema: FeatureSchema) -> None:
         self._schema, self._rules = schema, settings.compiled_rules
         self._is_sensitive = settings.is_sensitive
-        origins = enumerate(schema.classifier_origins)
+        sources = enumerate(schema.classifier_sources)
         known = settings.feature_names
         self._features = {
-            origin.name: row
-            for row, origin in origins
-            if origin.name in known and (origin.kind != "history" or settings.labels.has_source)
+            source.name: row
+            for row, source in sources
+            if source.name in known and (source.kind != "history" or settings.labels.has_source)
         }
         for name, rule in self._rules.items():
             for feature in known.intersection(rule.names) - self._features.keys():

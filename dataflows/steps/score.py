@@ -19,7 +19,7 @@ _log = logging.getLogger("oddwatch")
 
 def _segmentation(segments: str | int | None, schema: FeatureSchema) -> Segmentation | None:
     if isinstance(segments, str):
-        return Segmentation(row=schema.origins.index(FeatureSource("category", segments)))
+        return Segmentation(row=schema.sources.index(FeatureSource("category", segments)))
     return Segmentation(clusters=segments) if segments else None
 
 

@@ -33,7 +33,7 @@ def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
     choosing, judging, rows = split.choosing, split.judging, split.rows
     if comparison.costs is None or not comparison.fraud[choosing].any():
         return None
-    configs = {config.shown_as: config for config in settings.classifier.recipes}
+    configs = {config.shown_as: config for config in settings.classifier.models}
     best = max(configs, key=lambda name: gains[choosing & log.decisions[name][rows]].sum())
     probabilities, flagged = log.probabilities[best][rows], log.decisions[best][rows]
     parts = {"chosen_on": choosing, "judged_on": judging}

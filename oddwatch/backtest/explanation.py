@@ -74,7 +74,7 @@ class Explainer:
         return min(0.5, costs.investigation / max(at_stake, 1e-9))
 
     def _by_feature(self, values: Floats) -> dict[str, float]:
-        names = [source.name for source in self.schema.classifier_origins]
+        names = [source.name for source in self.schema.classifier_sources]
         return {names[index]: float(values[index]) for index in np.argsort(-values, kind="stable")}
 
     def _regression(self) -> dict[str, Any]:
@@ -118,14 +118,14 @@ class Explainer:
 
     def _eliminated(self, config: ModelConfig) -> dict[str, Any]:
         kept, steps = eliminate(self.split.trainer, config)
-        return {"kept": [self.schema.classifier_origins[i].name for i in kept], "steps": steps}
+        return {"kept": [self.schema.classifier_sources[i].name for i in kept], "steps": steps}
 
     def _inputs(self, classifier: Classifier) -> list[str]:
         """Name the encoded rows that the classifier's only member sees."""
         encoder, names = classifier.ensemble.encoder, []
         for row, source in enumerate(encoder.sources):
             suffix = " (steps)" if row < len(encoder.cuts) else ""
-            names.append(self.schema.classifier_origins[source].name + suffix)
+            names.append(self.schema.classifier_sources[source].name + suffix)
         return names[classifier.ensemble.members[0].view]
 
     def _svm_weights(self, svm: Classifier) -> dict[str, float]:
@@ -144,7 +144,7 @@ class Explainer:
         encoder, table, evidence = bayes.ensemble.encoder, bayes.ensemble.members[0].scorer, {}
         assert isinstance(table, Bayes)
         for row, feature in enumerate(encoder.sources[: encoder.scores.start].tolist()):
-            source = self.schema.classifier_origins[feature]
+            source = self.schema.classifier_sources[feature]
             if row < len(encoder.cuts):
                 steps = 1 + np.count_nonzero(encoder.rises[row, 1:])
                 values = encoder.cuts[row, :steps].clip(-1e30)

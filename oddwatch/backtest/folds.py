@@ -48,7 +48,9 @@ def forward_in_time(
     sample, sampled = log.sample, log.sampled
     training = sample[sampled < first_validated]
     validation = sample[(sampled >= first_validated) & (sampled < first_tested)]
-    trainer = Trainer(training, validation, log.genuine_share, settings.aims, schema.categorical)
+    trainer = Trainer(
+        training, validation, log.genuine_share, settings.decisions, schema.categorical
+    )
     ready = [(row, models) for row, models in log.classifiers if all(models) and row <= latest]
     row, classifiers = min(ready, key=lambda pair: abs(pair[0] - first_tested), default=(0, []))
     return Split(
@@ -70,13 +72,13 @@ def rotating(log: BacktestLog, settings: Settings, schema: FeatureSchema, count:
     """
     rows, sample = _enough(log.sampled, log), log.sample
     folds, classifiers = partitions(sample["fraud"], count), {}
-    share, decision = log.genuine_share, settings.aims
+    share, decision = log.genuine_share, settings.decisions
     for fold in range(count):
         scored, validating = folds == fold, folds == (fold + 1) % count
         training = sample[~scored & ~validating]
         trainer = Trainer(training, sample[validating], share, decision, schema.categorical)
         features, sizes = sample["features"][scored].T, sample["size"][scored]
-        for config in settings.classifier.recipes:
+        for config in settings.classifier.models:
             classifiers[name := config.shown_as] = classifier = trainer(config)
             prediction = classifier.predict(features, sizes)
             log.probabilities[name][rows[scored]] = expit(prediction.log_odds)

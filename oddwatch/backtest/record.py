@@ -52,7 +52,7 @@ class BacktestLogger(Writer):
     def __init__(self, settings: Settings, schema: FeatureSchema) -> None:
         self._settings, self._schema, self._feed = settings, schema, all_labels(settings)
         self._columns: defaultdict[Any, list[Any]] = defaultdict(list)
-        self._sample = np.empty(0, example_type(len(schema.classifier_origins)))
+        self._sample = np.empty(0, example_type(len(schema.classifier_sources)))
         self._sampled, self._shares = np.empty(0, np.int64), np.ones(2)  # by whether notable
         self._classifiers: list[tuple[int, list[Classifier | None]]] = []
         self._categories: dict[str, dict[float, str]] = {n: {} for n in schema.fields.categories}
@@ -63,7 +63,7 @@ class BacktestLogger(Writer):
         if not len(events) or outcome.features is None or outcome.status.learning is None:
             return
         labels, losses = self._labels(events)
-        costs = self._settings.aims.costs
+        costs = self._settings.decisions.costs
         columns = {
             "time": events.time,
             "payers": events.hashes(fields.payer),

@@ -50,7 +50,7 @@ class Variables:
     def __init__(self, log: BacktestLog, schema: FeatureSchema, redactor: Redactor) -> None:
         self._schema, self._log, self._redactor = schema, log, redactor
         numbers, indicators = [], []
-        for index, source in enumerate(schema.classifier_origins):
+        for index, source in enumerate(schema.classifier_sources):
             column = log.sample["features"][:, index]
             spelled, gaps = spelled_field(source.name), bool(np.isnan(column).any())
             codes, counts = np.unique(column[~np.isnan(column)], return_counts=True)
@@ -73,7 +73,7 @@ class Variables:
         self.all = sorted([*numbers, *(v for _, v in commonest)], key=lambda v: v.feature)
 
     def spell(self, feature: int, code: float) -> str:
-        source = self._schema.classifier_origins[feature]
+        source = self._schema.classifier_sources[feature]
         if source.kind == "hour":  # the code is the first hour of a part of the day
             return str([*range(int(code), int(code) + 24 // DAY_PARTS)])
         text = self._log.categories[source.field].get(code, "")
@@ -83,7 +83,7 @@ class Variables:
         """Return the value (examples, variables) of each variable."""
         columns = []
         for variable in self.all:
-            is_amount = self._schema.classifier_origins[variable.feature].kind == "amount"
+            is_amount = self._schema.classifier_sources[variable.feature].kind == "amount"
             column = examples["size"] if is_amount else examples["features"][:, variable.feature]
             columns.append(column if variable.code is None else column == variable.code)
         return np.array(columns, np.float64).T

@@ -62,7 +62,7 @@ def backtest(request: BacktestRequest) -> None:
     if not schema.timed:
         _rewrite_scores(out / "scores.parquet", log)
 
-    comparison = Comparison(log, split, schema, settings.aims.costs, request.top)
+    comparison = Comparison(log, split, schema, settings.decisions.costs, request.top)
     results = comparison.results()
     results |= {"top": request.top, "advice": advise(comparison, settings)}
     results |= {"explanation": None, "kinds": [], "tuning": []}

@@ -25,7 +25,7 @@ _log = logging.getLogger("oddwatch")
 
 
 def run(config: Path | None, workers: int, host: str | None, *, accept_gap: bool) -> None:
-    # A column or file of labels is hindsight, which only a replay has.
+    # Labels in a column or a file are known only afterwards, so only a replay can use them.
     settings = load_settings(config).changed("labels", column=None, file=None)
     if not (settings.events.numeric or settings.events.textual):
         # A guess could come out differently at the next start, and no longer fit the state.

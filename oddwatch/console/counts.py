@@ -23,7 +23,7 @@ class RunCounts(Writer):
         self.warm_up_left = 0
         self.complete = False
         self.labels = Counter(dict.fromkeys(LABEL_OUTCOMES, 0))
-        self.standings: list[ModelStatus] = []
+        self.statuses: list[ModelStatus] = []
         self.loaded_decides = False  # the classifier of `detector.start_from`
 
     def write(self, outcome: Outcome) -> None:
@@ -33,8 +33,8 @@ class RunCounts(Writer):
         self.warm_up_left, self.complete = outcome.status.warm_up_left, outcome.batch.last
         if learning := outcome.status.learning:
             self.labels.update(learning.counts)
-            self.standings = learning.standings
-            self.loaded_decides = bool(learning.deciding) and not self.standings[0].proved
+            self.statuses = learning.statuses
+            self.loaded_decides = bool(learning.deciding) and not self.statuses[0].proved
 
     def __str__(self) -> str:
         counts = self.counts
@@ -47,12 +47,12 @@ class RunCounts(Writer):
 
     def about_learning(self) -> Iterator[str]:
         """Yield a line on the labels and one on each model, if there are any."""
-        if self.standings:
+        if self.statuses:
             counted = ", ".join(f"{count:,} {name}" for name, count in self.labels.items() if count)
             yield f"Labels: {counted.replace('_', ' ') or 'none arrived'}."
         if self.loaded_decides:
             yield "The loaded classifier decides."
-        for index, model in enumerate(self.standings):
+        for index, model in enumerate(self.statuses):
             name, quality = f"{'Shadow' if index else 'Model'} {model.name}", model.quality
             if quality is None or math.isnan(quality.average_precision):
                 yield f"{name} has had too few labels to be tested."

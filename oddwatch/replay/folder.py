@@ -73,8 +73,8 @@ def replay_into(
         "fields": settings.events.model_dump(),
         "features": [feature.name for feature in schema.features],
     }
-    if totals.standings:
-        summary |= {"labels": dict(totals.labels), "models": totals.standings}
+    if totals.statuses:
+        summary |= {"labels": dict(totals.labels), "models": totals.statuses}
     write_json(request.out / "summary.json", summary)
     return totals, report
 

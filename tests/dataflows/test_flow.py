@@ -6,6 +6,7 @@ import pickle
 import shutil
 import sqlite3
 import time
+from contextlib import closing
 from dataclasses import replace
 from multiprocessing.sharedctypes import RawArray
 
@@ -201,7 +202,8 @@ def alerts_across_restarts(settings, source):
     events, collected = events_in(source, settings.record_fields), Collected()
     while not collected.complete:
         run_next_thousand(settings, events, collected)
-        with sqlite3.connect(settings.state.directory / "snapshots" / "part-0.sqlite3") as database:
+        path = settings.state.directory / "snapshots" / "part-0.sqlite3"
+        with closing(sqlite3.connect(path)) as database:  # Bytewax's own SQLite cannot share it
             stored = database.execute("select ser_change from snaps").fetchall()
         sealed = filter(None, (pickle.loads(state) for (state,) in stored if state))
         assert len([PlainData(io.BytesIO(state[4:])).load() for state in sealed]) > 30
@@ -233,7 +235,7 @@ def test_a_snapshot_cut_short_leaves_no_shard_ahead_of_the_source(reference, tmp
     read(crashed, slice(0))
     shutil.copytree(crashed, finished)
     duplicates = read(finished, slice(100, 200))
-    with sqlite3.connect(crashed / "snapshots" / "part-0.sqlite3") as database:
+    with closing(sqlite3.connect(crashed / "snapshots" / "part-0.sqlite3")) as database, database:
         database.execute("attach ? as finished", [str(finished / "snapshots" / "part-0.sqlite3")])
         database.execute("insert or ignore into snaps select * from finished.snaps")
     read(crashed, slice(0))

@@ -31,7 +31,7 @@ def bytes_in(folder):
 
 def test_120_days_at_ten_thousand_payments_a_day_fit_the_default_space_unsampled(tmp_path):
     settings = Settings(events=PAYMENT_FIELDS)
-    entry = entry_type(len(settings.feature_schema(timed=True).classifier_origins), 2)
+    entry = entry_type(len(settings.feature_schema(timed=True).classifier_sources), 2)
     pending = PendingEvents(Folder(tmp_path), entry, settings.labels.megabytes * 10**6)
     assert 0.9 * pending.capacity > 120 * 10_000
 

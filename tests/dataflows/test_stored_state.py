@@ -73,8 +73,8 @@ def test_it_remembers_ids_models_and_waiting_labels(tmp_path, archive):
     totals = read_next_thousand(tmp_path, pd.concat([EVENTS, EVENTS[:100]]))
     assert (totals.counts["scored"], totals.counts["duplicates"]) == (900, 100)
     assert totals.labels["joined"] > 900 - 120  # more than these events alone could bring
-    assert totals.standings[0].proved
-    assert totals.standings[0].version > 5
+    assert totals.statuses[0].proved
+    assert totals.statuses[0].version > 5
 
 
 @pytest.mark.parametrize("archive", ["2-private", "3-private"])

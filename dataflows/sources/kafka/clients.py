@@ -25,7 +25,7 @@ _Client = TypeVar("_Client", Consumer, Producer, AdminClient)
 
 
 class _Repeats(logging.Filter):
-    """librdkafka logs each failed connection, twenty times a second."""
+    """Drops repeated lines: librdkafka logs each failed connection, twenty times a second."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ def kafka_errors(doing: str) -> Iterator[None]:
 
 
 def _refusal(error: Exception, options: dict[str, str]) -> str:
-    """Why the client cannot be made. librdkafka quotes the value, or a part of it."""
+    """Say why the client cannot be made, without the value that librdkafka would quote."""
     text = error.args[0].str() if isinstance(error, KafkaException) else str(error)
     if named := re.fullmatch(r'No such configuration property: "[\w.]+"', text):
         return named[0]
@@ -111,7 +111,7 @@ def consumer(kafka: KafkaSettings) -> Consumer:
 
 
 def is_about_group(message: Message) -> bool:
-    """The client looks for its group's coordinator, and reports a refusal, though it needs none."""
+    """Whether this only says that the group is denied, which does not matter: none is joined."""
     error = message.error()
     return error is not None and error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED
 
@@ -124,7 +124,7 @@ def next_message(client: Consumer) -> Message | None:
 
 
 def producer(kafka: KafkaSettings, tuning: dict[str, int] | None = None) -> Producer:
-    """Its retries neither repeat nor reorder messages."""
+    """Make a producer whose retries neither repeat nor reorder messages."""
     usual = {"enable.idempotence": True, "linger.ms": 2, "batch.size": 64 << 10}
     return _connected(Producer, kafka, usual | (tuning or {}))
 

@@ -1,4 +1,4 @@
-"""Keeps an eye on the cluster from a thread of its own, so that reading never waits for it."""
+"""Polls the cluster from a thread of its own, so that reading never waits for that."""
 
 import logging
 import math
@@ -22,7 +22,7 @@ from dataflows.settings.operation import KafkaSettings
 from dataflows.sources.kafka import clients
 from dataflows.sources.kafka.offsets import Offsets
 
-_INTERVAL, _PATIENCE = 2, 4  # seconds
+_INTERVAL, _TIMEOUT = 2, 4  # seconds
 _log = logging.getLogger("oddwatch.kafka")
 
 
@@ -48,7 +48,7 @@ class ClusterWatcher:
         self._admin = clients.admin(settings)
         self._topics: dict[str, FollowedTopic] = {}
         self._done = threading.Event()
-        self._thread = threading.Thread(target=self._keep_watch, daemon=True)
+        self._thread = threading.Thread(target=self._poll, daemon=True)
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -68,21 +68,21 @@ class ClusterWatcher:
         self._topics[name] = topic
         return topic
 
-    def _describe(self, name: str, topic: FollowedTopic, patience: float) -> None:
-        cluster = self._admin.list_topics(name, timeout=patience)
+    def _describe(self, name: str, topic: FollowedTopic, timeout: float) -> None:
+        cluster = self._admin.list_topics(name, timeout=timeout)
         if error := cluster.topics[name].error:
             raise KafkaException(error)
         if cluster.controller_id in cluster.brokers:  # the demo's broker has none to ask
-            asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=patience)
+            asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=timeout)
             topic.identity = str(asked[name].result().topic_id)
         topic.partitions = sorted(cluster.topics[name].partitions)
 
-    def _keep_watch(self) -> None:
+    def _poll(self) -> None:
         health = self._health
         while not self._done.wait(_INTERVAL):
             self._admin.poll(0)  # for its log
             try:
-                self._look()
+                self._refresh()
             except KafkaException as error:
                 problem = f"Kafka cannot be read: {error.args[0].str()}"
                 if health.kafka_problem is None:
@@ -95,19 +95,19 @@ class ClusterWatcher:
                 health.kafka_problem = None
                 self._commit()
 
-    def _look(self) -> None:
+    def _refresh(self) -> None:
         for name, topic in [*self._topics.items()]:
-            self._describe(name, topic, _PATIENCE)
+            self._describe(name, topic, _TIMEOUT)
             if name == self._settings.topic:
                 latest = {TopicPartition(name, p): OffsetSpec.latest() for p in topic.partitions}
-                ends = self._admin.list_offsets(latest, request_timeout=_PATIENCE).items()
+                ends = self._admin.list_offsets(latest, request_timeout=_TIMEOUT).items()
                 self._health.lag = sum(
                     max(0, end.result().offset - topic.read.get(place.partition, 0))
                     for place, end in ends
                 )
 
     def _commit(self) -> None:
-        """Again and again, even if unchanged, or the broker would let them expire."""
+        """Commit the saved offsets even if they are unchanged, or the broker would expire them."""
         places = [
             TopicPartition(name, partition, offset)
             for name, topic in [*self._topics.items()]
@@ -118,7 +118,7 @@ class ClusterWatcher:
         group = self._settings.group
         request = [ConsumerGroupTopicPartitions(group, places)]
         try:
-            asked = self._admin.alter_consumer_group_offsets(request, request_timeout=_PATIENCE)
+            asked = self._admin.alter_consumer_group_offsets(request, request_timeout=_TIMEOUT)
             errors = [place.error for place in asked[group].result().topic_partitions]
         except KafkaException as error:
             errors = [error.args[0]]
@@ -128,6 +128,6 @@ class ClusterWatcher:
                 self._reconnect()
 
     def _reconnect(self) -> None:
-        """After an outage, librdkafka keeps asking a coordinator that it has disconnected."""
+        """Make a new client: after an outage, the old one keeps asking a lost coordinator."""
         with suppress(OddwatchError):
             self._admin = clients.admin(self._settings)
