@@ -7,6 +7,8 @@ from tests.broker import wait_for
 from tests.pages import shown
 from tests.replays import PAYMENT_FIELDS, START, as_messages, oddwatch, payments
 
+pytestmark = pytest.mark.slow
+
 ONSET = 30_000
 
 

@@ -9,6 +9,8 @@ from sklearn.metrics import average_precision_score
 from benchmarks.detection import false_alarms, with_scores
 from tests.replays import PAYMENT_FIELDS, START, gaussian, payments, simulated
 
+pytestmark = pytest.mark.slow
+
 SHAPES = {
     "gaussian": lambda random, size: random.normal(size=size),
     "lognormal": lambda random, size: random.lognormal(size=size),

@@ -11,6 +11,8 @@ from detectors.classifiers.config import ModelName
 from tests.labelled import COLUMN, DAY, FIELDS, label_file, labelled
 from tests.replays import PAYMENT_FIELDS, Replayer, Results, as_messages, oddwatch, payments
 
+pytestmark = pytest.mark.slow
+
 COSTS = {"miss": 100, "investigation": 30}
 LATER = slice(15_000, None)
 

@@ -76,6 +76,7 @@ def test_the_readme_lists_every_page():
     assert listed == {page.name for page in (ROOT / "docs").glob("*.md")}
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
     environment = {key: text for key, text in os.environ.items() if not key.startswith("ODDWATCH_")}
     steps = tutorial_steps()

@@ -14,6 +14,8 @@ from detectors.arrays import DAY, SECOND
 from oddwatch.simulator.traffic import FIELDS
 from tests.replays import Replayer, simulated
 
+pytestmark = pytest.mark.slow
+
 SECTIONS = {"events": FIELDS.model_dump()}
 WITH_LABELS = SECTIONS | {"labels": {"column": "fraud", "delay": "2d", "maturity": "30d"}}
 ROWS, AT = 60_000, 20_000

@@ -12,6 +12,8 @@ from tests.dataflows.test_flow import alerts_across_restarts
 from tests.dataflows.test_privacy import KEY
 from tests.replays import PAYMENT_FIELDS, gaussian, payments, simulated
 
+pytestmark = pytest.mark.slow
+
 EVENTS, ALL = FIELDS.model_dump(), {"detectors": [*WATCHERS, "cases"]}
 
 

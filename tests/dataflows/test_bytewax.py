@@ -23,6 +23,8 @@ from dataflows.runtime.routing import owner_of
 from dataflows.runtime.snapshots import Snapshots
 from tests.broker import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass
 class Counting(FixedPartitionedSource, StatefulSourcePartition):

@@ -311,6 +311,7 @@ def swollen_workbook():
     ],
     ids=range(8),
 )
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_within_a_memory_cap(tmp_path, content, complaint):
     def capped():
         resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))

@@ -42,6 +42,8 @@ from tests.replays import (
     without_position,
 )
 
+pytestmark = pytest.mark.slow
+
 SECTIONS = {"events": FIELDS.model_dump(), "alerts": {"rate": 0.005}}
 
 

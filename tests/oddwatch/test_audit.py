@@ -19,6 +19,8 @@ from oddwatch.commands.audit import AuditRequest, audit
 from tests.pages import shown
 from tests.replays import gaussian, oddwatch, simulated
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def audited(tmp_path):

@@ -15,6 +15,8 @@ from tests.labelled import COLUMN, FIELDS, label_file, labelled
 from tests.pages import shown
 from tests.replays import toml
 
+pytestmark = pytest.mark.slow
+
 COSTS = {"miss": 100, "investigation": 30}
 HOSTILE = "<script>document.title='run'</script>$\\x{"
 

@@ -14,6 +14,8 @@ import pytest
 from tests.pages import shown
 from tests.replays import PAYMENT_FIELDS, Results, as_messages, oddwatch, payments
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 
