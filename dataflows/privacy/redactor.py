@@ -118,6 +118,9 @@ class Redactor:
         message, reasons = alert["message"], []
         for reason in alert["reasons"]:
             field, value = reason["feature"], reason["value"]
+            if _is_small_number(value) and _is_small_number(reason["typical"]):  # as nearly all are
+                reasons.append(reason)
+                continue
             source = field if isinstance(value, str) or field in self._not_cards else None
             changed = {"value": change(source, value), "typical": change(None, reason["typical"])}
             if isinstance(value, str):
@@ -168,6 +171,10 @@ class Redactor:
 
 def _token_of_hash(hashed: str) -> str:
     return f"{_TOKEN}{hashed[:_DIGEST_LENGTH]}{hashed}"
+
+
+def _is_small_number(value: object) -> bool:
+    return isinstance(value, float) and abs(value) < _SMALLEST_CARD_NUMBER / 2
 
 
 def _is_token(value: object) -> bool:
