@@ -33,7 +33,7 @@ def measure(
     feed = {"labels": {"topic": labels, "maturity": "8d"}} if learning else {}
     live.configure(workload.FIELDS, "10s", {"alerts": {}} | feed)
     topic, alerts = live.topic, broker.topic(name=live.alerts_topic)
-    producer = Producer(broker.client | {"linger.ms": 2})
+    producer = Producer(broker.client | {"linger.ms": 2, "queue.buffering.max.messages": 0})
     consumer = broker.consumer(alerts)
     produced_at, latencies, sent = np.zeros(len(messages)), [], 0
     raisers: Counter[str] = Counter()

@@ -5,7 +5,7 @@ import pytest
 
 from tests.broker import wait_for
 from tests.pages import shown
-from tests.replays import PAYMENT_FIELDS, START, as_messages, oddwatch, payments
+from tests.replays import PAYMENT_FIELDS, START, as_messages, gaussian, oddwatch, payments
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +57,18 @@ def test_a_young_model_does_not_learn_an_attack_that_fits_in_one_window(replay):
     table.loc[5000::10, "amount"] *= 100
     results = replay(table, events=PAYMENT_FIELDS | {"entities": []})
     assert results.flagged[-10_000::10].mean() > 0.9
+
+
+@pytest.mark.parametrize("per_second", [10, 100])
+def test_profiles_that_are_filling_up_are_no_attack(replay, per_second):
+    results = replay(under_attack(ONSET, per_second, 0)[0], events=PAYMENT_FIELDS)
+    assert {window["condition"] for window in results.windows} == {"clean"}
+    assert results.rate < 0.003
+
+
+def test_a_loaded_model_that_does_not_fit_the_traffic_is_soon_replaced(replay):
+    detector = {"start_from": replay(gaussian(30_000)).folder / "model.json"}
+    assert replay(gaussian(20_000) + 9, detector=detector).flagged[8000:].mean() < 0.005
 
 
 def test_the_report_shows_a_storm(replay, tool):

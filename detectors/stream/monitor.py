@@ -17,6 +17,7 @@ from detectors.stream.segments import Segmentation
 from detectors.stream.verdict import Method, WindowTest, WindowVerdict
 from detectors.stream.windows import Schedule, WindowCounts
 
+_ESTABLISHED = 2000  # events, as in a usual window
 _HORIZON_WINDOWS = 30  # that the model's sample should span; set by judgement
 
 
@@ -200,7 +201,10 @@ class Monitor:
             learner.sample.add(self._drawn)
         # The few events of a window that is cut short may show no excess.
         accepted = accept and (under_way or quarantine.active) and bool(quarantine.held.chunks)
-        new_normal = accepted or quarantine.has_lasted(self._options.hold, usual_count)
+        hold = self._options.hold
+        if not self._is_established and verdict.condition == "shifted":
+            hold = Hold(time=0, events=0)  # or a first, poor model would be kept for hours
+        new_normal = accepted or quarantine.has_lasted(hold, usual_count)
         due = warm_up_events(self._p) if outgrown and not quarantine.active else learner.next_fit
         if new_normal:
             learner.start_over(quarantine.held)
@@ -255,9 +259,14 @@ class Monitor:
         known = learner.sample.events
         return max(2 * known, learner.next_fit) - known - self._drawn.events
 
+    @property
+    def _is_established(self) -> bool:
+        """Whether enough has been learned to say what is normal. At first, profiles are filling."""
+        return self._learner.sample.events >= _ESTABLISHED
+
     def _is_suspicious(self, model: Model) -> bool:
         """Whether the open window would be kept from the model if it closed now."""
-        if not self._calibrated or self._drawn.knows_more_than(model):
+        if not (self._calibrated and self._is_established) or self._drawn.knows_more_than(model):
             return False
         counts, length = self._counts, self._clock - self._counts.start
         verdict = self._test(counts, model, length, comparable=True, under_way=False, final=False)
