@@ -35,7 +35,7 @@ _STAGES = {
     "score": (Score, "__call__"),
     "of which distances": (Model, "measures"),
     "classify": (Classify, "__call__"),
-    "survey": (DetectPatterns, "__call__"),
+    "patterns": (DetectPatterns, "__call__"),
     "decide": (Decide, "__call__"),
 }
 

@@ -24,11 +24,11 @@ def test_at_a_thousand_events_a_second_it_stays_flagged_as_one_storm(replay, sha
     table, attack = under_attack(rows, 1000, share)
     results = replay(table, events=PAYMENT_FIELDS)
     for part in np.array_split(np.arange(ONSET, rows), 10):
-        assert results.flagged[part][attack[part]].mean() > 0.9
+        assert results.flagged[part][attack[part]].mean() > 0.99
     assert results.flagged[~attack].mean() < 0.05
     assert not results.of_kind("drift")
     assert len(results.of_kind("window")) == 1
-    assert len(results.alerts) < 1500
+    assert len(results.alerts) < 300
 
     *updates, last = results.of_kind("storm")
     assert {storm["storm_id"] for storm in updates} == {last["storm_id"]}
