@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from dataflows.core.errors import OddwatchError
 from dataflows.sources.kafka import clients
-from dataflows.sources.kafka.offsets import Offsets
+from dataflows.sources.kafka.offsets import Offsets, read_failure
 
 
 class EpochStart(NamedTuple):
@@ -100,7 +99,5 @@ class _Log(NamedTuple):
         message = clients.next_message(self.client)
         error = KafkaError(KafkaError._TIMED_OUT) if message is None else message.error()
         if error is not None and error.code() != KafkaError._PARTITION_EOF:
-            raise OddwatchError(
-                f"could not read partition {self.partition} of {self.topic!r}: {error.str()}"
-            )
+            raise read_failure(self.topic, self.partition, error)
         return message if error is None else None

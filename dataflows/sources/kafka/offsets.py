@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from dataflows.core.errors import OddwatchError
 from dataflows.settings.operation import KafkaSettings
@@ -75,3 +75,7 @@ def gap_in(topic: str, cause: str) -> OddwatchError:
         f"cannot go on with the topic {topic!r}: {cause}. To keep all that was learned and read "
         "on from the oldest message there is, start once with `oddwatch run --accept-gap`"
     )
+
+
+def read_failure(topic: str, partition: int, error: KafkaError) -> OddwatchError:
+    return OddwatchError(f"could not read partition {partition} of {topic!r}: {error.str()}")

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
-from dataflows.core.errors import OddwatchError
 from dataflows.core.events import Events, Records, Rejection
 from dataflows.decoding import json_messages
 from dataflows.decoding.framing import unwrapper
@@ -17,7 +16,7 @@ from dataflows.decoding.json_messages import Messages
 from dataflows.decoding.records import validate
 from dataflows.sources.kafka import clients
 from dataflows.sources.kafka.epochs import EpochStart
-from dataflows.sources.kafka.offsets import Offsets, gap_in
+from dataflows.sources.kafka.offsets import Offsets, gap_in, read_failure
 from dataflows.sources.kafka.topic import Topic
 from dataflows.sources.leaps import SKEW
 from detectors.arrays import FOREVER, Ints
@@ -168,7 +167,7 @@ class TopicReader:
                     self._rewind(partition)
                     return
                 raise gap_in(topic, f"the next offset of partition {partition} no longer exists")
-            raise OddwatchError(f"could not read partition {partition} of {topic!r}: {error.str()}")
+            raise read_failure(topic, partition, error)
         # Transaction markers take up offsets, so the last message need not be at the end.
         if offset >= self._next[partition]:
             self._next[partition] = offset
