@@ -9,10 +9,10 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 BROKERS_VARIABLE = "KAFKA_TEST_BROKERS"
@@ -100,6 +100,20 @@ class Broker:
         consumer = Consumer(self.client | tuning | {"enable.partition.eof": True})
         consumer.assign([TopicPartition(topic, p, 0) for p in self.partitions(topic)])
         return consumer
+
+    def committed(self, group, topic):
+        """The sum of a group's offsets in a topic.
+
+        The admin client would crash this process if the group's coordinator were still loading.
+        """
+        places = [TopicPartition(topic, partition) for partition in self.partitions(topic)]
+
+        def answer():
+            with suppress(KafkaException):
+                return consumer.committed(places, timeout=10)
+
+        with closing(Consumer(self.client | {"group.id": group})) as consumer:
+            return sum(max(place.offset, 0) for place in wait_for(answer))
 
     def read(self, topic):
         """Every value that the topic holds now."""

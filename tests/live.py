@@ -9,7 +9,6 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
-from confluent_kafka import ConsumerGroupTopicPartitions
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.broker import free_port, wait_for
@@ -109,10 +108,7 @@ class Live:
 
     def committed(self):
         """The sum of the group's offsets in the input topic."""
-        (asked,) = self.broker.admin.list_consumer_group_offsets(
-            [ConsumerGroupTopicPartitions("oddwatch")]
-        ).values()
-        return sum(p.offset for p in asked.result().topic_partitions if p.topic == self.topic)
+        return self.broker.committed("oddwatch", self.topic)
 
     def filed(self):
         return list(map(json.loads, (self.folder / "alerts.jsonl").read_bytes().splitlines()))

@@ -4,10 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 
 import pytest
-from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
-    KafkaException,
-)
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.broker import Member, running_broker, wait_for
@@ -19,8 +16,7 @@ from tests.replays import as_messages, payments
 def cluster(server, tmp_path_factory):
     with running_broker() as broker, ExitStack() as stack, ThreadPoolExecutor() as threads:
         # While it is alone, so that the groups' coordinator is not among those that are killed.
-        broker.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions("oddwatch")])
-        wait_for(lambda: broker.partitions("__consumer_offsets"))
+        broker.committed("oddwatch", broker.topic())
 
         def started(number):
             member = Member(tmp_path_factory.mktemp("broker"), broker.server, number)
