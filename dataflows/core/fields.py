@@ -33,6 +33,14 @@ class Fields(Section):
     entities: tuple[Name, ...] = Field(default=(), max_length=8)
     numbers: tuple[Name, ...] = ()
     categories: tuple[Name, ...] = ()
+    currency: Name | None = None
+    minor_units: bool = False
+    keep: Name | None = None  # this and the next two are conditions
+    refund: Name | None = None
+    declined: Name | None = None
+    location: tuple[Name, Name] | None = None  # latitude and longitude
+    zone: Name | None = None
+    show: tuple[Name, ...] = Field(default=(), max_length=32)
 
     @property
     def payer(self) -> str | None:

@@ -14,7 +14,7 @@ from dataflows.core.fields import Fields
 from dataflows.core.notation import Notation
 from dataflows.decoding import columns
 from dataflows.decoding.columns import UNKNOWN_NOTATION, Column, Problems
-from detectors.arrays import SECOND, Ints
+from detectors.arrays import SECOND, Ints, Mask
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class RawTable:
 
     columns: Mapping[str, Column]
     unreadable: Problems = field(default_factory=dict)  # rows whose values are placeholders
+    ignored: Mask | None = None  # rows of a change feed that hold no event, such as deletions
+    updates: Mask | None = None  # rows of a change feed that revise an earlier event
 
 
 def flat_columns(table: pa.Table) -> dict[str, pa.Array]:
