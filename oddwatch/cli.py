@@ -35,6 +35,11 @@ class TableFormat(StrEnum):
     parquet = "parquet"
 
 
+class Form(StrEnum):
+    flat = "flat"
+    payments = "payments"
+
+
 class Period(StrEnum):
     hour = "hour"
     day = "day"
@@ -209,11 +214,12 @@ def simulate(
     target: Annotated[
         str, Argument(help=f"A .jsonl, .csv or .parquet file, or {_TOPIC}.", metavar="TARGET")
     ],
+    form: Annotated[Form, Option(help="Flat rows, or a processor's nested events.")] = Form.flat,
     events: Annotated[int, Option(min=1, help="How many payments.")] = 100_000,
     cards: Annotated[int, Option(min=10, max=2_000_000, help="Each pays thrice a day.")] = 1000,
     merchants: Annotated[int, Option(min=20, max=1_000_000, help="How many merchants.")] = 300,
     seed: Annotated[int, Option(min=0, help="The same seed gives the same traffic.")] = 0,
-    fraud: Annotated[bool, Option(help="Add card testing, takeovers, bad merchants.")] = True,
+    fraud: Annotated[bool, Option(help="Add episodes of fraud.")] = True,
     drift: Annotated[bool, Option(help="Let prices rise by 30% over the run.")] = True,
     rate: Annotated[int | None, Option(min=1, help="Events a second, to a topic.")] = None,
     labels: Annotated[bool, Option("--labels", help="Report frauds to labels.topic too.")] = False,
@@ -225,5 +231,5 @@ def simulate(
     from oddwatch.commands.simulate import simulate
     from oddwatch.simulator.traffic import Scenario
 
-    scenario = Scenario(events, cards, merchants, seed, fraud, drift)
+    scenario = Scenario(events, cards, merchants, seed, fraud, drift, form.value)
     simulate(scenario, target, config, rate=rate, labels=labels, resume=resume, overwrite=overwrite)

@@ -7,6 +7,8 @@ from contextlib import closing
 from pathlib import Path
 
 import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dataflows.core.errors import OddwatchError
 from dataflows.settings.detection import LabelSettings
@@ -47,11 +49,20 @@ def simulate(
         raise OddwatchError(f"{location.file.path} exists; pass --overwrite to replace it")
     else:
         days = traffic(scenario)
+        if location.file.path.suffix.lower() == ".csv":
+            days = map(_flattened, days)
         first = next(days)
         with closing(TableFile(location.file.path, first.schema)) as file:
             for day in itertools.chain([first], days):
                 file.write(day)
     say(f"Wrote {scenario.events - skipped:,} payments to {location}.")
+
+
+def _flattened(table: pa.Table) -> pa.Table:
+    """Give each nested field a column of its own, named by its dotted path."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
 
 
 def _messages_so_far(settings: KafkaSettings) -> int:
@@ -83,12 +94,16 @@ def send_traffic(
                 return producer.flush()
             if rate:
                 time.sleep(max(0, started + sent / rate - time.monotonic()))
-            for payment in batch.to_pylist():
-                producer.send(settings.topic, payment["card"], orjson.dumps(payment))
+            cards = _flattened(pa.table(batch))[scenario.fields.payer].to_pylist()
+            for card, payment in zip(cards, batch.to_pylist(), strict=True):
+                producer.send(settings.topic, card, orjson.dumps(payment))
             producer.check()
             sent += len(batch)
         if labels.topic and len(day):
-            for fraud in whole_day.select(["id", "amount", "fraud_kind"]).drop_null().to_pylist():
-                message = label_message(labels, str(fraud["id"]), True, fraud["amount"])
+            fields = scenario.fields
+            for fraud in _flattened(whole_day.filter(pc.field("fraud") == 1)).to_pylist():
+                # A report names no currency, so an amount in one of several is no loss to give.
+                loss = None if fields.currency else fraud[fields.amount]
+                message = label_message(labels, str(fraud[fields.id]), True, loss)
                 producer.send(labels.topic, None, message)
     return producer.flush()

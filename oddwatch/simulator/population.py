@@ -1,10 +1,13 @@
 """Cards and merchants, and what they do on an ordinary day."""
 
+from datetime import UTC, datetime
+
 import numpy as np
 from numpy.random import Generator
 
-from detectors.arrays import DAY, HOUR, Floats, Ints
+from detectors.arrays import DAY, HOUR, SECOND, Floats, Ints
 
+FIRST_DAY = datetime(2026, 1, 5, tzinfo=UTC)
 PAYMENTS_A_DAY = 3
 CATEGORIES = ("groceries", "restaurants", "transport", "fuel", "clothing", "pharmacy", "online")
 _FAVOURITES = 12
@@ -20,6 +23,11 @@ def payments(time: Ints, card: Ints | int, merchant: Ints | int, amount: Floats)
     table = np.zeros(len(time), dtype=PAYMENT)
     table["time"], table["card"], table["merchant"], table["amount"] = time, card, merchant, amount
     return table
+
+
+def epoch_seconds(paid: Payments) -> Ints:
+    """Return the times, which count from the first day, as seconds since 1970."""
+    return np.asarray(int(FIRST_DAY.timestamp()) + paid["time"] // SECOND)
 
 
 class Population:

@@ -1,0 +1,1 @@
+"""The `payments` form: nested charge events, as a payment processor sends them."""
