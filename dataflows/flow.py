@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import bytewax.operators as op
 from bytewax.dataflow import Dataflow
 
-from dataflows.alerts.mutes import Mutes
+from dataflows.controls.current import Controls
+from dataflows.features.plan import tables_for
+from dataflows.steps.aggregate import Aggregates
+from dataflows.steps.amounts import Amounts
 from dataflows.core.health import Health
 from dataflows.core.protocols import In, Input, OpenWriter, Out, Step
 from dataflows.core.schema import FeatureSchema
@@ -44,10 +47,11 @@ class Job:
     worker: WorkerInfo = field(default_factory=WorkerInfo)
     stop: StopRequest = field(default_factory=StopRequest)
     health: Health = field(default_factory=Health)
+    controls: Controls | None = None  # the lead's; by default they are read from the settings
 
 
 def build_flow(job: Job) -> FlowBuilder:
-    """read → merge → deduplicate → clock → profile → score → classify → patterns → rules → decide
+    """Join the steps, in the order of the diagram in docs/architecture.md.
 
     The names of the steps are keys of the stored state.
     """
@@ -56,18 +60,28 @@ def build_flow(job: Job) -> FlowBuilder:
     arrays = Folder(directory / ARRAYS, shared=True) if job.durable else None
     (model, classifier), redactor = load_models(settings, schema), Redactor(settings)
 
-    def large(make: Callable[..., Step[In, Out]], *arguments: Any) -> Callable[[], Step[In, Out]]:
+    # Only the lead's steps use them, so that a helper needs none of their files.
+    controls = cache(lambda: job.controls or Controls(settings, schema, health=job.health))
+
+    def large(make: Callable[..., Step[In, Out]], *arguments: Any) -> Callable[..., Step[In, Out]]:
         if arrays is None:
             return partial(make, *arguments)
-        return lambda: StepWithArrayStore(make(*arguments), ArrayStore(arrays))
+        return lambda *name: StepWithArrayStore(make(*arguments, *name), ArrayStore(arrays))
 
     merge = job.source.open_merge, settings.record_fields, settings.flow.batch_size, job.stop
     merged = flow.stateful("merge", flow.read("read", job.source), partial(MergeDeliveries, *merge))
+    batches = flow.map("reload", op.flatten("batches", merged), lambda b: controls().refreshed(b))
     id_shard = large(deduplicate.Shard, settings.flow.duplicate_horizon)
-    checked = flow.sharded("deduplicate", op.flatten("batches", merged), deduplicate.ask, id_shard)
+    checked = flow.sharded("deduplicate", batches, deduplicate.ask, id_shard)
     unique = flow.map("drop_repeats", checked, deduplicate.drop_repeats)
     timed = flow.stateful("clock", unique, partial(Clock, settings.input.allowed_lateness))
-    compared = flow.sharded("profile", timed, profile.ask, large(profile.Shard, settings.profiles))
+    timed = flow.stateful("amounts", timed, large(Amounts, schema, lambda: controls().rates))
+    tables = tables_for(settings, schema, redactor)
+    aggregates = Aggregates(schema, tables, lambda: controls().book.lists)
+    counted = flow.sharded("aggregate", timed, aggregates.ask, large(aggregates.shard))
+    timed = flow.map("features", counted, aggregates.assemble)
+    profile_shard = large(profile.Shard, settings.profiles, schema)
+    compared = flow.sharded("profile", timed, partial(profile.ask, schema), profile_shard)
     profiled = flow.map("assemble", compared, partial(profile.assemble, schema))
     score = large(Score, settings.detector, schema, model, directory)
     scored = flow.stateful("score", profiled, score)
@@ -78,10 +92,8 @@ def build_flow(job: Job) -> FlowBuilder:
         scored = flow.stateful("classify", scored, classify)
     patterns = large(DetectPatterns, settings.collective, schema, redactor)
     scored = flow.stateful("survey", scored, patterns)
-    if settings.rules:
-        scored = flow.map("rules", scored, Rules(settings, schema))
-    mutes = partial(Mutes, settings.alerts.mutes, schema.fields.textual, redactor, job.health)
-    outcomes = flow.stateful("decide", scored, lambda: Decide(settings, schema, mutes()))
+    scored = flow.stateful("rules", scored, large(lambda: Rules(schema, controls(), redactor)))
+    outcomes = flow.stateful("decide", scored, lambda: Decide(settings, schema, controls(), redactor))
 
     flow.write(flow.map("redact", outcomes, redactor), job.sinks)
     flow.feed_back("feedback", flow.map("pace", outcomes, lambda outcome: outcome.batch.feedback))

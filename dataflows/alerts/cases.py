@@ -3,12 +3,12 @@
 from typing import Any
 
 from dataflows.alerts.records import CandidateAlert, new_alert
-from dataflows.alerts.wording import noun
+from dataflows.core.names import noun
 from dataflows.core.batches import Alert
 from detectors.collective.links import Case, Flag
 
 _MOST_LINKS = 20
-_RUNNING = ("burst", "daily_count", "daily_spend")  # features that add up an entity's events
+_RUNNING = ("burst", "daily_count", "daily_spend", "declines", "distinct")  # features that add up an entity's events
 _CRITICAL_SURPRISE = 10  # a probability of 1e-10 by chance; set by judgement
 
 
@@ -16,8 +16,9 @@ def flag_of(candidate: CandidateAlert, payer: str | None, now: int) -> Flag:
     """Describe a flagged event for the case linker."""
     values = candidate.values
     ties = [(name, values[name]) for name in candidate.shares or () if values.get(name)]
-    leading = {reason["feature"] for reason in candidate.alert["reasons"][:1]}
-    echo = next((t for t in ties if leading & {f"{t[0]}.{name}" for name in _RUNNING}), None)
+    leading = next((reason["feature"] for reason in candidate.alert["reasons"]), "")
+    echoes = (t for t in ties if leading.startswith(tuple(f"{t[0]}.{name}" for name in _RUNNING)))
+    echo = next(echoes, None)
     paying = next((tie for tie in ties if tie[0] == payer), None)
     return Flag(candidate.alert["event_id"], now, ties, paying, echo)
 

@@ -1,12 +1,12 @@
 """Decides which flagged events become alerts, and when those are sent."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from dataflows.alerts.budget import Budget
 from dataflows.alerts.cases import case_alert, flag_of
 from dataflows.alerts.cooldown import Cooldown
-from dataflows.alerts.mutes import Mutes
+from dataflows.controls.mutes import RULE_KEY, Mutes
 from dataflows.alerts.records import SEVERITIES, CandidateAlert
 from dataflows.alerts.storm import Position, Storms
 from dataflows.core.batches import Alert
@@ -29,7 +29,7 @@ class Policy:
         self,
         settings: AlertSettings,
         schema: FeatureSchema,
-        mutes: Mutes,
+        mutes: Callable[[], Mutes],
         horizon: int,
         cutoff: str,
     ) -> None:
@@ -54,7 +54,7 @@ class Policy:
     ) -> Iterator[Alert]:
         """Yield the alerts due by `now`, and then a pattern's or rule's, unless it is held."""
         yield from self.advance(now)
-        if self._is_muted(alert["entities"] | context, now):
+        if self._is_muted(alert["entities"] | context | {RULE_KEY: alert.get("rule", "")}, now):
             return
         if "rule" in alert:  # each rule has its own quiet periods, so that none hides another
             # This is the payer or, in an event without one, the next entity.
@@ -69,7 +69,7 @@ class Policy:
     def offer(self, candidate: CandidateAlert, position: Position) -> Iterator[Alert]:
         """Yield the alerts due by `position`, and then the candidate's, unless it is held."""
         yield from self.advance(now := position.clock)
-        if self._is_muted(candidate.values, candidate.clock):
+        if self._is_muted(candidate.values, candidate.clock, allowed=candidate.allowed):
             return
         if candidate.misdated:
             yield from self._send(candidate, position)
@@ -109,8 +109,8 @@ class Policy:
         """Yield any update on a storm. Call after each window, and with None at the end."""
         yield from self._storms.report(position)
 
-    def _is_muted(self, values: dict[str, str], now: int) -> bool:
-        self._muted += (muted := self._mutes.cover(values, now))
+    def _is_muted(self, values: dict[str, str], now: int, *, allowed: bool = False) -> bool:
+        self._muted += (muted := allowed or self._mutes().cover(values, now))
         return muted
 
     def _fold_into_case(self, tie: tuple[str, str], alert: Alert, now: int) -> bool:

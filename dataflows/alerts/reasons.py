@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dataflows.alerts.wording import phrase
+from dataflows.alerts.wording import Wording
 from dataflows.core.batches import Explanation, ScoredBatch
 from dataflows.core.events import Events
-from dataflows.core.schema import FeatureSchema, FeatureSource
+from dataflows.core.schema import FeatureSchema
+from dataflows.core.sources import FeatureSource
 from detectors.arrays import Floats, Ints
 from detectors.entities.habits import Readings, Signal
 from detectors.entities.history import LONG_AGO, LabelFeature
@@ -74,6 +75,7 @@ class _Facts:
         self._schema, self._fields, self._typical = schema, schema.fields, typical
         names = self._fields.numeric + self._fields.categories
         self._values = {name: events.column(name).to_pylist() for name in names}
+        self._events, self._exchange = events, events.exchange.tolist()
         self._readings = dict(zip(self._fields.entities, readings, strict=True))
 
     def compare(
@@ -81,13 +83,24 @@ class _Facts:
     ) -> tuple[Any, float | None] | None:
         """Return a feature's value and its typical value, or None if it has nothing to show."""
         source = self._schema.classifier_sources[index]
-        if source.kind == "entity":
-            departure, value, usual = self._readings[source.field][event, source.signal].tolist()
+        if source.kind in ("entity", "reading"):
+            departure, value, usual = self._readings[source.field][event, source.reading].tolist()
             # A departure of 0 has a share only because correlated features moved without it.
-            if departure == 0 or math.isnan(departure):
+            if math.isnan(value + usual) or (source.kind == "entity" and not abs(departure) > 0):
                 return None
-            is_amount = source.signal == Signal.AMOUNT
-            return self._amount(event) if is_amount else _short(value), _short(usual)
+            if source.signal is Signal.AMOUNT:
+                return self._amount(event), self._in_own_currency(event, usual)
+            if source.signal is Signal.DAILY_SPEND:
+                return self._in_own_currency(event, value), self._in_own_currency(event, usual)
+            return _short(value), _short(usual)
+        if source.kind == "category_amount":
+            level = math.exp(self._events.computed(f"{source.field}.level")[event])
+            return None if math.isnan(level) else (self._amount(event), self._in_own_currency(event, level))
+        if source.kind == "feature":
+            value, usual = float(self._events.computed(source.name)[event]), float(self._typical[index, event])
+            return None if math.isnan(value) else (value, None if math.isnan(usual) else _short(usual))
+        if source.kind == "currency":
+            return None
         if source.kind in ("amount", "number", "category"):
             value = self._values[source.field][event]
             usual = source.in_field_units(float(self._typical[index, event]))
@@ -95,6 +108,8 @@ class _Facts:
                 return None
             if math.isnan(usual):
                 return value, None
+            if source.kind == "amount":
+                return value, self._in_own_currency(event, usual)
             return value, usual if source.kind == "number" else _short(usual)
         assert explanation is not None
         value, usual = float(explanation.features[index]), float(explanation.typical[index])
@@ -103,6 +118,9 @@ class _Facts:
         if source.kind == "history" and source.signal is LabelFeature.OVER_GENUINE:
             return self._amount(event), _short(abs(self._amount(event)) / value)
         return None if math.isnan(value + usual) else (_short(value), _short(usual))
+
+    def _in_own_currency(self, event: int, size: float) -> float:
+        return _short(size / (self._exchange[event] or 1))
 
     def _amount(self, event: int) -> Any:
         return self._values[self._fields.numeric[0]][event]
@@ -113,7 +131,7 @@ def _short(number: float) -> float:
     return float(f"{number:.6g}")
 
 
-def message(schema: FeatureSchema, found: list[Reason]) -> str:
+def message(schema: FeatureSchema, found: list[Reason], currency: str) -> str:
     """Word the leading reasons as one line, with one reason for each topic.
 
     Within a topic, an entity's reason is preferred to the overall amount, and the payer's to any
@@ -123,8 +141,9 @@ def message(schema: FeatureSchema, found: list[Reason]) -> str:
     for reason in [r for r in found if r.share >= _LEAST_SPOKEN_SHARE] or found[:1]:
         source, other = reason.source, by_topic.get(reason.source.topic)
         is_closer = other and source.field == schema.fields.payer != other.source.field
-        if not other or other.source.kind == "amount" or is_closer:
+        if not other or other.source.kind.endswith("amount") or is_closer:
             by_topic[source.topic] = reason
     leading = list(by_topic.values())[:_MOST_PHRASES]
-    phrases = [phrase(r.source, schema.fields, r.value, r.typical) for r in leading]
+    wording = Wording(schema.fields, currency)
+    phrases = [wording.phrase(r.source, r.value, r.typical) for r in leading]
     return "; ".join(phrases) or "an unusual combination of ordinary values"

@@ -2,12 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from scipy.special import chdtrc
 
+from dataflows.alerts.details import details_of, texts_of
+from dataflows.features.values import EventValues
 from dataflows.alerts.reasons import message, reasons
 from dataflows.core.batches import Alert, ScoredBatch, Scores, Window
 from dataflows.core.events import Events, position
@@ -36,10 +38,11 @@ class CandidateAlert(NamedTuple):
     subjects: list[Subject]
     clock: int
     value: float  # its priority within a budget
-    categories: dict[str, str] | None = None
+    categories: dict[str, str] | None = None  # with the further fields that mutes name
     shares: dict[str, float] | None = None  # of all events, for its values of the linking fields
     topic: str = ""  # of its leading reason
     misdated: bool = False
+    allowed: bool = False  # by a rule
 
     @property
     def values(self) -> dict[str, str]:
@@ -80,13 +83,11 @@ def _by_probability(probability: float) -> str:
 class AlertWriter:
     """Describes findings in the terms of the configured fields."""
 
-    def __init__(self, schema: FeatureSchema, settings: Settings) -> None:
-        self._schema, self._rate, self._costs = (
-            schema,
-            settings.alerts.rate,
-            settings.decisions.costs,
-        )
-        self._redactor = Redactor(settings)
+    def __init__(
+        self, schema: FeatureSchema, settings: Settings, redactor: Redactor, muted_fields: Callable[[], list[str]]
+    ) -> None:
+        self._schema, self._redactor, self._muted_fields = schema, redactor, muted_fields
+        self._rate, self._costs = settings.alerts.rate, settings.decisions.costs
 
     def _time(self, time: int) -> str | None:
         return iso_time(time) if self._schema.timed else None
@@ -96,8 +97,9 @@ class AlertWriter:
     ) -> Iterator[CandidateAlert]:
         """Explain the events at `rows`, whose distances came from `model`."""
         schema, events = self._schema, scored_batch.profiled.batch.events[rows]
-        entities = {name: events.column(name).to_pylist() for name in schema.fields.entities}
-        categories = {name: events.column(name).to_pylist() for name in schema.fields.categories}
+        fetch, allowed = EventValues(events), scored_batch.allowed
+        entities, details = texts_of(fetch, schema.fields.entities), details_of(fetch)
+        categories = texts_of(fetch, [*schema.fields.categories, *self._muted_fields()])
         ids, times = events.ids().to_pylist(), events.time.tolist()
         identities = events.identities(timed=schema.timed)
         positions = list(map(position, events.partition.tolist(), events.offset.tolist()))
@@ -115,13 +117,14 @@ class AlertWriter:
                 identities[i],
                 event_id=ids[i],
                 time=self._time(times[i]),
-                entities={name: texts[i] for name, texts in entities.items() if texts[i]},
+                entities=entities[i],
                 severity=level,
-                message=message(schema, found),
+                message=message(schema, found, details[i].get("currency") or ""),
                 reasons=[reason.as_json() for reason in found],
                 model_version=explanation.version if explanation else model.version,
                 position=positions[i],
                 raised_by="classifier" if explanation else "distance",
+                **details[i],
                 **measured,
             )
             alert = self._redactor.storable(alert)
@@ -132,10 +135,11 @@ class AlertWriter:
                 subjects=[pair for pair in alert["entities"].items() if pair[0] in concerned],
                 clock=int(scored_batch.profiled.clock[row]),
                 value=values[i],
-                categories=self._redactor.tokens({name: x[i] for name, x in categories.items()}),
+                categories=self._redactor.tokens(categories[i]),
                 shares={name: float(column[row]) for name, column in scored_batch.shares.items()},
                 topic=found[0].source.topic if found else "",
                 misdated=bool(scored_batch.profiled.misdated[row]),
+                allowed=allowed is not None and bool(allowed[row]),
             )
 
     def _figures(self, scores: Scores, rows: Ints) -> dict[str, list[float]]:

@@ -1,33 +1,23 @@
 """Says in plain words why a feature stands out."""
 
-import re
-from functools import cache
+import math
 from typing import Any
 
+from dataflows.core.currencies import exponent
+from dataflows.core.directions import only_function
+from dataflows.core.durations import in_words
+from dataflows.core.expressions import Aggregate, Expression
 from dataflows.core.fields import Fields
-from dataflows.core.schema import FeatureSource
-from dataflows.privacy.control_characters import quoted
+from dataflows.core.names import noun, plural, short_name
+from dataflows.core.sources import FeatureSource
+from dataflows.privacy.control_characters import quoted, spelled_out
 from detectors.entities.habits import DAY_PARTS, Signal
 from detectors.entities.history import LabelFeature
+from detectors.entities.velocity import Velocity
 
-ID_WORDS = {"id", "uuid", "key", "no", "num", "number", "hash", "token", "ref"}
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 _RARE = 0.02
-
-
-def words_of(name: str) -> list[str]:
-    """The words in a field's name.
-
-    >>> words_of("payer.cardID"), words_of("TX_AMOUNT")
-    (['payer', 'card', 'id'], ['tx', 'amount'])
-    """
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
-
-
-@cache
-def noun(field: str) -> str:
-    """Return what to call the entity in a field: "CUSTOMER_ID" holds a customer."""
-    return " ".join(word for word in words_of(field) if word not in ID_WORDS) or "entity"
+_LONGEST_CODE = 12
 
 
 def figure(value: float) -> str:
@@ -39,8 +29,15 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def money(value: float) -> str:
-    return f"{value:,.2f}" if 0.01 <= abs(value) < 1e15 else figure(value)
+def money(value: float, currency: str = "") -> str:
+    """Format an amount with its currency's decimal places.
+
+    >>> money(1234.5), money(1234.5, "JPY")
+    ('1,234.50', '1,234 JPY')
+    """
+    places = exponent(currency) if currency else 2
+    digits = f"{value:,.{places}f}" if 10**-places <= abs(value) < 1e15 else figure(value)
+    return f"{digits} {spelled_out(currency[:_LONGEST_CODE])}".rstrip()
 
 
 def duration(seconds: float) -> str:
@@ -53,70 +50,144 @@ def duration(seconds: float) -> str:
     return f"{seconds / length:.0f} {unit}s" if seconds >= 2 else f"{seconds:.2g} seconds"
 
 
-def _compared_amount(amount: float, baseline: str, typical: float) -> str:
-    comparison = "above" if abs(amount) > typical else "below"
-    if typical > 0 and abs(amount) >= 1.5 * typical:
-        ratio = abs(amount) / typical
-        comparison = f"{ratio:.1f}×" if ratio < 10 else f"{figure(round(ratio))}×"
-    return f"amount {money(amount)} is {comparison} {baseline} {money(typical)}"
+class Wording:
+    """Words the reasons of one event, whose amounts are in its own `currency`."""
+
+    def __init__(self, fields: Fields, currency: str) -> None:
+        self._fields, self._currency = fields, currency
+        self._events = "payments" if fields.amount else "events"
+
+    def _name(self, field: str) -> str:
+        return short_name(field, self._fields.names)
+
+    def _amount(self, amount: float, baseline: str, typical: float) -> str:
+        comparison = "above" if abs(amount) > typical else "below"
+        if typical > 0 and abs(amount) >= 1.5 * typical:
+            ratio = abs(amount) / typical
+            comparison = f"{ratio:.1f}×" if ratio < 10 else f"{figure(round(ratio))}×"
+        shown, usual = money(amount, self._currency), money(typical, self._currency)
+        return f"amount {shown} is {comparison} {baseline} {usual}"
+
+    def phrase(self, source: FeatureSource, value: Any, typical: float | None) -> str:
+        """Word one reason as part of an alert's message."""
+        name = self._name(source.field)
+        if source.sensitive:
+            return f"{name} is unusual"
+        if source.kind == "feature" and source.expression:
+            return self._feature(source.field, source.expression, value, typical)
+        if source.kind == "category":
+            if typical is None or typical >= _RARE:
+                return f"{name} is {quoted(value)}"
+            return f"{name} {quoted(value)} is rare ({typical:.2%} of recent events)"
+        if typical is None:
+            return f"{name} is {figure(value)}"
+        match source.kind:
+            case "amount":
+                return self._amount(value, "the usual", typical)
+            case "category_amount":
+                return self._amount(value, f"this {noun(source.field)}'s usual", typical)
+            case "number":
+                return _against_usual(name, value, typical)
+            case "hour":
+                zone = "local time" if self._fields.zone or self._fields.time else "UTC"
+                return f"between {value:02.0f}:00 and {value + 24 // DAY_PARTS:02.0f}:00 {zone}"
+            case "history":
+                return self._history(source, value, typical)
+            case "fraud_share":
+                whose = " and ".join(noun(part) for part in (source.field, source.other) if part)
+                return f"{value:.0%} of the labelled {self._events} of this {whose} were fraud"
+        if isinstance(source.signal, Velocity):
+            return self._velocity(source, value)
+        return self._habit(source, value, typical)
+
+    def _feature(self, name: str, expression: Expression, value: float, typical: float | None) -> str:
+        if only_function(expression) not in (None, "previous"):
+            (aggregate,) = expression.aggregates.values()
+            if all(part.field for part in (*aggregate.by, aggregate.value) if part):
+                text = self._aggregate(aggregate, value)
+                return text if _where(aggregate) in (None, "declined") else f"{name}: {text}"
+        if expression.kind == "truth":
+            return name if value else f"not {name}"
+        return f"{name} is {figure(value)}" if typical is None else _against_usual(name, value, typical)
+
+    def _aggregate(self, aggregate: Aggregate, value: float) -> str:
+        *owners, last = (noun(str(part.field)) for part in aggregate.by)
+        this = f"this {' and '.join([*owners, last])}"
+        field = str(aggregate.value and aggregate.value.field)
+        period = f"in {in_words(aggregate.within)}"
+        match aggregate.function:
+            case "is_new":
+                whose = f" for this {' and '.join(owners)}" if owners else ""
+                return f"a {'new' if value else 'known'} {last}{whose}"
+            case "age":
+                return f"{this} was first seen {duration(value)} ago" if value else f"{this} is new"
+            case "count":
+                counted = "declines" if _where(aggregate) == "declined" else self._events
+                return f"{value:,.0f} {counted if value != 1 else counted[:-1]} for {this} {period}"
+            case "distinct":
+                counted = noun(field) if value == 1 else plural(noun(field))
+                return f"{value:,.0f} {counted} on {this} {period}"
+        size = money(value) if field == self._fields.amount else figure(value)
+        kind = {"sum": "total", "mean": "mean", "min": "smallest", "max": "largest"}[aggregate.function]
+        return f"{kind} {self._name(field)} {size} for {this} {period}"
+
+    def _velocity(self, source: FeatureSource, value: float) -> str:
+        this = f"this {noun(source.field)}"
+        if source.expression:
+            return self._aggregate(*source.expression.aggregates.values(), value)
+        match source.signal:
+            case Velocity.LARGE_RUN if value > 1.2:
+                return f"about {math.ceil(value)} large amounts for {this} lately"
+            case Velocity.LARGE_RUN:
+                return f"a large amount for {this}"
+            case Velocity.NEW:
+                return f"a new {self._name(str(source.other))} for {this}"
+            case Velocity.KILOMETRES:
+                return f"{value:,.0f} km from {this}'s last place"
+        return f"{this} would have travelled at {value:,.0f} km/h"
+
+    def _history(self, source: FeatureSource, value: float, typical: float) -> str:
+        this = f"this {noun(source.field)}"
+        match source.signal:
+            case LabelFeature.OVER_GENUINE:
+                return self._amount(value, f"{this}'s genuine mean of", typical)
+            case LabelFeature.LARGE_AMOUNTS:
+                return f"other large amounts for {this} lately"
+            case LabelFeature.FRAUD_RUN:
+                last = f"{value:.0f} labelled events were" if value > 1 else "labelled event was"
+                return f"{this}'s last {last} fraud"
+            case LabelFeature.FRAUD_RUN_DAYS:
+                return f"{this}'s run of frauds began {duration(value * 86400)} ago"
+            case LabelFeature.DAYS_SINCE_FRAUD:
+                return f"{this} had a fraud {duration(value * 86400)} ago"
+        return f"{this} has had known frauds"
+
+    def _habit(self, source: FeatureSource, value: float, typical: float) -> str:
+        this, events = f"this {noun(source.field)}", self._events
+        match source.signal:
+            case Signal.AMOUNT:
+                return self._amount(value, f"{this}'s usual", typical)
+            case Signal.BURST:
+                whose = "" if source.field == self._fields.payer else f" for {this}"
+                return f"{value:.0f} {events} in 10 minutes{whose}"
+            case Signal.DAILY_COUNT:
+                return f"{value:.0f} {events} in a day against {this}'s usual {typical:.0f}"
+            case Signal.DAILY_SPEND:
+                spent, usual = money(value, self._currency), money(typical, self._currency)
+                return f"{spent} in a day against {this}'s usual {usual}"
+            case Signal.SILENCE:
+                return f"first event of {this} in {duration(value)}"
+            case Signal.NEW_COUNTERPARTS:
+                other = noun(str(self._fields.counterpart_of(source.field)))
+                run = f"{value:.0f} new {plural(other)} in a row" if value > 1 else f"a new {other}"
+                return f"{run} for {this}"
+        return f"an unusual time of day for {this}"
 
 
-def phrase(source: FeatureSource, fields: Fields, value: Any, typical: float | None) -> str:
-    """Word one reason as part of an alert's message."""
-    if source.sensitive:
-        return f"{source.field} is unusual"
-    if source.kind == "category":
-        if typical is None or typical >= _RARE:
-            return f"{source.field} is {quoted(value)}"
-        return f"{source.field} {quoted(value)} is rare ({typical:.2%} of recent events)"
-    if typical is None:
-        return f"{source.field} is {figure(value)}"
-    match source.kind:
-        case "amount":
-            return _compared_amount(value, "the usual", typical)
-        case "number":
-            side = "above" if value > typical else "below"
-            return f"{source.field} {figure(value)} is {side} the usual {figure(typical)}"
-        case "hour":
-            return f"between {value:02.0f}:00 and {value + 24 // DAY_PARTS:02.0f}:00 UTC"
-        case "history":
-            return _history(source, value, typical)
-    return _habit(source, fields, value, typical)
+def _where(aggregate: Aggregate) -> str | None:
+    return aggregate.where and aggregate.where.text
 
 
-def _history(source: FeatureSource, value: float, typical: float) -> str:
-    this = f"this {noun(source.field)}"
-    match source.signal:
-        case LabelFeature.OVER_GENUINE:
-            return _compared_amount(value, f"{this}'s genuine mean of", typical)
-        case LabelFeature.LARGE_AMOUNTS:
-            return f"other large amounts for {this} lately"
-        case LabelFeature.FRAUD_RUN:
-            last = f"{value:.0f} labelled events were" if value > 1 else "labelled event was"
-            return f"{this}'s last {last} fraud"
-        case LabelFeature.FRAUD_RUN_DAYS:
-            return f"{this}'s run of frauds began {duration(value * 86400)} ago"
-        case LabelFeature.DAYS_SINCE_FRAUD:
-            return f"{this} had a fraud {duration(value * 86400)} ago"
-    return f"{this} has had known frauds"
-
-
-def _habit(source: FeatureSource, fields: Fields, value: float, typical: float) -> str:
-    this, is_payer = f"this {noun(source.field)}", source.field == fields.payer
-    events, whose = "payments" if fields.amount else "events", "" if is_payer else f" for {this}"
-    match source.signal:
-        case Signal.AMOUNT:
-            return _compared_amount(value, f"{this}'s usual", typical)
-        case Signal.BURST:
-            return f"{value:.0f} {events} in 10 minutes{whose}"
-        case Signal.DAILY_COUNT:
-            return f"{value:.0f} {events} in a day against {this}'s usual {typical:.0f}"
-        case Signal.DAILY_SPEND:
-            return f"{money(value)} in a day against {this}'s usual {money(typical)}"
-        case Signal.SILENCE:
-            return f"first event of {this} in {duration(value)}"
-        case Signal.NEW_COUNTERPARTS:
-            other = noun(fields.entities[1 if is_payer else 0])
-            run = f"{value:.0f} new {other}s in a row" if value > 1 else f"a new {other}"
-            return f"{run} for {this}"
-    return f"an unusual time of day for {this}"
+def _against_usual(name: str, value: float, typical: float) -> str:
+    side = "above" if value > typical else "below"
+    return f"{name} {figure(value)} is {side} the usual {figure(typical)}"

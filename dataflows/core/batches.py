@@ -1,8 +1,10 @@
 """The items that pass between the steps of the flow. Each holds many events."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from dataflows.core.events import Events, Labels, Rejection
 from detectors.arrays import Floats, Hashes, Ints, Mask, Singles
@@ -15,7 +17,8 @@ from detectors.training.quality import ModelStatus
 
 Alert = dict[str, Any]  # as written to JSON
 Window = dict[str, Any]
-OUTCOMES = ("scored", "warming_up", "rejected", "duplicates")  # what can become of a record
+# What can become of a record.
+OUTCOMES = ("scored", "warming_up", "rejected", "duplicates", "filtered", "updates")
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,19 @@ class Batch:
     progress: Progress
     last: bool  # the source has ended for good
     labels: Labels | None = None
-    duplicates: int = 0
+    counts: dict[str, int] = field(default_factory=dict)  # what the steps so far have counted
     feedback: Feedback | None = None
+
+    def with_events(self, events: Events, **counts: int) -> "Batch":
+        return replace(self, events=events, counts=self.counts | counts)
+
+
+class Updates(NamedTuple):
+    """Events that revise earlier ones. Features and rules see them, and models do not."""
+
+    events: Events
+    rows: Ints  # of the batch's events that they came before
+    clock: Ints
 
 
 @dataclass(frozen=True)
@@ -61,6 +75,7 @@ class TimedBatch:
     time: Ints  # each event's time, or the time of its sending if that is earlier
     misdated: Mask  # these events are scored, and must change no state
     future: int  # how many are dated in the future
+    updates: Updates | None  # once they have been taken out of the batch
 
 
 @dataclass(frozen=True)
@@ -71,10 +86,11 @@ class ProfiledBatch(TimedBatch):
     features: Floats  # (features, events)
 
     @property
-    def payers(self) -> Hashes:
-        """The hash of each event's payer."""
+    def entities(self) -> Hashes:
+        """The hashes (entity fields, events)."""
         events = self.batch.events
-        return events.hashes(events.fields.payer)
+        hashes = [events.hashes(name) for name in events.fields.entities]
+        return np.array(hashes, np.uint64).reshape(len(hashes), len(events))
 
 
 @dataclass(frozen=True)
@@ -140,6 +156,7 @@ class ScoredBatch:
     patterns: list[tuple[str, Pattern]] = field(default_factory=list)  # with their kinds, in order
     shares: dict[str, Floats] = field(default_factory=dict)  # each entity's share of the traffic
     features: Singles | None = None  # the classifier's inputs
+    allowed: Mask | None = None  # by a rule, so that they raise no alert
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Valid events in columns, and the records that were not valid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from dataflows.core.expressions import Kind
 from dataflows.core.fields import Fields
+from dataflows.core.texts import hashes_of
 from detectors.arrays import Floats, Hashes, Ints, Mask
-from detectors.entities.hashing import ABSENT, hash_numbers, hash_texts, mix_in
+from detectors.entities.duplicates import REVISION
+from detectors.entities.hashing import ABSENT, hash_numbers, mix_in
 
 FILE = -1  # the partition of an event that came from a file; its offset is then its row
 _NO_SENT_TIME = 2**62  # for events from a file: later than any event's time
@@ -69,7 +71,13 @@ class Events:
     def join(cls, parts: Sequence["Events"]) -> "Events":
         if len(parts) == 1:
             return parts[0]
-        return cls(parts[0].fields, pa.concat_batches([part.table for part in parts]))
+        tables = [part.table for part in parts]
+        if all(table.schema == tables[0].schema for table in tables):
+            return cls(parts[0].fields, pa.concat_batches(tables))
+        # Some were read before an edited rule asked for a further field, which is null in them.
+        whole = pa.concat_tables(map(pa.table, tables), promote_options="default")
+        columns = [column.combine_chunks() for column in whole.columns]
+        return cls(parts[-1].fields, pa.record_batch(columns, schema=whole.schema))
 
     def __len__(self) -> int:
         return len(self.table)
@@ -86,22 +94,47 @@ class Events:
         """Number the rows, so that events without an id are keyed by this order."""
         return self.with_columns(rank=np.arange(len(self)))
 
-    def with_columns(self, **columns: NDArray[Any]) -> "Events":
+    def with_columns(self, **columns: Any) -> "Events":
         table = self.table
         for name, values in columns.items():
-            table = table.append_column(name, pa.array(values))
+            table = table.append_column(name, values if isinstance(values, pa.Array) else pa.array(values))
         return Events(self.fields, table)
 
     def with_extra(self, field: str, kind: Kind, values: Any) -> "Events":
         """Add a field as a rule reads it: as text, a number, or a time in seconds."""
         return self.with_columns(**{f"{kind}.{field}": values})
 
+    def with_computed(self, values: Mapping[str, Any]) -> "Events":
+        """Add features, as floats or Arrow text."""
+        return self.with_columns(**{f"computed.{name}": column for name, column in values.items()})
+
+    def has_computed(self, name: str) -> bool:
+        return f"computed.{name}" in self._names
+
+    def computed(self, name: str) -> Any:
+        column = self.table[f"computed.{name}"]
+        return column if column.type == pa.string() else column.to_numpy()
+
+    def has_extra(self, field: str, kind: Kind) -> bool:
+        return f"{kind}.{field}" in self._names
+
     def extra(self, field: str, kind: Kind) -> Any:
         column = self.table[f"{kind}.{field}"]
-        return column if kind == "text" else column.to_numpy()
+        return column.fill_null("") if kind == "text" else column.to_numpy(zero_copy_only=False)
+
+    def was_read(self, field: str, kind: Kind) -> Mask:
+        """Mark the events that were read when this extra field was being asked for."""
+        if not self.has_extra(field, kind):
+            return np.zeros(len(self), bool)
+        valid: Mask = self.table[f"{kind}.{field}"].is_valid().to_numpy(zero_copy_only=False)
+        return valid
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return set(self.table.schema.names)
 
     def _optional(self, column: str, default: np.generic) -> NDArray[Any]:
-        if column not in self.table.schema.names:
+        if column not in self._names:
             return np.full(len(self), default)
         values: NDArray[Any] = self.table[column].to_numpy(zero_copy_only=False)
         return values
@@ -137,6 +170,36 @@ class Events:
         """Which events have the id of an earlier, different one."""
         return self._optional("reused", np.False_)
 
+    @property
+    def updates(self) -> Mask:
+        """Which events revise an earlier one, or say that they do."""
+        return self._optional("update", np.False_)
+
+    @property
+    def refunds(self) -> Mask:
+        return self._optional("refund", np.False_)
+
+    @property
+    def declines(self) -> Mask:
+        return self._optional("declined", np.False_)
+
+    @property
+    def currencies(self) -> pa.Array:
+        """Each event's currency code, which is empty if it is missing."""
+        return self.table["currency"]
+
+    @property
+    def utc_offsets(self) -> Ints:
+        """How far each event's local time is ahead of UTC."""
+        return self._optional("utc_offset", np.int64(0))
+
+    @property
+    def local_time(self) -> Ints:
+        return self.time + self.utc_offsets
+
+    def without(self, *columns: str) -> "Events":
+        return Events(self.fields, self.table.drop_columns([*self._names.intersection(columns)]))
+
     def column(self, field: str) -> pa.Array:
         return self.table[f".{field}"]
 
@@ -145,22 +208,37 @@ class Events:
         values: Floats = self.column(field).to_numpy()
         return values
 
+    @property
+    def amounts(self) -> Floats:
+        """The amounts, in the base currency if there are rates. Without its rate, one is NaN."""
+        assert self.fields.amount
+        converted = "converted" in self._names
+        return self.table["converted"].to_numpy() if converted else self.number(self.fields.amount)  # type: ignore[no-any-return]
+
+    @property
+    def exchange(self) -> Floats:
+        """The factors that put the amounts of all currencies on one scale, or 0 if none is known."""
+        return self._optional("exchange", np.float64(1))
+
     @cached_property
     def sizes(self) -> Floats:
-        """The amounts without their signs, or zeros."""
-        amount = self.fields.amount
-        return np.abs(self.number(amount)) if amount else np.zeros(len(self))
+        """The amounts on one scale and without their signs, or zeros."""
+        if (amount := self.fields.amount) is None:
+            return np.zeros(len(self))
+        sizes: Floats = np.abs(self.number(amount))
+        return sizes * self.exchange if "exchange" in self._names else sizes
+
+    @cached_property
+    def spending(self) -> Floats:
+        """The sizes, with zero for a refund."""
+        return np.where(self.refunds, 0, self.sizes) if "refund" in self._names else self.sizes
 
     def hashes(self, field: str | None) -> Hashes:
         """Hash a text field. A missing value, or a `field` of None, gives `ABSENT`."""
-        if field is None or not len(self):
+        if field is None:
             return np.full(len(self), ABSENT, dtype=np.uint64)
         if field not in self._hashes:
-            texts = self.column(field)
-            # Numba would compile the kernel a second time for writable buffers.
-            offsets, data = (memoryview(part or b"").toreadonly() for part in texts.buffers()[1:])
-            bounds = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
-            self._hashes[field] = hash_texts(np.frombuffer(data, np.uint8), bounds)
+            self._hashes[field] = hashes_of(self.column(field))
         return self._hashes[field]
 
     @cached_property
@@ -173,22 +251,35 @@ class Events:
         by_id = self.hashes(self.fields.id)
         if by_id.all():
             return by_id
-        rows = self._integers("rank") if "rank" in self.table.schema.names else self.offset
+        rows = self._integers("rank") if "rank" in self._names else self.offset
         by_position = hash_numbers(rows + ((self.partition - FILE) << 44))
         return np.where(by_id == ABSENT, by_position, by_id)
+
+    def _content(self, texts: Iterable[Hashes], numbers: Iterable[Floats], start: Ints) -> Hashes:
+        content = hash_numbers(start)
+        # Adding zero makes -0 and 0 alike; NaN can have many patterns of bits.
+        for column in (*texts, *((np.fmin(x, np.inf) + 0).view(np.uint64) for x in numbers)):
+            mix_in(content, column)
+        return content
 
     @cached_property
     def fingerprints(self) -> Hashes:
         """A hash of each event's content: its time, amount, numbers, entities and categories."""
         fields = self.fields
-        columns = [self.hashes(name) for name in fields.textual]
-        # Adding zero makes -0 and 0 alike; NaN can have many patterns of bits.
-        numbers = (np.fmin(self.number(name), np.inf) + 0 for name in fields.numeric)
-        columns += (values.view(np.uint64) for values in numbers)
-        fingerprints = hash_numbers(self.time * bool(fields.time))
-        for column in columns:
-            mix_in(fingerprints, column)
-        return fingerprints | np.uint64(1)
+        columns = map(self.hashes, fields.textual), map(self.number, fields.numeric)
+        return self._content(*columns, self.time * bool(fields.time)) | np.uint64(1)
+
+    @property
+    def revisions(self) -> Hashes:
+        """The fingerprints, with the bits of `REVISION` depending on all else that is read."""
+        fields = self.fields
+        extras = [pair for pair in fields.extras if self.has_extra(*pair)]
+        if not (extras or fields.declined or fields.refund):
+            return self.fingerprints
+        texts = (hashes_of(self.extra(*pair)) for pair in extras if pair[1] == "text")
+        numbers = (self.extra(*pair) for pair in extras if pair[1] != "text")
+        kinds = self.declines + 2 * self.refunds
+        return self.fingerprints ^ (self._content(texts, numbers, kinds) & REVISION)
 
     def identities(self, *, timed: bool) -> list[str]:
         """Return a text that is unique to each event, from which its alert's id is made."""
@@ -223,3 +314,5 @@ class Records:
     rejections: list[Rejection]
     labels: Labels | None = None
     rejected_rows: Sequence[int] = ()  # where the rejections were among the decoded records
+    filtered: int = 0  # records that `events.keep` refused, or that held no event
+    unwanted: Mask | None = None  # which of the decoded records those were

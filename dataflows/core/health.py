@@ -32,7 +32,7 @@ class Health:
     state_bytes: float = math.nan
     sinks: dict[str, SinkHealth] = field(default_factory=dict)
     waiting_for: str | None = None  # the sink that holds the flow back
-    mutes_problem: str | None = None
+    file_problems: dict[str, str] = field(default_factory=dict)  # of the rules, mutes and rates
     input_problems: dict[str, bool] = field(default_factory=_NO_INPUT_PROBLEMS.copy)
     missing_fields: dict[str, bool] = field(default_factory=dict)
     start_up: str = "starting"
@@ -65,7 +65,7 @@ class Health:
         # Copied, because other threads add keys.
         sinks, fields = [*self.sinks.items()], [*self.missing_fields.items()]
         warnings = [f"{name}: {sink.problem}" for name, sink in sinks if sink.problem]
-        warnings += filter(None, [self.mutes_problem])
+        warnings += [*self.file_problems.values()]
         found = (name for name in INPUT_PROBLEMS if self.input_problems[name])
         warnings += (INPUT_PROBLEMS[name] for name in found if name not in _UNSCORED)
         missing = (name for name, is_missing in fields if is_missing)

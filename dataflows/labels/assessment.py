@@ -39,7 +39,7 @@ class BatchScorer:
         if fields.label:
             self._hidden = verdicts(events.column(fields.label))
         if fields.loss:
-            self._losses = events.number(fields.loss)
+            self._losses = events.number(fields.loss) * events.exchange
         self.unreadable_labels = int(np.count_nonzero(self._hidden == UNREADABLE))
         self._entry, self._times = entry, scored_batch.profiled.time
 

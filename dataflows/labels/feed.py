@@ -108,7 +108,7 @@ class _WithLabels:
                 time.sleep(0.002)
             if live or feed.progress().live or time.monotonic() - heard_at > _FEED_TIMEOUT:
                 break
-        return Records(records.events, rejections, np.concatenate(labels))
+        return replace(records, rejections=rejections, labels=np.concatenate(labels))
 
     def progress(self) -> Progress:
         return self._events.progress()

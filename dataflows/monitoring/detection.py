@@ -24,6 +24,8 @@ _COUNTERS = {  # by the key in `Outcome.counts`
     "late": ("late_events", "Events that came after a later one."),
     "very_late": ("very_late_events", "Those that were over ten minutes behind."),
     "future": ("future_events", "Events dated ahead of what can be true."),
+    "without_rate": ("events_without_rate", "Events in a currency that the rates lack."),
+    "short_windows": ("short_windows", "Events for which a limit cut a feature's window short."),
     "flagged": ("flagged_events", "Events beyond a cutoff, before the cooldown."),
     "muted": ("muted_alerts", "Alerts that an allow-list or snooze held back."),
     "folded": ("folded_alerts", "Alerts that a cooldown or storm folded into another."),

@@ -52,7 +52,7 @@ class InputHealth(Writer):
         self._fields = {name: _Presence(**saved) for name, saved in (state or {}).items()}
 
     def write(self, outcome: Outcome) -> None:
-        if read := sum(outcome.counts[name] for name in OUTCOMES):
+        if read := sum(outcome.counts[name] for name in OUTCOMES if name != "filtered"):
             self._check_shares(outcome.counts | {"read": read})
         if len(events := outcome.batch.events):
             self._check_fields(events)
@@ -90,6 +90,8 @@ def _presence(events: Events) -> Iterator[tuple[str, Mask]]:
     """Yield, for each optional field, which events have it."""
     fields = events.fields
     for name, kind in fields.extras:
+        if not events.has_extra(name, kind):
+            continue
         values = events.extra(name, kind)
         present = pc.not_equal(values, "").to_numpy(False) if kind == "text" else ~np.isnan(values)
         yield name, present

@@ -28,8 +28,10 @@ class PipelineMetrics(Collector):
             "lag_messages": ("Messages in the topic that are not yet read.", health.lag),
             "state_bytes": ("The size of the state on disk.", health.state_bytes),
             "snapshot_timestamp_seconds": ("When the state was last saved.", health.saved_at),
-            "mutes_valid": ("0 while the file of mutes cannot be used.", not health.mutes_problem),
         }
+        for files in ("rules", "mutes", "rates"):
+            meaning = f"0 while an edit of the {files} cannot be used."
+            gauges[f"{files}_valid"] = meaning, files not in health.file_problems
         for name, (meaning, value) in gauges.items():
             yield GaugeMetricFamily(f"oddwatch_{name}", meaning, value)
         for field, (kind, name, meaning) in _BY_SINK.items():

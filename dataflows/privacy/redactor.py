@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from dataflows.core.batches import Alert, Outcome
 from dataflows.core.errors import OddwatchError
 from dataflows.core.events import Rejection
+from dataflows.core.expressions import Expression
 from dataflows.core.values import (
     LONGEST_TEXT,
     InvalidValueError,
@@ -45,7 +46,7 @@ class Redactor:
         privacy, self._fields = settings.privacy, settings.events
         self._id, self._label_id = settings.events.id, settings.labels.id_field
         self._notation, self._not_cards = settings.input.notation, set(privacy.not_cards)
-        self._is_sensitive = lru_cache(1024)(settings.is_sensitive)
+        self.is_sensitive = lru_cache(1024)(settings.is_sensitive)
         self._key = privacy.key.reveal().encode() if privacy.key and privacy.sensitive else b""
         if privacy.sensitive and len(self._key) < _SHORTEST_KEY:
             raise OddwatchError(f"privacy.key must have at least {_SHORTEST_KEY} characters")
@@ -62,7 +63,7 @@ class Redactor:
         """Return what outputs show for a value or its token."""
         if _is_token(value):
             return value[len(_TOKEN) + _DIGEST_LENGTH :]
-        if value is None or self._is_sensitive(field):
+        if value is None or self.is_sensitive(field):
             return value and self._hash(value)
         if field in self._not_cards:
             return value
@@ -73,14 +74,14 @@ class Redactor:
         """Return a form that is safe to store, and tells apart cards that are masked alike."""
         if _is_token(value) or (shown := self.shown(field, value)) == value:
             return value
-        if self._is_sensitive(field):
+        if self.is_sensitive(field):
             return _token_of_hash(shown)
         digest = hashlib.blake2b(str(value).encode(), digest_size=_DIGEST_LENGTH // 2)
         return f"{_TOKEN}{digest.hexdigest()}{shown}"
 
     def matching_tokens(self, field: str, value: str) -> list[str]:
         """Return the tokens that `value` may mean: analysts know sensitive values by their hash."""
-        is_hash = self._is_sensitive(field) and re.fullmatch(f"[0-9a-f]{{{_HASH_LENGTH}}}", value)
+        is_hash = self.is_sensitive(field) and re.fullmatch(f"[0-9a-f]{{{_HASH_LENGTH}}}", value)
         return [self.token(field, value), *([_token_of_hash(value)] if is_hash else [])]
 
     def tokens(self, values: dict[str, str]) -> dict[str, str]:
@@ -92,10 +93,18 @@ class Redactor:
 
     def texts(self, field: str | None, values: pa.Array) -> pa.Array:
         """Apply `shown` to a column of text."""
-        if self._is_sensitive(field):
+        if self.is_sensitive(field):
             return pa.array(map(self._hash, values.to_pylist()), pa.string())
         rows = pc.match_substring_regex(values, MAY_HOLD_ONE)
         safe = [self.shown(field, value) for value in values.filter(rows).to_pylist()]
+        return pc.replace_with_mask(values, rows, pa.array(safe, pa.string())) if safe else values
+
+    def storable_texts(self, expression: Expression, values: pa.Array) -> pa.Array:
+        """Apply `token` to the column of text that an expression gave."""
+        field = next(filter(self.is_sensitive, expression.names), expression.field)
+        is_sensitive = self.is_sensitive(field)
+        rows = pc.match_substring_regex(values, "." if is_sensitive else MAY_HOLD_ONE)
+        safe = [self.token(field, value) for value in values.filter(rows).to_pylist()]
         return pc.replace_with_mask(values, rows, pa.array(safe, pa.string())) if safe else values
 
     def numbers(self, field: str, values: Floats) -> pa.Array:
@@ -108,7 +117,7 @@ class Redactor:
     def _for_output(self, alert: Alert) -> Alert:
         redacted = self._map_values(alert, self.shown)
         # These ids are unkeyed hashes of the event's id, so they could confirm a guess at it.
-        if self._is_sensitive(self._id):
+        if self.is_sensitive(self._id):
             for key in {"alert_id", "first_alert_id", "case_id", "storm_id"} & alert.keys():
                 redacted[key] = self._hash(alert[key])[: len(alert[key])]
         return redacted
@@ -132,6 +141,9 @@ class Redactor:
             "message": masked(message),
             "reasons": reasons,
         }
+        redacted |= {key: change(None, alert[key]) for key in ("amount", "currency") if key in alert}
+        if "context" in alert:
+            redacted["context"] = {name: change(name, text) for name, text in alert["context"].items()}
         if "event_ids" in alert:
             redacted["event_ids"] = [change(self._id, text) for text in alert["event_ids"]]
         if "worst" in alert:

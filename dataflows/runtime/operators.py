@@ -20,6 +20,7 @@ from detectors.arrays import State
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+MakeShard = Callable[[str], Step[Columns, NDArray[Any]]]  # given the name of its query
 OpenSink = Callable[[State | None], Sink[Item]]
 
 
@@ -80,7 +81,7 @@ class FlowBuilder:
         name: str,
         items: Stream[Item],
         ask: Callable[[Item], list[Query]],
-        make_shard: Callable[[], Step[Columns, NDArray[Any]]],
+        make_shard: MakeShard,
     ) -> Stream[tuple[Item, Answers]]:
         """Put each item's queries to shards on any workers, and pass it on with their answers."""
         tickets = itertools.count()
@@ -88,7 +89,7 @@ class FlowBuilder:
             f"{name}_ask", items, lambda item: scatter(next(tickets), item, ask(item))
         )
         questions = op.flat_map(f"{name}_questions", scattered, lambda pair: pair[1])
-        answers = op.stateful_batch(name, questions, self._logic(lambda: _Shard(make_shard())))
+        answers = op.stateful_batch(name, questions, self._logic(lambda: _Shard(make_shard)))
         arrivals: Stream[tuple[str, Any]] = op.merge(
             f"{name}_arrivals",
             op.map(f"{name}_items", scattered, lambda pair: (LEAD_KEY, pair[0])),
@@ -112,8 +113,21 @@ class _Logic(op.StatefulBatchLogic[Item, Result, Sealed | None]):
 
 
 class _Shard:
-    def __init__(self, step: Step[Columns, NDArray[Any]]) -> None:
-        self._step, self.snapshot, self.restore = step, step.snapshot, step.restore
+    """Makes its step once the query is known, because Bytewax does not tell a logic its key."""
+
+    def __init__(self, make: MakeShard) -> None:
+        self._make, self._name = make, ""
+        self._step: Step[Columns, NDArray[Any]] | None = None
 
     def __call__(self, question: Part[Columns]) -> Part[NDArray[Any]]:
-        return Part(question.ticket, question.place, self._step(question.content))
+        if self._step is None:
+            self._name, self._step = question.name, self._make(question.name)
+        return Part(question.name, question.ticket, question.place, self._step(question.content))
+
+    def snapshot(self) -> State:
+        assert self._step is not None
+        return self._step.snapshot() | {"query": self._name}
+
+    def restore(self, state: State) -> None:
+        self._name, self._step = state["query"], self._make(state["query"])
+        self._step.restore(state)

@@ -33,6 +33,7 @@ Answers = list[NDArray[Any]]  # by query, with an entry per event
 class Part(Generic[Item]):
     """One shard's share of a query, or of its answer."""
 
+    name: str  # of the query
     ticket: int
     place: tuple[int, int]  # the query, and the start within its events sorted by shard
     content: Item
@@ -57,7 +58,7 @@ def scatter(
         for shard, (start, stop) in enumerate(itertools.pairwise(starts.tolist())):
             if start < stop:
                 share = tuple(column[start:stop] for column in columns)
-                questions.append((f"{query.name}/{shard}", Part(ticket, (index, start), share)))
+                questions.append((f"{query.name}/{shard}", Part(query.name, ticket, (index, start), share)))
     return _Pending(ticket, item, orders, len(questions)), questions
 
 

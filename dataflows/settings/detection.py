@@ -6,8 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from pydantic_settings import NoDecode
 
+from dataflows.core.durations import microseconds
 from dataflows.core.fields import Fields, Name, Section, first_repeated
-from dataflows.settings.value_types import Duration, TopicName, microseconds
+from dataflows.settings.value_types import Duration, TopicName
 from detectors.arrays import DAY, HOUR
 from detectors.classifiers.config import ModelConfig
 from detectors.collective.registry import WATCHERS
@@ -79,6 +80,8 @@ class CollectiveSettings(Section):
 class ProfileSettings(Section):
     expiry: Duration = Field(default=90 * DAY, gt=0)
     capacity: int = Field(default=1_500_000, ge=1000, le=10**9)
+    window_events: int = Field(default=8_000_000, ge=1000, le=10**9)
+    window_events_per_key: int = Field(default=50_000, ge=2, le=10**7)
 
 
 class LabelSettings(Section):

@@ -9,8 +9,11 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import SettingsError
 
 from dataflows.core.errors import OddwatchError, suggestion
+from dataflows.settings.payments import FeatureSettings, RuleSettings
 from dataflows.settings.root import Settings
 from detectors.classifiers.config import ModelConfig
+
+_TABLES: dict[str, type[BaseModel]] = {"rules": RuleSettings, "features": FeatureSettings}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -54,6 +57,11 @@ def _describe(problem: ErrorDetails) -> str:
     if problem["type"] == "unexpected_keyword_argument":
         option = str(problem["loc"][-1])
         return f"{key}: unknown option {option!r}{suggestion(option, ModelConfig.__annotations__)}"
+    if (table := _TABLES.get(str(problem["loc"][:1] and problem["loc"][0]))) and len(problem["loc"]) == 3:
+        option = str(problem["loc"][2])
+        if problem["type"] == "extra_forbidden":
+            return f"{key}: unknown key {option!r}{suggestion(option, table.model_fields)}"
+        return f"{key}.{option}: {problem['msg']}"
     if problem["type"] == "extra_forbidden" and len(problem["loc"]) > 2:
         return f'{key}: takes text, {{ env = "A" }} or {{ file = "a" }}; quote names with dots'
     if problem["type"] != "extra_forbidden":

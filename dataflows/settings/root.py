@@ -1,13 +1,15 @@
 """Joins the sections, and checks them against each other."""
 
-from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from dataflows.core.expressions import Expression, Kind
+from dataflows.core.vocabulary import Vocabulary
+from dataflows.settings.conflicts import conflicts_in
+from dataflows.settings.payments import CurrencySettings, FeatureSettings, Rule, RuleSettings
 from dataflows.core.fields import Fields, Name, RecordFields, compiled
 from dataflows.core.schema import NOVELTY_SHARE, FeatureSchema
 from dataflows.settings.detection import (
@@ -55,7 +57,10 @@ class Settings(BaseSettings):
     costs: CostSettings = CostSettings()
     classifier: ClassifierSettings = ClassifierSettings()
     derived: dict[Name, str] = Field(default={}, max_length=250)
-    rules: dict[Name, str] = Field(default={}, max_length=250)
+    currencies: CurrencySettings = CurrencySettings()
+    features: dict[Name, FeatureSettings] = Field(default={}, max_length=100)
+    rules: dict[Name, RuleSettings] = Field(default={}, max_length=250)
+    lists: dict[Name, Path] = Field(default={}, max_length=100)
     kafka: KafkaSettings = KafkaSettings()
     registry: RegistrySettings = RegistrySettings()
     postgres: PostgresSettings = PostgresSettings()
@@ -85,107 +90,68 @@ class Settings(BaseSettings):
 
     def conflicts(self) -> list[str]:
         """List the settings that contradict each other. Fields yet to be inferred are skipped."""
-        return [*self._section_conflicts(), *self._field_conflicts(), *self._misused_fields()]
-
-    def _section_conflicts(self) -> Iterator[str]:
-        events, labels, kafka = self.events, self.labels, self.kafka
-        if labels.column in events.names:
-            yield f"{labels.column!r} is the label, so [events] cannot use it"
-        if labels.column and labels.loss_field in events.names:
-            yield "labels.loss_field gives the label away, so [events] cannot use it"
-        if labels.topic and labels.file:
-            yield "set labels.topic or labels.file, not both"
-        if labels.topic in (kafka.topic, kafka.alerts_topic, kafka.dead_letter_topic):
-            yield "labels.topic must be a topic of its own"
-        if self.costs.miss == "learned" and not labels.loss_field:
-            yield 'costs.miss = "learned" needs labels.loss_field'
-        if any(map(self.is_sensitive, filter(None, (events.time, events.amount)))):
-            yield "privacy.sensitive cannot hash the time or the amount, or what they are part of"
-
-    def _field_conflicts(self) -> Iterator[str]:
-        events, segments = self.events, self.detector.segments
-        if events.need_inference:
-            return
-        if self.labels.has_feed and not events.id:
-            yield "labels.topic and labels.file name events by id, so events.id must be set"
-        if self.costs.miss == "amount" and not events.amount:
-            yield 'costs.miss = "amount" needs events.amount'
-        if isinstance(segments, str) and segments not in events.categories:
-            yield "detector.segments must be a number, or one of events.categories"
-        if {self.collective.by, *(self.collective.links or ())} - {None, *events.textual}:
-            yield "collective.by and collective.links must name entities or categories of [events]"
-
-    def _misused_fields(self) -> Iterator[str]:
-        """Report invalid expressions, and uses of barred, sensitive or label fields."""
-        events, privacy, labels = self.events, self.privacy, self.labels
-        uses = {"[events]": [*events.numeric, *events.textual]}
-        for section, texts in (("derived", self.derived), ("rules", self.rules)):
-            for name, text in texts.items():
-                kind: Kind = "number" if name in events.numeric else "text"
-                try:
-                    expression = self._compiled(text, "truth" if section == "rules" else kind)
-                    uses[f"{section}.{name}"] = expression.names
-                except ValueError as error:
-                    yield f"{section}.{name} {error}"
-        for name in filter(self.is_sensitive, events.textual):
-            if not is_listed(name, privacy.sensitive):
-                yield f"derived.{name} must be sensitive, as a field that it uses is"
-        label_fields = filter(None, (labels.column, labels.column and labels.loss_field))
-        revealing = {name.casefold().strip() for name in label_fields}
-        for user, names in uses.items():
-            for name in names:
-                if privacy.bars(name):
-                    yield f"{user} cannot use {name!r}, which privacy.barred lists"
-                if name.casefold().strip() in revealing:
-                    yield f"{user} cannot use {name!r}, which gives the label away"
-        for name in self.derived.keys() & {events.id, events.time}:
-            yield f"derived.{name} cannot be the id or the time"
-
-    def _compiled(self, text: str, kind: Kind) -> Expression:
-        return compiled(text, kind, tuple(self.derived.items()))
+        return list(conflicts_in(self))
 
     def is_sensitive(self, field: str | None) -> bool:
         """Return whether the field is listed as sensitive, or is inside or derived from one."""
-        inputs = []
-        if field in self.derived:
-            with suppress(ValueError):  # `conflicts` reports an invalid expression
-                inputs = self._compiled(self.derived[field], "text").names
+        inputs: list[str] = []
+        with suppress(ValueError):  # `conflicts` reports an invalid expression
+            if field in self.derived:
+                inputs = compiled(self.derived[field], "text", tuple(self.derived.items())).names
+            elif field in self.features:
+                revealed = self.vocabulary.features[field].revealed
+                if any(map(self.is_sensitive, revealed)):
+                    return True
         return any(is_listed(name, self.privacy.sensitive) for name in (field, *inputs))
 
     @property
-    def record_fields(self) -> Fields:
-        """Every field that is read from an event's record."""
-        labels, events = self.labels, self.events
-        converted = {events.time, *events.numeric, *self.feature_names}
-        asked = {
-            (name, kind): None
-            for rule in self.compiled_rules.values()
-            for name, kind in rule.inputs
-            if name not in converted and not (kind == "text" and name in events.names)
-        }
-        more = {
-            "label_column": labels.column,
-            "loss_column": labels.column and labels.loss_field,
-            "definitions": tuple(self.derived.items()),
-            "asked": tuple(asked),
-        }
-        return RecordFields.model_validate(dict(self.events) | more)
+    def role_fields(self) -> RecordFields:
+        """The fields of a record that have a role."""
+        labels = self.labels
+        return RecordFields(
+            **dict(self.events),
+            label_column=labels.column,
+            loss_column=labels.column and labels.loss_field,
+            derived_texts=tuple(self.derived.items()),
+            own_exponents=tuple(self.currencies.exponents.items()),
+        )
 
     @property
-    def compiled_rules(self) -> dict[str, Expression]:
-        return {name: self._compiled(text, "truth") for name, text in self.rules.items()}
+    def record_fields(self) -> RecordFields:
+        """Every field that is read from an event's record, but for those that mutes name."""
+        vocabulary = self.vocabulary
+        parts = (part for rule in self.compiled_rules.values() for part in rule.expressions)
+        computed = {*self.feature_names, *vocabulary.kinds}
+        inputs = (pair for part in (*vocabulary.features.values(), *parts) for pair in part.inputs)
+        return self.role_fields.asking_for(pair for pair in inputs if pair[0] not in computed)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        features = {name: feature.value for name, feature in self.features.items()}
+        base = self.currencies.base if self.currencies.rates else None
+        return Vocabulary(self.role_fields, features, base)
+
+    @property
+    def compiled_rules(self) -> dict[str, Rule]:
+        vocabulary, built_in = self.vocabulary, self.feature_names
+        return {name: rule.compiled(vocabulary, built_in) for name, rule in self.rules.items()}
 
     @property
     def feature_names(self) -> set[str]:
         """The names of the built-in features that a rule can use."""
         signals = [signal.name.lower() for signal in (*Signal, *LabelFeature)]
         of_entities = {f"{entity}.{name}" for entity in self.events.entities for name in signals}
-        return (of_entities | {"distance", "hour"}) - set(self.events.names)
+        if self.events.textual:
+            sources = FeatureSchema(self.vocabulary, (), self.alerts.rate, set(), timed=True).classifier_sources
+            of_entities |= {source.name for source in sources if source.name != source.field}
+        own = {*self.events.names, *self.features}
+        return (of_entities | {"distance", "hour", "fraud_probability"}) - own
 
     def feature_schema(self, *, timed: bool) -> FeatureSchema:
         """Build the schema of the features. Events from a topic are always `timed`."""
-        sensitive = set(filter(self.is_sensitive, self.events.numbers))
-        return FeatureSchema(self.events, self.alerts.rate, sensitive, timed=timed)
+        for_models = [name for name, feature in self.features.items() if feature.models]
+        sensitive = set(filter(self.is_sensitive, (*self.events.numbers, *for_models)))
+        return FeatureSchema(self.vocabulary, for_models, self.alerts.rate, sensitive, timed=timed)
 
     @property
     def decisions(self) -> DecisionSettings:

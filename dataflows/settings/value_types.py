@@ -8,21 +8,11 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
+from dataflows.core.durations import LONGEST, microseconds
 from dataflows.core.errors import OddwatchError
 from dataflows.core.fields import Name, Section
-from detectors.arrays import DAY, HOUR, MINUTE, SECOND
 
-_UNITS = {"ms": SECOND // 1000, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
-
-
-def microseconds(text: object) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(ms|[smhdw])|0", str(text).strip())
-    if match is None:
-        raise ValueError('must be a number with a unit, such as "30s", "10m", "1h" or "7d"')
-    return round(float(match[1]) * _UNITS[match[2]]) if match[1] else 0
-
-
-Duration = Annotated[int, BeforeValidator(microseconds), Field(le=36_500 * DAY)]
+Duration = Annotated[int, BeforeValidator(microseconds), Field(le=LONGEST)]
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 

@@ -11,6 +11,7 @@ import pyarrow.parquet
 
 from dataflows.core.batches import Alert, Outcome
 from dataflows.core.errors import OddwatchError
+from dataflows.core.fields import Fields
 from dataflows.core.protocols import Writer
 from dataflows.privacy.control_characters import CONTROL_CHARACTER, spelled_out
 from dataflows.sinks.json_lines import json_lines
@@ -69,15 +70,17 @@ def _escape_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 class AlertTable(Writer):
-    """Writes one alert a row, with a column for each entity field and nested values as JSON."""
+    """Writes one alert a row, with a column for each entity or shown field, and nested values as JSON."""
 
-    def __init__(self, path: Path, entities: tuple[str, ...]) -> None:
+    def __init__(self, path: Path, fields: Fields) -> None:
         self._schema = pa.schema(
             dict.fromkeys(_TEXTS + _REFERENCES, pa.string())
-            | {f"entities.{name}": pa.string() for name in entities}
+            | {f"entities.{name}": pa.string() for name in fields.entities}
             | dict.fromkeys(_FIGURES, pa.float64())
             | dict.fromkeys(_COUNTS, pa.int64())
             | dict.fromkeys(_NESTED, pa.string())
+            | {"amount": pa.float64(), "currency": pa.string()}
+            | {f"context.{name}": pa.string() for name in fields.show}
         )
         self._file = TableFile(path, self._schema)
         self._rows: list[Alert] = []
@@ -85,8 +88,10 @@ class AlertTable(Writer):
     def write(self, outcome: Outcome) -> None:
         for alert in outcome.alerts:
             nested = {key: orjson.dumps(alert[key]) for key in _NESTED if alert.get(key)}
-            entities = {f"entities.{name}": value for name, value in alert["entities"].items()}
-            self._rows.append(alert | dict.fromkeys(_NESTED) | nested | entities)
+            tables = ((key, alert.get(key, {})) for key in ("entities", "context"))
+            texts = {f"{key}.{name}": text for key, table in tables for name, text in table.items()}
+            amount = {"amount": None} if isinstance(alert.get("amount"), str) else {}  # a card number
+            self._rows.append(alert | dict.fromkeys(_NESTED) | nested | texts | amount)
         if len(self._rows) >= _ROW_GROUP:
             self._flush()
 

@@ -82,6 +82,7 @@ class Merger:
         self._empty = empty.with_columns(leap=np.empty(0, np.int8))
         # At the end of a source no more votes can come, so three events in a row make a leap.
         self._quorum = MAJORITY if endless else 2
+        self._filtered = 0
         self.slowest: int | None = None  # the partition that the last release waited for
 
     @property
@@ -96,6 +97,7 @@ class Merger:
         if len(records.events):
             self._waiting[partition].parts.append(records.events)
         self._waiting[partition].rejections += records.rejections
+        self._filtered += records.filtered
 
     def backlog(self, partition: int) -> int:
         return sum(map(len, self._waiting[partition].parts))
@@ -135,10 +137,12 @@ class Merger:
             due = [r for r in waiting.rejections if held_from is None or r.offset < held_from]
             rejections += due
             del waiting.rejections[: len(due)]
+        filtered, self._filtered = self._filtered, 0
         if not ready:
-            return Records(self._empty, rejections)
+            return Records(self._empty, rejections, filtered=filtered)
         events = Events.join(ready).with_columns(leap=np.concatenate(verdicts))
-        return Records(in_order(events, np.concatenate([*turns.values()])), rejections)
+        events = in_order(events, np.concatenate([*turns.values()]))
+        return Records(events, rejections, filtered=filtered)
 
 
 def _cut(parts: list[Events], count: int) -> list[Events]:

@@ -52,9 +52,10 @@ class Clock:
         events = batch.events
         from_file = not len(events) or events.partition[0] == FILE
         host = _UNSET if from_file else time.time_ns() // 1000
-        times, sent, leaps = events.time.copy(), events.sent.copy(), events.leaps.copy()
-        clock, misdated, future = _advance(self._state, times, sent, leaps, host, self._lateness)
-        return TimedBatch(batch, clock, times, misdated, future)
+        times = events.time.copy()
+        evidence = events.sent.copy(), events.leaps.copy(), events.updates.copy()
+        clock, misdated, future = _advance(self._state, times, *evidence, host, self._lateness)
+        return TimedBatch(batch, clock, times, misdated, future, None)
 
     def snapshot(self) -> State:
         return {name: int(self._state[name][0]) for name in _STATE.names or ()}
@@ -66,7 +67,7 @@ class Clock:
 
 @njit(cache=True)
 def _advance(
-    states: NDArray[Any], times: Ints, sent: Ints, leaps: Verdicts, host: int, lateness: int
+    states: NDArray[Any], times: Ints, sent: Ints, leaps: Verdicts, updates: Mask, host: int, lateness: int
 ) -> tuple[Ints, Mask, int]:
     """Return the clock at each event, which are misdated, and how many are from the future.
 
@@ -75,6 +76,10 @@ def _advance(
     state, future = states[0], 0
     clock, misdated = np.zeros(len(times), np.int64), np.zeros(len(times), np.bool_)
     for i in range(len(times)):
+        if updates[i]:  # it may carry the time of an event long ago, so it has no say
+            clock[i] = times[i] if state.now == _UNSET else state.now
+            misdated[i] = not -lateness <= times[i] - clock[i] <= _LONG_LEAP
+            continue
         too_early = 0  # by how much
         believed = leaps[i] == CONFIRMED
         if _is_after_sending(state, times[i], sent[i]):

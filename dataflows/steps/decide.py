@@ -6,15 +6,18 @@ from itertools import groupby
 
 import numpy as np
 
-from dataflows.alerts.mutes import Mutes
+from dataflows.controls.current import Controls
+from dataflows.privacy.redactor import Redactor
 from dataflows.alerts.policy import Policy
 from dataflows.alerts.records import AlertWriter, CandidateAlert
+from dataflows.alerts.rule_matches import RuleMatch
 from dataflows.alerts.storm import Position
 from dataflows.core.batches import Alert, Outcome, ScoredBatch, Window
 from dataflows.core.schema import FeatureSchema
 from dataflows.settings import Settings
 from detectors.arrays import HOUR, MINUTE, NEVER, Ints, State
 from detectors.collective.watcher import Pattern
+from detectors.robust.cutoff import in_dimensions
 from detectors.stream.model import Model
 from detectors.stream.monitor import ClosedWindow, ScoredRows
 
@@ -26,11 +29,11 @@ _FAR_BEHIND = 10 * MINUTE  # too late to count in a burst
 class Decide:
     """Alerts on arrival for flagged events, and at a window's end for those beyond its cutoff."""
 
-    def __init__(self, settings: Settings, schema: FeatureSchema, mutes: Mutes) -> None:
-        self._schema, self._mutes = schema, mutes
-        self._writer = AlertWriter(schema, settings)
+    def __init__(self, settings: Settings, schema: FeatureSchema, controls: Controls, redactor: Redactor) -> None:
+        self._schema = schema
+        self._writer = AlertWriter(schema, settings, redactor, lambda: controls.mutes.fields)
         horizon, cutoff = settings.collective.horizon, settings.detector.cutoff
-        self._policy = Policy(settings.alerts, schema, mutes, horizon, cutoff)
+        self._policy = Policy(settings.alerts, schema, lambda: controls.mutes, horizon, cutoff)
         self._flagged = 0  # in the open window
         self._closed_at = self._windowed = 0  # the latter counts the events of all windows
         self._suspicious_at = self._alerted_at = NEVER  # the ends of the latest such windows
@@ -41,7 +44,6 @@ class Decide:
 
     def __call__(self, scored: ScoredBatch) -> Outcome:
         batch, clock = scored.profiled.batch, scored.profiled.clock
-        self._mutes.refresh()
         alerts: list[Alert] = []
         windows: list[Window] = []
         scored_count, before = 0, self._policy.counts
@@ -66,7 +68,7 @@ class Decide:
             "scored": scored_count,
             "warming_up": len(batch.events) - scored_count,
             "rejected": sum(not rejection.label for rejection in batch.rejections),
-            "duplicates": batch.duplicates,
+            **dict.fromkeys(("duplicates", "filtered", "updates"), 0) | batch.counts,
             "reused_ids": int(np.count_nonzero(batch.events.reused)),
             "late": int(np.count_nonzero(lateness > 0)),
             "very_late": int(np.count_nonzero(lateness > _FAR_BEHIND)),
@@ -119,6 +121,8 @@ class Decide:
             in_batch = pattern.row < len(clock)
             now = int(clock[pattern.row]) if in_batch else self._closed_at
             misdated = in_batch and bool(scored.profiled.misdated[pattern.row])
+            if isinstance(pattern, RuleMatch):
+                now, misdated = pattern.clock, pattern.misdated
             alert, context = self._writer.pattern(kind, pattern, now)
             yield from self._policy.announce(alert, context, now, misdated=misdated)
 
@@ -159,10 +163,14 @@ class Decide:
             "progress": (self._windowed, self._suspicious_at, self._alerted_at),
             "suspects": [tuple(candidate) for candidate in self._explained()],
             "policy": self._policy.snapshot(),
+            "dimensions": len(self._schema.features),
         }
 
     def restore(self, state: State) -> None:
         self._flagged = state["flagged"]
         self._windowed, self._suspicious_at, self._alerted_at = state["progress"]
         self._candidates = [CandidateAlert(*candidate) for candidate in state["suspects"]]
+        dimensions = state["dimensions"], len(self._schema.features)
+        for candidate in self._candidates:  # it will be held against the open window's cutoff
+            candidate.alert["distance"] = float(in_dimensions(candidate.alert["distance"], *dimensions))
         self._policy.restore(state["policy"])

@@ -1,13 +1,12 @@
-"""Drops events that have come before: the same id with the same content."""
+"""Drops events that have come before: the same id with the same content. Marks updates."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from dataflows.core.batches import Batch
 from dataflows.runtime.sharding import Answers, Columns, Query
-from detectors.entities.duplicates import DUPLICATE, REUSED_ID, Outcomes, RecentEvents
+from detectors.entities.duplicates import DUPLICATE, REUSED_ID, UPDATE, Outcomes, RecentEvents
 from detectors.entities.hashing import SHARDS
 
 
@@ -16,13 +15,13 @@ def ask(batch: Batch) -> list[Query]:
     events = batch.events
     if not (events.fields.id and len(events)):
         return []
-    return [Query("id", events.keys, (events.fingerprints, events.time))]
+    return [Query("id", events.keys, (events.revisions, events.time, events.updates))]
 
 
 class Shard(RecentEvents):
     """The recent events of one shard."""
 
-    def __init__(self, horizon: int) -> None:
+    def __init__(self, horizon: int, _: str) -> None:
         # Ids spread unevenly, so each shard gets six standard deviations more than its share.
         share = horizon // SHARDS
         super().__init__(share + 6 * math.isqrt(share))
@@ -33,8 +32,9 @@ class Shard(RecentEvents):
 
 def drop_repeats(answered: tuple[Batch, Answers]) -> Batch:
     batch, answers = answered
-    if not answers or not answers[0].any():
+    events = batch.events
+    if not answers or not (answers[0].any() or events.updates.any()):
         return batch
-    kept = np.flatnonzero(answers[0] != DUPLICATE)
-    events = batch.events.with_columns(reused=answers[0] == REUSED_ID)[kept]
-    return replace(batch, events=events, duplicates=len(batch.events) - len(events))
+    marks = {"reused": answers[0] == REUSED_ID, "update": answers[0] == UPDATE}
+    events = events.without("update").with_columns(**marks)[np.flatnonzero(answers[0] != DUPLICATE)]
+    return batch.with_events(events, duplicates=len(batch.events) - len(events))

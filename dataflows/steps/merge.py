@@ -50,7 +50,8 @@ class MergeDeliveries:
         if self._ended:
             merge.close()
         has_labels = records.labels is not None and len(records.labels)
-        has_news = len(records.events) or records.rejections or has_labels or any(deliveries)
+        has_records = len(records.events) or records.rejections or records.filtered
+        has_news = has_records or has_labels or any(deliveries)
         if not (has_news or self._ended or time.monotonic() - self._sent_at >= _HEARTBEAT):
             return []
         self._sent_at = time.monotonic()
@@ -65,7 +66,7 @@ class MergeDeliveries:
             for start, stop in itertools.pairwise(edges)
         ]
         batches[0] = replace(
-            batches[0], rejections=records.rejections, labels=records.labels, progress=progress
+            batches[0], rejections=records.rejections, labels=records.labels, progress=progress, counts={"filtered": records.filtered}
         )
         feedback = Feedback(merge.plan, dict(self._merged), merge.is_holding, self._ended)
         batches[-1] = replace(batches[-1], last=merge.finished, feedback=feedback)

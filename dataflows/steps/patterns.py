@@ -9,7 +9,7 @@ from dataflows.core.events import Events
 from dataflows.core.schema import FeatureSchema
 from dataflows.privacy.redactor import Redactor
 from dataflows.settings.detection import CollectiveSettings
-from detectors.arrays import State
+from detectors.arrays import Floats, State
 from detectors.collective.registry import WATCHERS
 from detectors.collective.traffic import Traffic
 from detectors.collective.watcher import Pattern, Rows, Scope, Texts
@@ -41,6 +41,8 @@ class DetectPatterns:
             dated = np.flatnonzero(~scored.profiled.misdated)
             events, clock, ends = events[dated], clock[dated], dated.searchsorted(ends)
         numbers = {name: events.number(name) for name in events.fields.numeric}
+        if amount := events.fields.amount:
+            numbers[amount] = _money_moved(events, numbers[amount])
         texts = {name: self._texts(events, name) for name in events.fields.textual}
         rows = Rows(clock, ends, numbers, texts)
         patterns: list[tuple[str, Pattern]] = []
@@ -83,3 +85,12 @@ def _window_ends(scored: ScoredBatch) -> list[int]:
         else:
             ends.append(row)
     return ends
+
+
+def _money_moved(events: Events, amounts: Floats) -> Floats:
+    """Return the amounts on one scale, with zero for a decline and a minus sign for a refund."""
+    fields = events.fields
+    if not (fields.currency or fields.refund or fields.declined):
+        return amounts
+    signed = np.where(events.refunds, -np.abs(amounts), amounts) * events.exchange
+    return np.where(events.declines, 0, signed)

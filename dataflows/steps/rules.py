@@ -1,5 +1,6 @@
-"""Finds the events that match the configured rules."""
+"""Finds the events that match the rules in force."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -7,101 +8,112 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dataflows.alerts.rule_matches import RULE, RuleMatch, rule_matches
+from dataflows.controls.current import Controls
 from dataflows.core.batches import ScoredBatch
-from dataflows.core.errors import OddwatchError
-from dataflows.core.events import Events, position
-from dataflows.core.expressions import Kind
+from dataflows.core.events import Events
 from dataflows.core.schema import FeatureSchema
-from dataflows.decoding.columns import leniently
-from dataflows.settings import Settings
-from detectors.arrays import DAY, HOUR
-from detectors.collective.watcher import Pattern
+from dataflows.core.texts import hashes_of
+from dataflows.features.values import EventValues
+from dataflows.privacy.redactor import Redactor
+from detectors.arrays import DAY, HOUR, Floats, Ints, Mask, State
+from detectors.entities.duplicates import NEW, RecentEvents
+from detectors.entities.hashing import mix_in
 from detectors.stream.features import LARGEST_NUMBER
 
-RULE = "rule"
+_REMEMBERED_MATCHES = 50_000
 
 
 class Rules:
-    """Evaluates the rules. It needs no state or model, so it works during the warm-up too."""
+    """Evaluates the rules. It needs no model, so it works during the warm-up too.
 
-    def __init__(self, settings: Settings, schema: FeatureSchema) -> None:
-        self._schema, self._rules = schema, settings.compiled_rules
-        self._is_sensitive = settings.is_sensitive
-        sources = enumerate(schema.classifier_sources)
-        known = settings.feature_names
-        self._features = {
-            source.name: row
-            for row, source in sources
-            if source.name in known and (source.kind != "history" or settings.labels.has_source)
-        }
-        for name, rule in self._rules.items():
-            for feature in known.intersection(rule.names) - self._features.keys():
-                raise OddwatchError(
-                    f"rules.{name} uses {feature}, which needs labels or fields that this run lacks"
-                )
+    An update is held against the rules like an event, but does not repeat its event's alert.
+    """
+
+    def __init__(self, schema: FeatureSchema, controls: Controls, redactor: Redactor) -> None:
+        self._schema, self._controls, self._redactor = schema, controls, redactor
+        self._matched = RecentEvents(_REMEMBERED_MATCHES)
 
     def __call__(self, scored: ScoredBatch) -> ScoredBatch:
-        events = scored.profiled.batch.events
-        if not len(events):
+        book, profiled = self._controls.book, scored.profiled
+        events, clock, misdated = profiled.batch.events, profiled.clock, profiled.misdated
+        if not (book.rules and (len(events) or profiled.updates)):
             return scored
+        rows = np.arange(len(events))  # of the batch, for each of `events`
+        if updates := profiled.updates:
+            order = np.insert(rows, updates.rows, len(rows) + np.arange(len(updates.rows)))
+            events, rows = Events.join([events, updates.events])[order], np.append(rows, updates.rows)[order]
+            clock = np.append(clock, updates.clock)[order]
+            misdated = np.append(misdated, np.zeros(len(updates.rows), bool))[order]
+        built_in = self._built_in(scored, events, rows)
+        values = EventValues(events, book.lists, built_in)
+        matching = {
+            name: values.of(rule.condition) & values.were_read(rule.condition)
+            for name, rule in book.rules.items()
+        }
+        allowing = [matching.pop(name) for name, rule in book.rules.items() if rule.settings.action == "allow"]
+        allowed = np.any([np.zeros(len(events), bool), *allowing], axis=0)
+
+        fields, placed = self._controls.mutes.fields, list[tuple[int, RuleMatch]]()
+        for name, found in self._unreported(events, {k: x & ~allowed for k, x in matching.items()}):
+            own = EventValues(events[found], book.lists, _at(found, built_in))
+            moments = rows[found], clock[found], misdated[found]
+            matches = rule_matches(name, book.rules[name], own, moments, fields, self._redactor)
+            placed += zip(found.tolist(), matches, strict=True)
+        placed.sort(key=lambda pair: pair[0])
+        patterns = [*scored.patterns, *((RULE, match) for _, match in placed)]
+        patterns.sort(key=lambda pair: pair[1].row)
+        scorable = ~events.updates
+        decisions = {f"{RULE} {name}": (x & ~allowed)[scorable] for name, x in matching.items()}
+        scores = replace(scored.scores, decisions=scored.scores.decisions | decisions)
+        return replace(scored, patterns=patterns, scores=scores, allowed=allowed[scorable])
+
+    def _built_in(self, scored: ScoredBatch, events: Events, rows: Ints) -> Callable[[str], Any]:
+        """Return a function from a built-in feature's name to its values, which an update lacks."""
+        available, scores = self._controls.book.built_in, scored.scores
 
         @cache
         def features() -> Any:
             if scored.features is not None:
                 return scored.features
-            return self._schema.classifier_matrix(scored.profiled, scored.scores.distances)
+            return self._schema.classifier_matrix(scored.profiled, scores.distances)
 
-        def feature(name: str) -> Any:
-            """Return a feature. Rules get the exact distance and hour, unlike the classifier."""
-            if name == "distance":
-                return np.minimum(scored.scores.distances, LARGEST_NUMBER)
+        def feature(name: str) -> Floats | None:
+            """Rules get the exact distance and hour, unlike the classifier."""
+            if name not in available:
+                return None
             if name == "hour":
-                return events.time % DAY // HOUR
-            return features()[self._features[name]]
+                return (events.local_time % DAY // HOUR).astype(np.float64)
+            if name == "distance":
+                values = np.minimum(scores.distances, LARGEST_NUMBER)
+            elif name == "fraud_probability":
+                assert scores.probabilities is not None
+                values = scores.probabilities
+            else:
+                values = features()[available[name]]
+            return np.where(events.updates, np.nan, np.append(values, np.nan)[rows])
 
-        @cache
-        def fetch(name: str, kind: Kind) -> Any:
-            if (name, kind) in events.fields.extras:
-                return events.extra(name, kind)
-            if name in self._features:
-                return leniently(pa.array(feature(name)), kind)
-            if name == events.fields.time:
-                times = pa.array(events.time.view("datetime64[us]"))
-                return leniently(times, "time" if kind == "number" else kind)
-            return leniently(events.column(name), kind)
+        return feature
 
-        patterns, decisions = list(scored.patterns), dict(scored.scores.decisions)
-        for name, rule in self._rules.items():
-            decisions[f"{RULE} {name}"] = matches = rule(fetch, len(events))
-            if len(rows := np.flatnonzero(matches)):
-                shown: dict[str, list[Any]] = {}
-                for field, kind in rule.inputs:
-                    # A sensitive field may be shown only as text, which is hashed later.
-                    if field not in shown if kind == "text" else not self._is_sensitive(field):
-                        shown[field] = fetch(field, kind).take(rows).tolist()
-                patterns += ((RULE, p) for p in _patterns(name, rows.tolist(), events[rows], shown))
-        patterns.sort(key=lambda pair: pair[1].row)
-        scores = replace(scored.scores, decisions=decisions)
-        return replace(scored, patterns=patterns, scores=scores)
+    def _unreported(self, events: Events, matching: dict[str, Mask]) -> Iterator[tuple[str, Ints]]:
+        """Yield each rule's matching rows, without the updates of events that it has matched."""
+        rows, rules = np.nonzero(np.array([*matching.values()]).reshape(-1, len(events)).T)
+        if events.fields.id and len(rows):
+            keys = events.keys[rows]
+            mix_in(keys, hashes_of(pa.array(list(matching)))[rules])
+            anything = np.ones(len(rows), np.uint64), events.time[rows], np.zeros(len(rows), bool)
+            wanted = (self._matched.check(keys, *anything) == NEW) | ~events.updates[rows]
+            rows, rules = rows[wanted], rules[wanted]
+        for number, name in enumerate(matching):
+            if len(own := rows[rules == number]):
+                yield name, own
 
+    def snapshot(self) -> State:
+        return self._matched.snapshot()
 
-def _reason(field: str, value: Any, count: int) -> dict[str, Any]:
-    known = value if value == value else None  # NaN is missing
-    return {"feature": field, "value": known, "typical": None, "share": round(1 / count, 3)}
+    def restore(self, state: State) -> None:
+        self._matched.restore(state)
 
 
-def _patterns(
-    rule: str, rows: list[int], events: Events, shown: dict[str, list[Any]]
-) -> list[Pattern]:
-    texts = {name: events.column(name).to_pylist() for name in events.fields.textual}
-    positions = map(position, events.partition.tolist(), events.offset.tolist())
-    patterns, identities = [], events.identities(timed=True)
-    for i, (event_id, where) in enumerate(zip(events.ids().to_pylist(), positions, strict=True)):
-        context = {name: values[i] for name, values in texts.items() if values[i]}
-        reasons = [_reason(name, values[i], len(shown)) for name, values in shown.items()]
-        details = {"event_id": event_id, "position": where, "reasons": reasons, RULE: rule}
-        about = {name: context[name] for name in events.fields.entities if name in context}
-        identity, message = f"{rule} {identities[i]}", f"matches the rule {rule}"
-        pattern = Pattern(rows[i], identity, message, about, details=details, context=context)
-        patterns.append(pattern)
-    return patterns
+def _at(rows: Ints, built_in: Callable[[str], Any]) -> Callable[[str], Any]:
+    return lambda name: None if (values := built_in(name)) is None else values[rows]

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from dataflows.core.batches import ProfiledBatch, ScoredBatch, Scores, Status
-from dataflows.core.schema import FeatureSchema, FeatureSource
+from dataflows.core.schema import FeatureSchema
+from dataflows.core.sources import FeatureSource
 from dataflows.settings.detection import DetectorSettings
 from dataflows.state.acceptance import AcceptanceRequests
-from detectors.arrays import State
+from detectors.arrays import State, rows_from
 from detectors.stream.model import Model
 from detectors.stream.monitor import Monitor, Observations, Options, ScoredRows
 from detectors.stream.segments import Segmentation
@@ -41,10 +42,11 @@ class Score(Monitor):
         self._cutoff, self._start_from = schema.cutoff, settings.start_from
         self._requests = AcceptanceRequests(state)
         self._accepting = False
+        self._meanings, self._method = schema.meanings[: len(schema.sources)], settings.cutoff
 
     def __call__(self, profiled: ProfiledBatch) -> ScoredBatch:
         keys, clock = profiled.batch.events.keys, profiled.clock
-        events = Observations(profiled.features, keys, profiled.payers, clock)
+        events = Observations(profiled.features, keys, profiled.entities, clock)
         findings = list(self.observe(events, profiled.misdated))
         self._accepting |= self._requests.is_pending()
         if profiled.batch.last or self._accepting:
@@ -53,22 +55,28 @@ class Score(Monitor):
                 _log.info("Asked to accept a change, but none is being held")
             findings += closed
             self._accepting &= not closed and self.held_for is not None
-        distances, ranking = np.full((2, len(keys)), np.nan)
+        distances = np.full(len(keys), np.nan)
         for finding in findings:
             if isinstance(finding, ScoredRows):
-                distances[finding.rows], ranking[finding.rows] = finding.distances, finding.ranking
-        scores = Scores(distances, ranking, distances > self._cutoff)
+                distances[finding.rows] = finding.distances
+        scores = Scores(distances, distances, distances > self._cutoff)
         ages = self.model_age, self.refit_after
         status = Status(self.warm_up_left, self.model, *ages, self.held_for)
         return ScoredBatch(profiled, findings, scores, status)
 
     def snapshot(self) -> State:
-        return super().snapshot() | {"accepted": (self._requests.handled, self._accepting)}
+        return super().snapshot() | {
+            "accepted": (self._requests.handled, self._accepting),
+            "meanings": self._meanings,
+            "method": self._method,
+        }
 
     def restore(self, state: State) -> None:
         loaded = self.model
         super().restore(state)
         self._requests.handled, self._accepting = state["accepted"]
+        if (state["meanings"], state["method"]) != (self._meanings, self._method):
+            self.adapt(rows_from(state["meanings"], self._meanings), len(state["meanings"]))
         if loaded:
             _log.warning(
                 "The state has its own robust model, so the one in %s is not used. To start from "

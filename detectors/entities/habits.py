@@ -93,8 +93,10 @@ class Visits(NamedTuple):
     counterpart: Hashes
     time: Ints
     clock: Ints
-    size: Floats  # the amount without its sign
+    size: Floats  # the amount without its sign, or 0 for a refund
     misdated: Mask
+    declined: Mask  # its amount is compared, but was not spent
+    utc_offset: Ints
 
 
 # Numba's cache watches only the file of the function that Python calls, so all it calls is here.
@@ -108,7 +110,7 @@ def compare(
     readings: NDArray[Any],
 ) -> None:
     """Fill `readings` for the events whose entities are at `places` in `profiles`."""
-    entities, counterparts, times, clocks, sizes, misdated = visits
+    entities, counterparts, times, clocks, sizes, misdated, declined, utc_offsets = visits
     blank, population = np.zeros(1, dtype=profiles.dtype), populations[0]
     copies = blank.copy()
     for i in range(len(places)):
@@ -124,7 +126,7 @@ def compare(
         profile.key = entities[i]
         if misdated[i]:  # only what needs no time is compared, and on a copy
             copies[0] = profiles[places[i]]
-            _compare_amount(copies[0], sizes[i], 0, reading)
+            _compare_amount(copies[0], sizes[i], 0, False, reading)
             if counterparts[i]:
                 _note(reading, Signal.NEW_COUNTERPARTS, 0, 0, 0)
                 _compare_counterpart(copies[0], counterparts[i], reading)
@@ -136,8 +138,8 @@ def compare(
         population.events = min(population.events + 1, _POPULATION_MEMORY)
         silence = now - profile.last_seen
         _compare_pace(profile, population, times[i], now, reading)
-        _compare_time_of_day(profile, population, times[i], reading)
-        _compare_amount(profile, sizes[i], silence, reading)
+        _compare_time_of_day(profile, population, times[i] + utc_offsets[i], reading)
+        _compare_amount(profile, sizes[i], silence, not declined[i], reading)
         if counterparts[i]:
             _compare_counterpart(profile, counterparts[i], reading)
         profile.events += 1
@@ -165,14 +167,14 @@ def _surplus(count: float, usual: float) -> float:
 
 
 @njit(inline="always")
-def _compare_amount(profile: Record, size: float, silence: int, readings: Record) -> None:
+def _compare_amount(profile: Record, size: float, silence: int, spent: bool, readings: Record) -> None:
     """Compare the amount, and the day's spending so far, with the entity's usual ones."""
     usual, seen = profile.usual_amount, profile.amounts
-    profile.day_spend += size
+    profile.day_spend += size * spent
     spend = usual * profile.usual_day_count
     if seen < _LEAST_HISTORY or spend == 0:
         _note(readings, Signal.DAILY_SPEND, np.nan, profile.day_spend, 0)
-    elif profile.day_count > 1 and profile.day_spend > spend:  # one payment is just its amount
+    elif size and profile.day_count > 1 and profile.day_spend > spend:  # one is just its amount
         noise = math.sqrt(2 / profile.usual_day_count + 0.1)
         departure = math.log(profile.day_spend / spend) / noise
         _note(readings, Signal.DAILY_SPEND, departure, profile.day_spend, spend)
@@ -191,8 +193,11 @@ def _compare_amount(profile: Record, size: float, silence: int, readings: Record
         spread = max(profile.amount_spread, _LEAST_SPREAD)
         if seen >= _LEAST_HISTORY:
             _note(readings, Signal.AMOUNT, change / (1.25 * spread), size, usual)
-        weight = min(seen + _LEAST_HISTORY, _MEMORY) * slowing
-        profile.amount_spread = _moved(spread, abs(change), weight)
+        if spent:
+            weight = min(seen + _LEAST_HISTORY, _MEMORY) * slowing
+            profile.amount_spread = _moved(spread, abs(change), weight)
+    if not spent:
+        return
     profile.amounts = min(seen + 1, _MEMORY)
     if seen < _LEAST_HISTORY:
         profile.usual_amount = usual + (size - usual) / profile.amounts

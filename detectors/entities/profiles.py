@@ -22,6 +22,13 @@ class Profiles(EntityTable):
             compare(self.rows, self._population, places, part, self.expiry, readings[run])
         return readings["table"]
 
+    def forget_amounts(self) -> None:
+        self.clear("amounts", "usual_amount", "amount_spread", "day_spend")
+
+    def forget_counterparts(self) -> None:
+        self.clear("counterparts", "counterpart_bits", "new_run")
+        self.rows["new_share"] = 1
+
     def snapshot(self) -> State:
         return super().snapshot() | {"population": self._population.copy()}
 

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from detectors.arrays import Hashes, Ints, Mask, State
+from detectors.arrays import NEVER, Hashes, Ints, Mask, State
 from detectors.entities.hashing import ABSENT, empty_table, slot_of
 
 NOBODY = -1  # the place of a missing entity
@@ -30,6 +30,7 @@ class EntityTable:
     def __init__(self, row: np.dtype[Any], capacity: int, expiry: int) -> None:
         self._capacity, self.expiry = capacity, expiry
         self._row = row
+        self.evicted_until = NEVER  # when a row that was dropped before its expiry was last seen
         self._arrange(np.zeros(0, dtype=row), min(_FIRST_ROOM, capacity))
 
     def __len__(self) -> int:
@@ -56,7 +57,8 @@ class EntityTable:
         kept = np.flatnonzero(last_seen >= clock - self.expiry)
         most = self._capacity * 3 // 4
         if len(kept) > most and len(self.rows) >= self._capacity:
-            kept = kept[np.argsort(last_seen[kept], kind="stable")[len(kept) - most :]]
+            evicted, kept = np.split(kept[last_seen[kept].argsort(kind="stable")], [-most])
+            self.evicted_until = int(last_seen[evicted[-1]])
         self._arrange(self.rows.take(kept), min(max(2 * len(kept), _FIRST_ROOM), self._capacity))
 
     def _arrange(self, rows: NDArray[Any], room: int) -> None:
@@ -66,6 +68,15 @@ class EntityTable:
         self._keys = empty_table(room)
         self._places = np.zeros(len(self._keys), dtype=np.int32)
         _find(self._keys, self._places, rows["key"].copy(), 0, self._changed)
+
+    def clear(self, *fields: str) -> None:
+        """Set some fields of every row to zero."""
+        for field in fields:
+            self.rows[field] = 0
+        self.mark_all_changed()
+
+    def mark_all_changed(self) -> None:
+        self._changed[: self._used] = True
 
     def snapshot(self) -> State:
         """Return a view of the rows. "changed" marks those touched since the last snapshot."""

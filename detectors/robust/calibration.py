@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from detectors.arrays import Floats
-from detectors.robust.cutoff import FAR_TAIL
+from detectors.robust.cutoff import in_dimensions
 
 # Set by judgement. In particular, the tail's shape is fixed and not estimated.
 _KNOTS = 48
@@ -30,10 +30,8 @@ class Calibration:
     calibrated: Floats
 
     @classmethod
-    def fit(cls, distances: Floats, p: int, inflation: float = 1) -> "Calibration":
+    def fit(cls, distances: Floats, p: int) -> "Calibration":
         """Send each distance to the chi-square quantile of its rank among `distances`.
-
-        `inflation` says how many times fuller anomalies are known to have made the far tail.
 
         >>> heavy = np.random.default_rng(0).pareto(2, size=20_000) * 10
         >>> calibrate = Calibration.fit(heavy, 2)
@@ -47,7 +45,7 @@ class Calibration:
         raw = np.unique(np.append(0, ordered[-ranks].clip(0)))
         # Tied distances share the larger probability, so a common value is never flagged.
         surprise = np.log((n + 1) / (n + 1 - np.searchsorted(ordered, raw)))
-        surprise += _discount(ordered, raw, surprise, inflation)
+        surprise += _discount(ordered, raw, surprise)
 
         slope = (raw[-1] - ordered[-anchor * _SLOPE_SPAN]) / np.log(_SLOPE_SPAN)
         raw = np.append(raw, raw[-1] + max(slope, _LEAST_TAIL_SCALE) * _EXCESSES)
@@ -55,21 +53,28 @@ class Calibration:
         surprise = np.append(surprise, surprise[-1] + tail)
         return cls(raw, chdtri(p, np.exp(-surprise)))
 
+    @classmethod
+    def unchanged(cls) -> "Calibration":
+        knots = np.append(0, np.geomspace(1e-3, 1e12, 1000))
+        return cls(knots, knots)
+
+    def in_dimensions(self, p: int, other: int) -> "Calibration":
+        return Calibration(self.raw, in_dimensions(self.calibrated, p, other))
+
     def __call__(self, distances: Floats) -> Floats:
         return np.interp(distances, self.raw, self.calibrated)
 
 
-def _discount(ordered: Floats, raw: Floats, surprise: Floats, inflation: float) -> Floats:
+def _discount(ordered: Floats, raw: Floats, surprise: Floats) -> Floats:
     """Estimate how much rarer each knot is among normal events than in a sample with fraud.
 
     Between a sample's 90% and 99% points, the root of the distance rises by some step. Softened
     tails rarely rise by more for each further tenfold in rarity, so what lies beyond that line
-    is put down to anomalies, as is a known `inflation`. Either could be a small group of normal
-    events, hence the bound.
+    is put down to anomalies. It could be a small group of normal events, hence the bound.
     """
-    discount = np.interp(surprise, -np.log([0.01, FAR_TAIL]), [0, np.log(inflation)])
+    discount = np.zeros(len(raw))
     upper, far = np.sqrt(ordered[[int(0.9 * len(ordered)), int(0.99 * len(ordered))]].clip(0))
     if far > upper:
         expected = np.log(10) * (2 + (np.sqrt(raw) - far) / (far - upper))
-        discount = np.maximum(discount, np.where(raw > far**2, expected - surprise, 0))
+        discount = np.where(raw > far**2, expected - surprise, 0)
     return np.maximum.accumulate(discount.clip(0, np.log(_MOST_DISCOUNT)))

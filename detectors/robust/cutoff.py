@@ -1,10 +1,11 @@
 """Chi-square cutoffs: fixed, and adaptive (Filzmoser, Garrett and Reimann 2005)."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import chdtr, chdtri
+from scipy.special import chdtr, chdtrc, chdtri
 
 from detectors.arrays import Floats
 
@@ -57,3 +58,12 @@ def adaptive_cutoff(squared_distances: ArrayLike, p: int) -> float:
     if excess == 0 or excess < published_critical(n, p):
         return math.inf
     return cutoff_for_excess(tail, n, p, excess)
+
+
+def in_dimensions(squared_distances: Any, p: int, other: int) -> Any:
+    """Return the distances that are as rare in `other` dimensions as these are in `p`."""
+    if p == other:
+        return squared_distances
+    rare = chdtrc(p, squared_distances)
+    # Where the probability underflows, the distances only have to stay in order.
+    return np.where(rare > 0, chdtri(other, rare.clip(1e-320)), squared_distances + 2 * abs(other - p) + 1500)

@@ -58,7 +58,7 @@ class Standardiser:
         """
         observed = (row[~np.isnan(row)] for row in features)
         estimates = [centre_and_scale(row) if len(row) else (np.nan, 1, 1) for row in observed]
-        centre, scale, tied = np.array(estimates).T
+        centre, scale, tied = np.array(estimates).reshape(-1, 3).T
         floor = np.fmax(resolution, relative_resolution * np.abs(centre))
         scale = np.maximum(scale, floor)
         # The MCD would drop the untied rows and find no variance at all.

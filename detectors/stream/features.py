@@ -10,6 +10,16 @@ LARGEST_NUMBER = 1e30  # sums of a day of these still fit single precision
 
 
 @dataclass(frozen=True)
+class Topic:
+    """Features that tell one story, and for which more is more suspicious."""
+
+    name: str
+    weight: float = 1  # of its score in the distance
+    averaged: bool = False  # its features' scores are averaged; otherwise the highest counts
+    knee: float = 2  # see `TailScores`
+
+
+@dataclass(frozen=True)
 class Feature:
     """One row of the feature matrix."""
 
@@ -17,6 +27,11 @@ class Feature:
     categorical: bool = False  # its values are codes, and their rarity is what counts
     resolution: float = 0  # smaller differences mean nothing
     relative_resolution: float = 0  # the same, as a share of the median
+    topic: Topic | None = None  # without one, it can be off in either direction
+    falling: bool = False  # within its topic, less is more suspicious
+    judged: bool = True  # if not, the calibrated distance leaves it out
+    groups: bool = False  # its values are codes of groups that are each calibrated apart
+    root: int = 1  # it is this root of a field, which may be the sum of other fields
 
 
 @dataclass(frozen=True)

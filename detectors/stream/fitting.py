@@ -1,11 +1,13 @@
 """Fits a model to a sample."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from detectors.arrays import Floats, Mask
-from detectors.robust.breadth import Breadth
+from detectors.robust.relations import Relations
+from detectors.stream.directed import Directed
 from detectors.robust.calibration import Calibration
 from detectors.robust.distance import Ellipsoid, as_if_left_out
 from detectors.robust.mcd import fit_standardised
@@ -20,6 +22,9 @@ _LEAST_VARIANCE = 1e-3  # collinear features may part by 3% of a standard deviat
 _THIN = 0.1  # the variance, in standard units, up to which `_widened` raises a direction
 _COLD_EVERY = 5  # fits; the others only continue from the previous one
 _LEAST_OBSERVED = 30  # a feature with fewer values is not judged yet
+AMPLE_ROWS_PER_FEATURE = 12  # with fewer, a ridge is added
+_MOST_RIDGE = 0.1
+_FEWEST_OF_A_GROUP = 300  # rows, for a calibration of its own
 
 
 def fit_model(
@@ -30,7 +35,6 @@ def fit_model(
     support_fraction: float,
     calibrate: bool,
     afresh: bool = False,
-    inflation: float = 1,
 ) -> Model:
     """Fit a model to `sample` (p, n). Without `calibrate` it is the textbook robust distance.
 
@@ -46,36 +50,63 @@ def fit_model(
     training = sample.take(chosen, axis=1)
     training[(~np.isnan(training)).sum(axis=1) < min(_LEAST_OBSERVED, n)] = np.nan
     missing = np.isnan(training).mean(axis=1)
+    judged = [not f.groups and (f.judged or not calibrate) for f in features]
+    directed = np.flatnonzero([j and calibrate and bool(f.topic) for j, f in zip(judged, features, strict=True)])
+    rows = np.setdiff1d(np.flatnonzero(judged), directed)
     standardiser = Standardiser.fit(
-        training,
-        resolution=np.array([feature.resolution for feature in features]),
-        relative_resolution=np.array([feature.relative_resolution for feature in features]),
+        training[rows],
+        resolution=np.array([features[row].resolution for row in rows]),
+        relative_resolution=np.array([features[row].relative_resolution for row in rows]),
         soften=calibrate,
     )
-
-    complete, used = _without_gaps(standardiser(training))
     version = previous.version + 1 if previous else 1
-    last = previous.ellipsoid if previous and len(previous.ellipsoid.location) == p else None
+    last = previous.ellipsoid if previous and np.array_equal(previous.rows, rows) else None
+    warm = bool(version % _COLD_EVERY and not afresh)
+    ellipsoid, inliers = _ellipsoid(standardiser, training[rows], last, support_fraction, warm=warm)
+    model = Model(version, n, missing, frequencies, rows, standardiser, ellipsoid)
+    if not calibrate:
+        return model
+
+    summable = np.union1d(rows, np.flatnonzero([feature.root > 1 for feature in features]))
+    roots = np.array([features[row].root for row in summable], float)
+    model = replace(
+        model,
+        directed=Directed.fit(sample.take(chosen, axis=1), features, directed) if len(directed) else None,
+        relations=Relations.fit(training, summable, roots),
+    )
+    # Distances under different fits are not comparable, so the whole sample is scored again.
+    distances, *others = model.raw_parts(sample)
+    distances[chosen[inliers]] = as_if_left_out(distances[chosen[inliers]])
+    distances = sum(others, distances)
+    model = replace(model, calibration=Calibration.fit(distances, p))
+    for row in np.flatnonzero([feature.groups for feature in features]).tolist():
+        table = Frequencies.fit(sample[row])
+        codes = table.codes[(table.counts >= _FEWEST_OF_A_GROUP) & (table.counts < n)].tolist()
+        own = {code: Calibration.fit(distances[sample[row] == code], p) for code in codes}
+        model = replace(model, group_row=row, group_calibrations=own)
+    return model
+
+
+def _ellipsoid(
+    standardiser: Standardiser, training: Floats, last: Ellipsoid | None, support_fraction: float, *, warm: bool
+) -> tuple[Ellipsoid, Ints]:
+    """Fit the MCD, and return it with the events that it rests on."""
+    if not len(training):
+        return Ellipsoid(np.zeros(0), np.zeros((0, 0))), np.empty(0, np.int64)
+    complete, used = _without_gaps(standardiser(training))
+    p, n = complete.shape
+    # A ridge keeps the fit of wide data stable while rows are few, as in MRCD (Boudt et al. 2020).
+    ridge = max(0, 1 - n / (AMPLE_ROWS_PER_FEATURE * p)) * _MOST_RIDGE
     fit = fit_standardised(
         np.ascontiguousarray(complete.T),
         support_fraction,
-        noise=standardiser.noise,
+        noise=standardiser.noise + ridge * standardiser.soften,
         least_variance=_LEAST_VARIANCE,
         previous=(last.location, last.scatter) if last else None,
-        effort="warm" if version % _COLD_EVERY and not afresh else "cold",
+        effort="warm" if warm else "cold",
     )
-    scatter = _widened(fit.scatter, complete - fit.location[:, None]) if calibrate else fit.scatter
-    ellipsoid = Ellipsoid(fit.location, scatter)
-
-    calibration = breadth = None
-    if calibrate:
-        # Distances under different fits are not comparable, so the whole sample is scored again.
-        distances = ellipsoid.distances(standard := standardiser(sample))
-        fitted = chosen[used][fit.inliers]
-        distances[fitted] = as_if_left_out(distances[fitted])
-        calibration = Calibration.fit(distances, p, inflation)
-        breadth = Breadth.fit(standard.take(chosen, axis=1), distances[chosen])
-    return Model(version, n, missing, frequencies, standardiser, ellipsoid, calibration, breadth)
+    scatter = _widened(fit.scatter, complete - fit.location[:, None]) if standardiser.soften else fit.scatter
+    return Ellipsoid(fit.location, scatter), np.flatnonzero(used)[fit.inliers]
 
 
 def _without_gaps(standard: Floats) -> tuple[Floats, Mask]:

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from detectors.arrays import Floats, Hashes, State
+from detectors.arrays import Floats, Hashes, Ints, State, take_rows
 from detectors.stream.features import Feature
-from detectors.stream.fitting import fit_model
+from detectors.stream.fitting import AMPLE_ROWS_PER_FEATURE, fit_model
 from detectors.stream.model import Model
-from detectors.stream.repeaters import Repeaters
+from detectors.stream.episodes import Episodes
 from detectors.stream.segments import Segmentation
 
 # Set by judgement. All but the last are counts of events.
@@ -18,22 +18,23 @@ _CAPACITY = 20_000  # twenty rows beyond a 0.1% cutoff
 _LEAST_KEPT = 2000
 _LEAST_HORIZON = 50_000
 _MOST_CHUNKS = 256
+_OTHER_FEATURES = -1  # in place of an episode, for an event from before the features changed
 
 
 def warm_up_events(p: int) -> int:
     """Return how many events the first model needs.
 
-    >>> warm_up_events(3), warm_up_events(40)
-    (200, 480)
+    >>> warm_up_events(3), warm_up_events(30), warm_up_events(166)
+    (200, 360, 480)
     """
-    return max(200, 12 * p)
+    return max(200, min(AMPLE_ROWS_PER_FEATURE * p, 480), 2 * p)
 
 
 @dataclass
 class Sample:
     """Rows drawn from some stretch of the stream, oldest first."""
 
-    chunks: list[Floats] = field(default_factory=list)  # each (p, some)
+    chunks: list[Floats] = field(default_factory=list)  # each (p + 1, some), with the episodes last
     events: int = 0  # how many events they were drawn from
 
     def add(self, other: "Sample") -> None:
@@ -44,9 +45,15 @@ class Sample:
 
     def knows_more_than(self, model: Model) -> bool:
         """Return whether some feature is present clearly more often here than for `model`."""
-        missing = np.isnan(np.concatenate(self.chunks, axis=1))
+        missing = np.isnan(np.concatenate(self.chunks, axis=1)[:-1])
         rows = missing.shape[1]
         return rows > 0 and bool((model.missing - missing.mean(axis=1)).max() > 0.1 + rows**-0.5)
+
+    def move_features(self, sources: Ints) -> None:
+        """Give each feature the values of the one at its place in `sources`, or none for -1."""
+        self.chunks = [take_rows(chunk, np.append(sources, len(chunk) - 1)) for chunk in self.chunks]
+        for chunk in self.chunks if (sources < 0).any() else ():
+            chunk[-1] = np.fmax(chunk[-1], _OTHER_FEATURES)
 
     def keep_newest(self, count: int) -> list[Floats]:
         """Forget all but the newest `count` rows, and return those as at most one chunk."""
@@ -69,7 +76,7 @@ class Learner:
         self.features = tuple(features)
         self.model: Model | None = None
         self.sample = Sample()
-        self.repeaters = Repeaters()
+        self.episodes = Episodes()
         self.fitted_on = 0  # events
         self._span = 0  # events that the sample is drawn from
         self._support_fraction, self._calibrate = support_fraction, calibrate
@@ -84,10 +91,11 @@ class Learner:
             return min(max(self.model.sample_size, warm_up_events(len(self.features))), _CAPACITY)
         return self.fitted_on + min(self.fitted_on // 4, max(self._span // 3, _LEAST_HORIZON // 2))
 
-    def draw(self, features: Floats, keys: Hashes) -> Sample:
+    def draw(self, features: Floats, keys: Hashes, episodes: Floats | None = None) -> Sample:
         """Sample events by the hash of their id, so that batching cannot change the choice."""
         drawn = keys.astype(np.uint32) < 2**32 * _CAPACITY / max(self._span, _CAPACITY)
-        return Sample([features.compress(drawn, axis=1)], len(keys))
+        tags = np.full(np.count_nonzero(drawn), np.nan) if episodes is None else episodes[drawn]
+        return Sample([np.vstack([features.compress(drawn, axis=1), tags])], len(keys))
 
     def fit(
         self, *, horizon: int = 0, provisional: Sample | None = None, afresh: bool = False
@@ -100,6 +108,24 @@ class Learner:
         self.fitted_on = self.sample.events + extra.events
         # Early on, the first half of the stream is dropped, because every entity was new in it.
         self._span = min(max(self.fitted_on // 2, _LEAST_KEPT), max(horizon, _LEAST_HORIZON))
+        self._fit(extra, afresh=afresh)
+
+    def refit(self) -> None:
+        """Fit again to the same sample, because the features or the options have changed."""
+        self._fit(Sample(), afresh=True)
+
+    def _usable(self, rows: Floats) -> Floats:
+        """Leave out the episodes, and new features until enough events have them."""
+        features, tags = rows[:-1], rows[-1]
+        kept = ~self.episodes.are_confirmed(tags)
+        if (earlier := tags == _OTHER_FEATURES).any():
+            if np.count_nonzero(~earlier) >= _LEAST_KEPT:
+                kept &= ~earlier
+            else:
+                features[np.isnan(features[:, earlier]).all(axis=1)] = np.nan
+        return features.compress(kept, axis=1) if kept.sum() >= min(len(kept) / 2, _LEAST_KEPT) else features
+
+    def _fit(self, extra: Sample, *, afresh: bool) -> None:
         size = max(min(self._span, _CAPACITY), warm_up_events(len(self.features)))
         rows = np.concatenate([*self.sample.keep_newest(size), *extra.chunks], axis=1)[:, -size:]
         fit = partial(
@@ -107,9 +133,8 @@ class Learner:
             features=self.features,
             support_fraction=self._support_fraction,
             calibrate=self._calibrate,
-            inflation=self.repeaters.inflation(),
         )
-        self.model = fit(rows, previous=self.model, afresh=afresh)
+        self.model = fit(rows := self._usable(rows), previous=self.model, afresh=afresh)
         if self._segmentation:
             fewest = 2 * warm_up_events(len(self.features))
             fit_segment = partial(fit, previous=None)
@@ -124,20 +149,21 @@ class Learner:
 
     def add_features(self, features: Sequence[Feature]) -> None:
         """Add features that earlier events lacked. Call `fit` before scoring again."""
-        self.features += tuple(features)
-        rows = [(0, len(features)), (0, 0)]
-        self.sample.chunks = [np.pad(c, rows, constant_values=np.nan) for c in self.sample.chunks]
+        known, self.features = len(self.features), self.features + tuple(features)
+        places = [known] * len(features)
+        self.sample.chunks = [np.insert(c, places, np.nan, axis=0) for c in self.sample.chunks]
 
     def snapshot(self) -> State:
         return {
             "model": self.model and self.model.snapshot(),
             "sample": asdict(self.sample),
-            "repeaters": asdict(self.repeaters),
+            "episodes": self.episodes.snapshot(),
             "fitted_on": self.fitted_on,
             "span": self._span,
         }
 
     def restore(self, state: State) -> None:
         self.model = state["model"] and Model.restore(state["model"])
-        self.sample, self.repeaters = Sample(**state["sample"]), Repeaters(**state["repeaters"])
+        self.sample = Sample(**state["sample"])
+        self.episodes.restore(state["episodes"])
         self.fitted_on, self._span = state["fitted_on"], state["span"]

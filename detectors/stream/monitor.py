@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detectors.arrays import Floats, Hashes, Ints, Mask, State
-from detectors.robust.cutoff import FAR_TAIL, TAIL, fixed_cutoff
+from detectors.robust.cutoff import TAIL, fixed_cutoff, in_dimensions
 from detectors.stream.features import Feature
 from detectors.stream.learner import Learner, Sample, warm_up_events
 from detectors.stream.model import Model
@@ -18,6 +18,7 @@ from detectors.stream.verdict import Method, WindowTest, WindowVerdict
 from detectors.stream.windows import Schedule, WindowCounts
 
 _ESTABLISHED = 2000  # events, as in a usual window
+_OUTLYING = 0.005  # the share of events that can be part of an episode; set by judgement
 _HORIZON_WINDOWS = 30  # that the model's sample should span; set by judgement
 
 
@@ -38,7 +39,7 @@ class Observations(NamedTuple):
 
     features: Floats  # (p, n)
     keys: Hashes  # of their ids
-    payers: Hashes  # the keys of their payers
+    entities: Hashes  # (fields, n)
     clock: Ints
 
     def part(self, rows: slice | Ints) -> "Observations":
@@ -51,7 +52,6 @@ class ScoredRows:
 
     rows: slice
     distances: Floats
-    ranking: Floats
     model: Model
 
 
@@ -82,7 +82,7 @@ class Monitor:
         self._options, self._p = options, len(features)
         self._calibrated = options.method == "calibrated"
         self._tail_start = fixed_cutoff(TAIL, self._p)
-        self._far_start = fixed_cutoff(FAR_TAIL, self._p)
+        self._outlying = fixed_cutoff(_OUTLYING, self._p) if self._calibrated else math.inf
         self._median = fixed_cutoff(0.5, self._p)
         self._learner = Learner(
             features,
@@ -126,8 +126,8 @@ class Monitor:
 
         def scored(start: int, stop: int, model: Model | None) -> Iterator[ScoredRows]:
             if model and start < stop:
-                distances, ranking = model.measures(events.features[:, start:stop])
-                yield ScoredRows(slice(start, stop), distances, ranking, model)
+                distances = model.distances(events.features[:, start:stop])
+                yield ScoredRows(slice(start, stop), distances, model)
 
         dated = np.flatnonzero(~misdated)
         edges, warming_up = [*dated.tolist(), len(misdated)], self.warm_up_left
@@ -237,8 +237,8 @@ class Monitor:
             self._learner.fit()
 
     def _score(self, rows: slice, events: Observations, model: Model) -> ScoredRows:
-        features, keys, payers, clock = events
-        (distances, ranking), counts = model.measures(features), self._counts
+        features, keys, entities, clock = events
+        distances, counts = model.distances(features), self._counts
         if counts.count == 0:
             counts.start = int(clock[0])
         counts.count += len(distances)
@@ -246,10 +246,10 @@ class Monitor:
         counts.central += int(np.count_nonzero(distances < self._median))
         if len(tail := distances[distances >= self._tail_start]):
             counts.tail.append(tail)
-        self._learner.repeaters.note(payers, keys, distances > self._far_start)
-        self._drawn.add(self._learner.draw(features, keys))
+        episodes = self._learner.episodes.tag(entities, clock, distances > self._outlying)
+        self._drawn.add(self._learner.draw(features, keys, episodes))
         self._clock = int(clock[-1])
-        return ScoredRows(rows, distances, ranking, model)
+        return ScoredRows(rows, distances, model)
 
     def _events_before_early_fit(self) -> float:
         """Count the events until a fit is due within the window, because the data has doubled."""
@@ -292,3 +292,21 @@ class Monitor:
         self._first_clocks, self._clock = state["first_clocks"], state["clock"]
         self._windowed, self.model_age = state["windowed"], state["model_age"]
         self._test.restore(state["judge"])
+
+    def adapt(self, sources: Ints, before: int) -> None:
+        """Go on after `restore` with other features or options.
+
+        `sources` has each feature's place among the `before` earlier ones, or -1.
+        """
+        learner, counts = self._learner, self._counts
+        for sample in (learner.sample, self._drawn, self._quarantine.held):
+            sample.move_features(sources)
+        counts.tail = [in_dimensions(tail, before, self._p) for tail in counts.tail]
+        if learner.model:
+            places = np.full(before + 1, -1)
+            places[sources] = np.arange(self._p)
+            learner.model = learner.model.on_features(places[:-1], self._p)
+        if learner.model is None and self.warm_up_left <= 0:
+            learner.fit()
+        elif learner.fitted_on:
+            learner.refit()

@@ -96,7 +96,7 @@ class FileReader:
         for rejection in sorted([*records.rejections, *skipped], key=lambda r: r.offset):
             line = None if chunk.lines is None else int(chunk.lines[rejection.offset - first])
             rejections.append(replace(rejection, file=file, line=line))
-        return Records(records.events, rejections)
+        return replace(records, rejections=rejections)
 
     def _ends_in_total(self, chunk: Chunk, sums: dict[str, float]) -> bool:
         """Detect a total row by two of three signs: its name, empty cells, and a column's sum."""
@@ -117,6 +117,8 @@ class FileReader:
         parts = [stretch.records for stretch in self._decoded() if stretch.records]
         events = Events.join([no_events(self._fields), *(records.events for records in parts)])
         rejections = [rejection for records in parts for rejection in records.rejections]
+        filtered = sum(records.filtered for records in parts)
+        dropped = Records(events[:0], rejections, filtered=filtered)
         del parts
         # A file that is newest first is reversed, so that events with equal times are reversed too.
         steps = np.diff(events.time)
@@ -125,7 +127,8 @@ class FileReader:
         events = in_order(events, events.time).ranked()
         starts = range(0, max(len(events), 1), self._rows)
         for number, start in enumerate(starts):
-            records = Records(events[start : start + self._rows], rejections if start == 0 else [])
+            part = events[start : start + self._rows]
+            records = Records(part, []) if start else replace(dropped, events=part)
             yield Stretch(number, records, number / len(starts), {})
         yield Stretch(len(starts), None, 1, self._source.notes)
 

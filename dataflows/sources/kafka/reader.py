@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
-from dataflows.core.events import Events, Records, Rejection
+from dataflows.core.events import Records
+from dataflows.core.fields import Fields
 from dataflows.decoding import json_messages
 from dataflows.decoding.framing import unwrapper
 from dataflows.decoding.json_messages import Messages
@@ -45,6 +46,7 @@ class FetchPlan(NamedTuple):
     assignments: dict[int, Assignment]
     paused: set[int]
     end: Offsets | None
+    fields: Fields  # to decode; an edited rule or mute may ask for more
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class TopicReader:
             messages = [message for message in messages if not message.error()]
         delivery = Delivery(high_water=high_water)
         if messages:
-            self._take(messages, plan.end, delivery)
+            self._take(messages, plan, delivery)
         for notice in notices:
             self._handle_notice(notice, delivery, live=plan.end is None)
         probes = [
@@ -110,19 +112,23 @@ class TopicReader:
             self._consumer.resume(self._places(self._paused - paused))
             self._paused = paused
 
-    def _take(self, messages: list[Message], end: Offsets | None, delivery: Delivery) -> None:
+    def _take(self, messages: list[Message], plan: FetchPlan, delivery: Delivery) -> None:
         """Decode the messages, and add them to `delivery` by partition."""
         partitions = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
         offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
-        events, rejections = self._decode(messages, partitions, offsets)
+        records, end = self._decode(messages, plan.fields, partitions, offsets), plan.end
+        events, filtered = records.events, offsets[:0]
         if (events.partition[1:] < events.partition[:-1]).any():
             events = events[events.partition.argsort(kind="stable")]
         for number in np.flatnonzero(np.bincount(partitions)).tolist():
             rows, limit = np.flatnonzero(partitions == number), end[number] if end else FOREVER
             part = events[slice(*events.partition.searchsorted([number, number + 1]))]
+            if records.unwanted is not None:
+                filtered = offsets[rows[records.unwanted[rows]]]
             delivery.records[number] = Records(
                 part[: part.offset.searchsorted(limit)],
-                [r for r in rejections if r.partition == number and r.offset < limit],
+                [r for r in records.rejections if r.partition == number and r.offset < limit],
+                filtered=int(filtered.searchsorted(limit)),
             )
             if messages[rows[-1]].leader_epoch() != self._epochs.get(number):
                 delivery.epochs.extend(self._new_epochs(number, (messages[row] for row in rows)))
@@ -133,9 +139,8 @@ class TopicReader:
                 self._at_end.discard(number)
 
     def _decode(
-        self, messages: list[Message], partitions: Ints, offsets: Ints
-    ) -> tuple[Events, list[Rejection]]:
-        fields = self._topic.fields
+        self, messages: list[Message], fields: Fields, partitions: Ints, offsets: Ints
+    ) -> Records:
         payloads, unreadable = self._unwrap([message.value() or b"" for message in messages])
         stamps = None if fields.time else _stamps(messages)
         raw = json_messages.parse(Messages.of(payloads), fields)
@@ -146,8 +151,9 @@ class TopicReader:
             replace(rejection, payload=payloads[row])
             for rejection, row in zip(records.rejections, rejected, strict=True)
         ]
-        sent = _sent(records.events.time, messages, np.delete(np.arange(len(messages)), rejected))
-        return records.events.with_columns(sent=sent), rejections
+        unwanted = [] if records.unwanted is None else np.flatnonzero(records.unwanted).tolist()
+        sent = _sent(records.events.time, messages, np.delete(np.arange(len(messages)), rejected + unwanted))
+        return replace(records, events=records.events.with_columns(sent=sent), rejections=rejections)
 
     def _new_epochs(self, partition: int, messages: Iterable[Message]) -> Iterator[EpochStart]:
         for message in messages:

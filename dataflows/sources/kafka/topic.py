@@ -1,5 +1,6 @@
 """A topic of records, and how to decode them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from dataflows.core.fields import Fields
@@ -19,11 +20,15 @@ class Topic:
     notation: Notation
     batch_size: int
     workers: int = 1
+    edited_fields: Callable[[], Fields] | None = None  # on the lead of a live run
 
     @classmethod
     def of(cls, settings: Settings, workers: int = 1) -> "Topic":
         decoding = settings.registry, settings.record_fields, settings.input.notation
         return cls(settings.kafka, *decoding, settings.flow.batch_size, workers)
+
+    def latest_fields(self) -> Fields:
+        return self.edited_fields() if self.edited_fields else self.fields
 
     @property
     def name(self) -> str:

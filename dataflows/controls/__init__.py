@@ -1,0 +1,1 @@
+"""What an operator can edit while the flow runs: rules, lists, mutes and rates."""

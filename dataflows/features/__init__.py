@@ -1,0 +1,1 @@
+"""Computes the configured features, and gives expressions the values of events."""

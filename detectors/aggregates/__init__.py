@@ -1,0 +1,1 @@
+"""Aggregates over the earlier events of a key: sliding windows, last values and first sightings."""
