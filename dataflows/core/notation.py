@@ -8,6 +8,7 @@ from typing import Literal
 
 Mark = Literal[".", ","]
 Order = Literal["dmy", "mdy", "ymd", "spreadsheet", "epoch"]
+LARGEST_SCALE = 100  # digits after the point
 EITHER = "?"  # the notation of a value that can be read both ways
 
 _CURRENCY = (
@@ -48,10 +49,17 @@ class AmbiguousError(ValueError):
 
 @dataclass(frozen=True)
 class Notation:
-    """The decimal mark and date order of a column. With None, ambiguous values are rejected."""
+    """How a column's numbers and dates are written. With None, ambiguous values are rejected."""
 
     mark: Mark | None = None
     order: Order | None = None
+    scales: int | Mapping[str, int] | None = None  # of base64 decimals: the amount's, or by field
+    change_feed: bool = False  # an empty message is then a deletion's tombstone
+
+    def scale_of(self, name: str, *, is_amount: bool) -> int | None:
+        if isinstance(self.scales, Mapping):
+            return self.scales.get(name)
+        return self.scales if is_amount else None
 
 
 def _readings(text: str) -> dict[str, float]:

@@ -17,6 +17,10 @@ _MISSING = {"", "null", "none", "na", "n/a"}
 LONGEST_TEXT = 1000  # bytes; an alert must fit a message
 AMBIGUOUS_NUMBER = 'a number that reads two ways; set input.decimal to "." or ","'
 AMBIGUOUS_DATE = 'a date that reads two ways; set input.dates to "dmy" or "mdy"'
+UNKNOWN_SCALE = (
+    "perhaps a decimal in base64; set input.decimal_scale to its digits after the point, "
+    'or input.decimal to "." if numbers are written as text'
+)
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -79,7 +83,7 @@ def number_of(value: object, *, truth: bool = False, mark: Mark | None = None) -
     except AmbiguousError:
         raise InvalidValueError(AMBIGUOUS_NUMBER) from None
     except ValueError:
-        raise InvalidValueError("not a number") from None
+        raise InvalidValueError(UNKNOWN_SCALE if text.endswith("=") else "not a number") from None
 
 
 def epoch_microseconds(numbers: Floats) -> Floats:

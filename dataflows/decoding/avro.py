@@ -9,6 +9,8 @@ from fastavro import parse_schema, schemaless_reader
 from fastavro.read import LOGICAL_READERS
 from pydantic_core import to_json
 
+from dataflows.decoding.logical_types import DATES, unscaled
+
 
 def _lenient(convert: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a reader, so that an invalid value, such as an empty UUID, spoils only its field."""
@@ -22,11 +24,22 @@ def _lenient(convert: Callable[..., Any]) -> Callable[..., Any]:
     return converted
 
 
+def _decimal(data: bytes, schema: Any, *_: Any) -> int | str:
+    return unscaled(data, schema.get("scale", 0))
+
+
+# A whole decimal becomes a number, since as text it could be taken for base64.
+LOGICAL_READERS.update({"bytes-decimal": _decimal, "fixed-decimal": _decimal})
+LOGICAL_READERS["record-variable-decimal"] = lambda record, *_: _decimal(record["value"], record)
 LOGICAL_READERS.update({name: _lenient(convert) for name, convert in LOGICAL_READERS.items()})
 
 
-def _without_default(definition: dict[str, Any]) -> dict[str, Any]:
-    """Drop a field's default: reading needs none, and registries accept invalid ones."""
+def _for_reading(definition: dict[str, Any]) -> dict[str, Any]:
+    """Give Debezium's types a logical type, and drop defaults, which registries do not check."""
+    if definition.get("connect.name") in DATES:
+        definition["logicalType"] = "date"
+    if definition.get("connect.name") == "io.debezium.data.VariableScaleDecimal":
+        definition["logicalType"] = "variable-decimal"
     return {key: value for key, value in definition.items() if key != "default"}
 
 
@@ -34,7 +47,7 @@ def avro_reader(schema: str, references: Mapping[str, str]) -> Callable[[bytes],
     """Make a function from a message's body to JSON. `references` are in dependency order."""
     named: dict[str, Any] = {}
     for text in (*references.values(), schema):
-        parsed = parse_schema(json.loads(text, object_hook=_without_default), named)
+        parsed = parse_schema(json.loads(text, object_hook=_for_reading), named)
     fields = parsed.get("fields", ()) if isinstance(parsed, dict) else ()
     renamed = [(old, field["name"]) for field in fields for old in field.get("aliases", ())]
 

@@ -1,135 +1,58 @@
 """Parses many JSON messages at once, with the result that parsing each alone would give."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import orjson
 import pyarrow as pa
-import pyarrow.json
 
 from dataflows.core.fields import Fields
+from dataflows.core.notation import Notation
 from dataflows.core.values import InvalidValueError
-from dataflows.decoding.json_records import (
-    DEEPEST,
-    LARGEST_MESSAGE,
-    Record,
-    lookup,
-    may_be_too_deep,
-    parse_one,
-)
-from dataflows.decoding.records import RawTable, flat_columns
-from detectors.arrays import Ints
+from dataflows.decoding import envelopes
+from dataflows.decoding.columns import UNKNOWN_NOTATION, Column
+from dataflows.decoding.envelopes import Envelope
+from dataflows.decoding.json_batches import if_any, parse_together
+from dataflows.decoding.json_records import DEEPEST, Record, lookup, parse_one
+from dataflows.decoding.messages import Messages
+from dataflows.decoding.records import RawTable
+from dataflows.decoding.wanted import Wanted, wanted_fields
+from detectors.arrays import Mask
 
-_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-_CACHED_BYTES = 1 << 19  # it parses a sixth faster in blocks that stay in the cache
-_PROBED = 8  # messages searched for the type of a field
+__all__ = ["Messages", "parse"]
 
-
-@dataclass(frozen=True)
-class Messages:
-    """Holds messages as `data[start:end]`, with nothing but white space between them."""
-
-    data: bytes | bytearray
-    starts: Ints
-    ends: Ints
-
-    @classmethod
-    def of(cls, payloads: Sequence[bytes]) -> "Messages":
-        lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
-        ends = (lengths + 1).cumsum() - 1
-        return cls(b"\n".join(payloads), ends - lengths, ends)
-
-    def __len__(self) -> int:
-        return len(self.starts)
-
-    def __getitem__(self, index: int) -> bytes:
-        return bytes(self.data[self.starts[index] : self.ends[index]])
-
-    def __iter__(self) -> Iterator[bytes]:
-        spans = map(slice, self.starts.tolist(), self.ends.tolist())
-        return map(bytes(self.data).__getitem__, spans)
+_PLAIN = Envelope({})
+_TOMBSTONES = b"", b"null"
 
 
 def parse(
-    messages: Messages, fields: Fields, spelling: Mapping[str, str] | None = None
+    messages: Messages,
+    fields: Fields,
+    spelling: Mapping[str, str] | None = None,
+    notation: Notation = UNKNOWN_NOTATION,
 ) -> RawTable:
-    """Extract the fields of every message. `spelling` maps a field to its key in them."""
-    keys = {name: (spelling or {}).get(name, name) for name in fields.sources}
-    if len(messages) and _look_like_objects(messages) and _arrow_would_agree(messages):
-        with suppress(pa.ArrowException, InvalidValueError):
-            table = _parse_together(messages, fields, keys)
-            if len(table) == len(messages):
-                columns = flat_columns(table)
-                return RawTable({name: columns[key] for name, key in keys.items()})
-    return _parse_apart(messages, fields, keys)
+    """Extract the fields of every message. `spelling` maps a field to its key in them.
 
-
-def _arrow_would_agree(messages: Messages) -> bool:
-    """Check what Arrow does not: size, depth, and the encoding of fields that it skips."""
-    lengths = messages.ends - messages.starts
-    if lengths.max() > LARGEST_MESSAGE:
-        return False
-    long_rows = np.flatnonzero(lengths > 2 * DEEPEST).tolist()
-    if any(may_be_too_deep(messages[row]) for row in long_rows):
-        return False
-    try:
-        return messages.data.isascii() or bool(messages.data.decode())
-    except UnicodeDecodeError:
-        return False
-
-
-def _look_like_objects(messages: Messages) -> bool:
-    """Return whether each message starts with { and ends with }.
-
-    As "}{" is never valid inside a value, each then starts a row of its own, and equal counts of
-    rows and messages prove that no message has shifted the others.
+    Arrow parses the messages that have the first event's envelope, and Python the others.
     """
-    if (messages.ends - messages.starts < 2).any():
-        return False
-    data = np.frombuffer(messages.data, np.uint8)
-    last = messages.ends - 1
-    last -= data[last] <= ord(" ")
-    return bool((data[messages.starts] == ord("{")).all() and (data[last] == ord("}")).all())
+    wanted = wanted_fields(fields, spelling or {}, notation)
+    with suppress(pa.ArrowException, ValueError):
+        table, parsed = parse_together(messages, wanted)
+        if parsed.all():
+            return table
+        return _joined(table, _parse_apart(messages.only(~parsed), wanted, notation), parsed)
+    return _parse_apart(messages, wanted, notation)
 
 
-def _parse_together(messages: Messages, fields: Fields, keys: dict[str, str]) -> pa.Table:
-    probes = [parse_one(messages[index]) for index in range(min(len(messages), _PROBED))]
-    tree: Record = {}
-    for name, key in keys.items():
-        found = (type(value) for probe in probes if (value := lookup(probe, key)) is not None)
-        measured = name in fields.numeric or name in (fields.time, fields.loss)
-        kind = next(found, float if measured else str)
-        tree[key] = _ARROW_TYPES.get(float if measured and kind is int else kind, pa.string())
-        if kind is float and not measured and name in fields.names:
-            raise InvalidValueError("a float would round a long id")
-    for key in keys.values():
-        *parents, leaf = key.split(".")
-        branch = tree
-        for parent in parents:
-            if not isinstance(branch := branch.setdefault(parent, {}), dict):
-                raise InvalidValueError("one field lies inside another")
-        branch[leaf] = tree[key]
-    # Arrow cuts blocks at line ends. A cut inside a message fails, and forces the slow path.
-    one_line_each = b"\n" not in messages[0].rstrip()
-    block = _CACHED_BYTES if one_line_each else len(messages.data) + 1
-    return pyarrow.json.read_json(
-        pa.BufferReader(messages.data),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=block),
-        pyarrow.json.ParseOptions(pa.schema(_struct(tree)), unexpected_field_behavior="ignore"),
-    )
-
-
-def _struct(tree: Record) -> pa.StructType:
-    return pa.struct({k: _struct(v) if isinstance(v, dict) else v for k, v in tree.items()})
-
-
-def _parse_apart(messages: Messages, fields: Fields, keys: dict[str, str]) -> RawTable:
+def _parse_apart(messages: Messages, wanted: dict[str, Wanted], notation: Notation) -> RawTable:
     """Parse the messages one by one, so that a broken one affects no other."""
     records: list[Record] = []
+    wrapped: dict[int, Envelope] = {}
+    ignored, updates = np.zeros((2, len(messages)), bool)
     unreadable, quick = {}, orjson.loads
-    for payload in messages:
+    for row, payload in enumerate(messages):
         try:
             record = quick(payload) if len(payload) <= 2 * DEEPEST else None
         except orjson.JSONDecodeError:
@@ -138,17 +61,58 @@ def _parse_apart(messages: Messages, fields: Fields, keys: dict[str, str]) -> Ra
             try:
                 record = parse_one(payload)
             except InvalidValueError as error:
-                record, unreadable[len(records)] = {}, str(error)
+                record = {}
+                if notation.change_feed and payload.strip() in _TOMBSTONES:
+                    ignored[row] = True
+                else:
+                    unreadable[row] = str(error)
+        if not record.keys().isdisjoint(envelopes.SIGNS):
+            envelope = Envelope.of(record)
+            ignored[row] = envelope.holds_no_event or envelope.is_tombstone & notation.change_feed
+            if envelope.from_connect or envelope.form != "plain":
+                wrapped[row], updates[row] = envelope, envelope.is_update
         records.append(record)
-    columns = {
-        name: [lookup(r, key) for r in records] if "." in key else [r.get(key) for r in records]
-        for name, key in keys.items()
-    }
-    # orjson rounds integers beyond 64 bits to floats, which would change a long id.
-    for name in columns.keys() - {fields.time, fields.loss, *fields.numeric}:
-        column = columns[name]
-        for row, value in enumerate(column if float in set(map(type, column)) else ()):
-            if type(value) is float and abs(value) >= 2**63:
-                with suppress(InvalidValueError):
-                    column[row] = lookup(parse_one(messages[row], exact=True), keys[name])
-    return RawTable(columns, unreadable)
+    columns: dict[str, Column] = {}
+    for name, field in wanted.items():
+        key = field.key
+        found = [lookup(r, key) for r in records] if "." in key else [r.get(key) for r in records]
+        columns[name] = column = field.decoded(found, _PLAIN)
+        for row, envelope in wrapped.items():
+            column[row] = _value(field, envelope)
+        # orjson rounds integers beyond 64 bits to floats, which would change a long id.
+        if "text" in field.kinds and float in set(map(type, column)):
+            for row, value in enumerate(column):
+                if type(value) is float and abs(value) >= 2**63:
+                    with suppress(InvalidValueError):
+                        column[row] = _value(
+                            field, Envelope.of(parse_one(messages[row], exact=True))
+                        )
+    return RawTable(columns, unreadable, if_any(ignored), if_any(updates))
+
+
+def _value(field: Wanted, envelope: Envelope) -> Any:
+    return field.decoded([envelope.get(field.key)], envelope)[0]
+
+
+def _joined(first: RawTable, second: RawTable, in_first: Mask) -> RawTable:
+    """Interleave the rows of two tables. The second has lists for columns."""
+    order = np.argsort(~in_first, kind="stable").argsort()
+    columns: dict[str, Column] = {}
+    for name, column in first.columns.items():
+        others = second.columns[name]
+        if not isinstance(column, list) and all(value is None for value in others):
+            columns[name] = column.take(pa.array(order, mask=~in_first))
+        else:
+            both = [*(column if isinstance(column, list) else column.to_pylist()), *others]
+            columns[name] = list(map(both.__getitem__, order.tolist()))
+
+    def mask(of_first: Mask | None, of_second: Mask | None) -> Mask | None:
+        joined = np.zeros(len(in_first), bool)
+        joined[in_first] = False if of_first is None else of_first
+        joined[~in_first] = False if of_second is None else of_second
+        return if_any(joined)
+
+    rows = np.flatnonzero(~in_first).tolist()
+    unreadable = {rows[row]: reason for row, reason in second.unreadable.items()}
+    masks = mask(first.ignored, second.ignored), mask(first.updates, second.updates)
+    return RawTable(columns, unreadable, *masks)

@@ -18,11 +18,20 @@ _NESTING = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], 
 _DEEPEST_FIELD = 8  # `flattened` goes no deeper
 
 
+class Row(Record):
+    """A sampled record that came in an envelope, with its fields under their plain names."""
+
+    message: Record  # in which they have their full paths
+    is_change: bool  # of a database's row
+    is_update: bool
+    has_schema: bool
+
+
 def parse_one(payload: bytes, *, exact: bool = False) -> Record:
     """Parse one JSON object. Unless `exact`, integers beyond 64 bits become floats."""
     if len(payload) > LARGEST_MESSAGE:
         raise InvalidValueError(f"over {LARGEST_MESSAGE >> 20} MB long")
-    if may_be_too_deep(payload) and _depth(payload) > DEEPEST:
+    if _may_be_too_deep(payload) and _depth(payload) > DEEPEST:
         raise InvalidValueError(f"nested more than {DEEPEST} deep")
     record = None
     if not exact:
@@ -47,7 +56,7 @@ def parse_one(payload: bytes, *, exact: bool = False) -> Record:
     return record
 
 
-def may_be_too_deep(payload: bytes) -> bool:
+def _may_be_too_deep(payload: bytes) -> bool:
     return len(payload) > DEEPEST and payload.count(b"[") + payload.count(b"{") > DEEPEST
 
 
@@ -87,4 +96,5 @@ def flattened(record: Record, prefix: str = "", depth: int = 0) -> Iterator[tupl
 
 def field_names(records: list[Record]) -> set[str]:
     """Return every field that occurs in `records`, with nested ones as "a.b"."""
-    return {name for record in records for name, _ in flattened(record)}
+    messages = [record.message for record in records if isinstance(record, Row)]
+    return {name for record in records + messages for name, _ in flattened(record)}

@@ -2,21 +2,32 @@
 
 import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from dataflows.core.fields import Name, Section, first_repeated
-from dataflows.core.notation import Mark, Notation, Order
+from dataflows.core.notation import LARGEST_SCALE, Mark, Notation, Order
 from dataflows.settings.value_types import Duration, Secret, TopicName
 from detectors.arrays import DAY, SECOND
 
 Severity = Literal["low", "medium", "high", "critical"]
+Scale = Annotated[int, Field(ge=-LARGEST_SCALE, le=LARGEST_SCALE)]
+_ENVELOPE = re.compile(r"^(payload\.)?((after|before)\.)?", re.I)
+
+
+def column_name(field: str) -> str:
+    """Return a field's name without the envelope of a change feed."""
+    return _ENVELOPE.sub("", field)
 
 
 def is_listed(field: str | None, names: tuple[str, ...]) -> bool:
     """Return whether `names` has the field, in any letter case, or a field that contains it."""
-    return any(f"{field}.".lower().startswith(f"{name}.".lower()) for name in names)
+    return any(
+        f"{spell(str(field))}.".lower().startswith(f"{spell(name)}.".lower())
+        for name in names
+        for spell in (str, column_name)
+    )
 
 
 class KafkaSettings(Section):
@@ -37,6 +48,8 @@ class KafkaSettings(Section):
 
 class InputSettings(Section):
     decimal: Mark | None = None
+    decimal_scale: Scale | dict[Name, Scale] | None = None
+    change_feed: bool = False
     dates: Order | None = None
     delimiter: str | None = Field(default=None, pattern=r"^[\t -~]$")
     encoding: Name | None = None
@@ -48,7 +61,7 @@ class InputSettings(Section):
 
     @property
     def notation(self) -> Notation:
-        return Notation(self.decimal, self.dates)
+        return Notation(self.decimal, self.dates, self.decimal_scale, self.change_feed)
 
     @model_validator(mode="after")
     def _known_encoding(self) -> Self:

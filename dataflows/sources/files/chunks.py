@@ -10,8 +10,9 @@ import pyarrow.parquet
 from dataflows.core.errors import OddwatchError
 from dataflows.core.fields import Fields
 from dataflows.decoding import json_messages
-from dataflows.decoding.json_records import Record, field_names, readable
+from dataflows.decoding.json_records import Record, field_names
 from dataflows.decoding.records import RawTable, flat_columns
+from dataflows.decoding.samples import sampled, settings_shown
 from dataflows.sources.files.chunk import Chunk
 from dataflows.sources.files.csv_chunks import csv_chunks
 from dataflows.sources.files.file import File
@@ -40,7 +41,7 @@ def chunks_of(
         elif file.form == "csv":
             yield from csv_chunks(source, file, fields)
         elif fields:
-            yield from _json_chunks(file, fields, rows * _BYTES_PER_RECORD, wanted or repeat(True))
+            yield from _json_chunks(source, file, fields, rows, wanted or repeat(True))
     except pa.ArrowException as error:
         # For CSV, Arrow's own message may quote a row.
         cause = "a row is over 2 MB long; is a quote left open?" if file.form == "csv" else error
@@ -58,16 +59,20 @@ def json_records(file: File, count: int) -> list[Record]:
                 if (size := size + len(messages.data)) > _SAMPLED_BYTES:
                     return
 
-        return readable(payloads(), count)
+        return sampled(payloads(), count)
 
 
 def _json_chunks(
-    file: File, fields: Fields, chunk_bytes: int, wanted: Iterator[bool]
+    source: Source, file: File, fields: Fields, rows: int, wanted: Iterator[bool]
 ) -> Iterator[Chunk]:
-    spelled = spellings(fields.sources, field_names(json_records(file, 100)))
+    first = json_records(file, 100)
+    spelled = spellings(fields.sources, field_names(first))
+    notation = settings_shown(first, fields, source.settings).notation
     with file.opened() as (stream, raw):
-        for messages, lines in read_messages(stream, chunk_bytes):
-            table = json_messages.parse(messages, fields, spelled) if next(wanted) else RawTable({})
+        for messages, lines in read_messages(stream, rows * _BYTES_PER_RECORD):
+            table = RawTable({})
+            if next(wanted):
+                table = json_messages.parse(messages, fields, spelled, notation)
             yield Chunk(table, np.arange(len(messages)), raw.tell() / raw.size(), lines=lines)
 
 

@@ -138,8 +138,10 @@ class TopicReader:
         fields = self._topic.fields
         payloads, unreadable = self._unwrap([message.value() or b"" for message in messages])
         stamps = None if fields.time else _stamps(messages)
-        raw = json_messages.parse(Messages.of(payloads), fields)
+        raw = json_messages.parse(Messages.of(payloads), fields, notation=self._topic.notation)
         raw.unreadable.update(unreadable)
+        if raw.ignored is not None:  # what the registry could not read is empty, but no tombstone
+            raw.ignored[list(unreadable)] = False
         records = validate(raw, fields, partitions, offsets, stamps, lambda _: self._topic.notation)
         rejected = list(records.rejected_rows)
         rejections = [

@@ -5,7 +5,8 @@ from contextlib import closing
 from confluent_kafka import TopicPartition
 
 from dataflows.decoding.framing import unwrapper
-from dataflows.decoding.json_records import Record, readable
+from dataflows.decoding.json_records import Record
+from dataflows.decoding.samples import sampled
 from dataflows.settings.operation import KafkaSettings, RegistrySettings
 from dataflows.sources.kafka import clients
 from dataflows.sources.kafka.offsets import stored_range
@@ -26,4 +27,4 @@ def first_records(settings: KafkaSettings, registry: RegistrySettings, count: in
                 if message is None or message.error():
                     break
                 payloads.append(message.value() or b"")
-    return readable(unwrapper(registry)(payloads)[0], count)
+    return sampled(unwrapper(registry)(payloads)[0], count)
