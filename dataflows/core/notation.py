@@ -6,15 +6,22 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
+from iso4217 import Currency
+
 Mark = Literal[".", ","]
 Order = Literal["dmy", "mdy", "ymd", "spreadsheet", "epoch"]
 LARGEST_SCALE = 100  # digits after the point
 EITHER = "?"  # the notation of a value that can be read both ways
 
+CURRENCY_CODES = frozenset(currency.code.lower() for currency in Currency)
+CURRENCY_NUMBERS = frozenset(f"{currency.number:03}" for currency in Currency)
+# Any three letters pass here, and are then looked up. A bare R is a sign only before a fraction.
 _CURRENCY = (
-    r"(?:[a-z]{0,2}[$€£¥₹₽₩₺₪฿₦₫]|usd|eur|gbp|chf|jpy|cny|inr|aud|cad|nzd|sek|nok|dkk|pln|czk|huf"
-    r"|brl|mxn|zar|sgd|hkd|kr\.?|zł|kč)"
+    r"(?:[a-z]{0,3}[$¢-¥֏؋৳฿៛₠-⃀﷼＄￠￡￥￦元円원]|(?:kr|rs|fr|rp|rm|ft)\.?|zł|kč|лв\.?|руб\.?|s/\.?"
+    r"|[a-z]{3}|r(?= |[0-9 ]*[.,]))"
 )
+_NAMES = CURRENCY_CODES | {"rmb", "lei", "ksh"}
+_SIDE = re.compile(r"(?P<before>[dc]r\b\.?)?(?P<rest>.*?)(?P<after>(?<![a-z])[dc]r\.?)?", re.S)
 _AMOUNT = re.compile(
     rf"(?P<open>\()? *(?P<a>[-+])? *(?P<before>{_CURRENCY})? *(?P<b>[-+(])? *"
     rf"(?P<digits>[0-9.,](?:[0-9., ']*[0-9])?) *(?P<c>-)? *(?P<after>{_CURRENCY})? *"
@@ -29,6 +36,7 @@ _FIGURES = {  # by decimal mark; groups are of three, or of two as in India
     for mark, other in (".,", ",.")
 }
 _GROUPED = re.compile(r"[$£¥₹₩][-+( ]*[0-9]{1,3},[0-9]{3}")
+_LONGEST_DATE = 100  # characters
 _MONTHS = "january february march april may june july august september october november december"
 _CLOCK = (
     r"(?:[ t,]+(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:[.,][0-9]+)?))?"
@@ -38,6 +46,21 @@ _DATE = re.compile(
     rf"(?P<a>[0-9]{{1,4}}|[a-z]{{3,9}})[-/. ]+(?P<b>[0-9]{{1,2}}|[a-z]{{3,9}})[-/., ]+"
     rf"(?P<c>[0-9]{{1,4}}){_CLOCK}"
 )
+_WEEKDAY = "(mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+_RESPELLINGS = [  # each turns another usual spelling into one that `_DATE` knows
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (
+            rf"^{_WEEKDAY}[.,]* +|,? +\(?{_WEEKDAY}\)?$",
+            "",
+        ),
+        (r"(?<=[0-9])(st|nd|rd|th)\b( of\b)?| at(?= )| \([a-z ]+\)$|(gmt|utc)(?=[-+][0-9]{2})", ""),
+        (r"^([0-9]{4}) ?[年년] ?([0-9]+) ?[月월] ?([0-9]+) ?[日일] ?", r"\1-\2-\3 "),
+        (r"^([0-9]{1,2})/?([a-z]{3})/?([0-9]{4}|[0-9]{2})(:|\b)", r"\1 \2 \3 "),  # SAS, web logs
+        (r"^([a-z]{3} +[0-9]{1,2}) ([0-9]+:.*) ([0-9]{4})$", r"\1 \3 \2"),  # C's ctime
+        (r"(?<=[-/.]..)( [0-9]{2})\.([0-9]{2})\.([0-9]{2})", r"\1:\2:\3"),  # Oracle
+    )
+]
 _COMPACT = re.compile(
     r"((?:19|20)[0-9]{2})([01][0-9])([0-3][0-9])((?:[0-2][0-9][0-5][0-9])(?:[0-5][0-9])?)?"
 )
@@ -55,6 +78,7 @@ class Notation:
     order: Order | None = None
     scales: int | Mapping[str, int] | None = None  # of base64 decimals: the amount's, or by field
     change_feed: bool = False  # an empty message is then a deletion's tombstone
+    lenient: bool = False  # a bad value of `numbers`, `entities` or `categories` counts as missing
 
     def scale_of(self, name: str, *, is_amount: bool) -> int | None:
         if isinstance(self.scales, Mapping):
@@ -64,10 +88,15 @@ class Notation:
 
 def _readings(text: str) -> dict[str, float]:
     """Return an amount's value under each decimal mark with which it is valid."""
-    parts = _AMOUNT.fullmatch(text.lower().translate(_TO_ASCII).strip())
-    if parts is None:
+    text, side = text.lower().translate(_TO_ASCII).strip(), ""
+    if "r" in text and (sides := _SIDE.fullmatch(text)):
+        text, side = sides["rest"].strip(), (sides["before"] or "") + (sides["after"] or "")
+    parts = _AMOUNT.fullmatch(text)
+    if parts is None or not _NAMES.issuperset(re.findall(r"[a-z]{3}(?![$£¥])", text)):
         return {}
     signs = "".join(parts[name] or "" for name in ("open", "a", "b", "c", "close"))
+    # As in bookkeeping, a debit is positive and a credit negative.
+    signs += {"": "", "dr": "+", "cr": "-"}.get(side.rstrip("."), side)
     if signs not in ("", "+", "-", "()"):
         return {}
     readings = {}
@@ -113,6 +142,15 @@ def _evidence(readings: Mapping[str, object]) -> str | None:
     return EITHER if len({*readings.values()}) == 2 else None
 
 
+def _date_parts(text: str) -> re.Match[str] | None:
+    text = text.lower().translate(_TO_ASCII)
+    if (parts := _DATE.fullmatch(text)) or len(text) > _LONGEST_DATE:
+        return parts
+    for pattern, replacement in _RESPELLINGS:
+        text = pattern.sub(replacement, text)
+    return _DATE.fullmatch(text.strip())
+
+
 def _days(parts: re.Match[str]) -> dict[str, date]:
     """Return the date under each valid order. The key is empty if the order is evident."""
     a, b, c = parts["a"], parts["b"], parts["c"]
@@ -140,7 +178,7 @@ def as_iso(text: str, order: Order | None) -> str:
     """
     if order == "ymd" and _COMPACT.fullmatch(text):
         return f"{text[:8]}T{text[8:] or '0000'}"
-    if (parts := _DATE.fullmatch(text.lower().translate(_TO_ASCII))) is None:
+    if (parts := _date_parts(text)) is None:
         raise ValueError
     wanted = ("", order) if order else ("", "dmy", "mdy")
     found = {day for candidate, day in _days(parts).items() if candidate in wanted}
@@ -160,7 +198,7 @@ def order_of(text: str) -> str | None:
     >>> [order_of(text) for text in ("30/03/2017", "03/30/12", "01/02/2024", "2024-01-02")]
     ['dmy', 'mdy', '?', None]
     """
-    parts = _DATE.fullmatch(text.lower().translate(_TO_ASCII))
+    parts = _date_parts(text)
     days = _days(parts) if parts else {}
     return _evidence({order: day for order, day in days.items() if order in ("dmy", "mdy")})
 

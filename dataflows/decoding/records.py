@@ -12,6 +12,7 @@ from dataflows.core.events import Events, Records, Rejection
 from dataflows.core.expressions import Kind
 from dataflows.core.fields import Fields
 from dataflows.core.notation import Notation
+from dataflows.core.values import AMBIGUOUS_NUMBER
 from dataflows.decoding import columns
 from dataflows.decoding.columns import UNKNOWN_NOTATION, Column, Problems
 from detectors.arrays import SECOND, Ints, Mask
@@ -78,6 +79,12 @@ def validate(
                 converted[name] = converted[name].copy()
                 converted[name][list(problems)] = np.nan
             continue
+        if problems and notation(name).lenient and name in fields.numbers + fields.textual:
+            if name in fields.numbers:
+                converted[name] = converted[name].copy()
+                converted[name][list(problems)] = np.nan
+            # The reader of a file settles these, and converts again.
+            problems = {row: why for row, why in problems.items() if why == AMBIGUOUS_NUMBER}
         for row, reason in problems.items():
             faults.setdefault(row, (name, reason))
     if fields.time:

@@ -57,11 +57,13 @@ class InputSettings(Section):
     sheet: Name | None = None
     order: Literal["auto", "time", "file"] = "auto"
     allowed_lateness: Duration = 3 * DAY
+    bad_values: Literal["reject", "skip"] = "reject"
     most_rejected: float = Field(default=0.5, ge=0, le=1)
 
     @property
     def notation(self) -> Notation:
-        return Notation(self.decimal, self.dates, self.decimal_scale, self.change_feed)
+        lenient = self.bad_values == "skip"
+        return Notation(self.decimal, self.dates, self.decimal_scale, self.change_feed, lenient)
 
     @model_validator(mode="after")
     def _known_encoding(self) -> Self:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -99,4 +100,6 @@ class Notations:
         ((chosen, count),), kind = votes.most_common(1), self._undecided.pop(name)
         if votes.total() - count > max(1, _MOST_DISSENT * count):
             raise OddwatchError(f"the values of the column {name!r} disagree on {_QUESTIONS[kind]}")
-        self._settled[name] = Notation(order=chosen) if kind == "time" else Notation(mark=chosen)
+        self._settled[name] = replace(
+            self._given, **{"order" if kind == "time" else "mark": chosen}
+        )
