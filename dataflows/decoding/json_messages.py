@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from dataflows.decoding.json_batches import if_any, parse_together
 from dataflows.decoding.json_records import DEEPEST, Record, lookup, parse_one
 from dataflows.decoding.messages import Messages
 from dataflows.decoding.records import RawTable
+from dataflows.decoding.split_times import with_joined
 from dataflows.decoding.wanted import Wanted, wanted_fields
 from detectors.arrays import Mask
 
@@ -37,7 +39,11 @@ def parse(
 
     Arrow parses the messages that have the first event's envelope, and Python the others.
     """
-    wanted = wanted_fields(fields, spelling or {}, notation)
+    table = _parse(messages, wanted_fields(fields, spelling or {}, notation), notation)
+    return replace(table, columns=with_joined(table.columns, fields.sources))
+
+
+def _parse(messages: Messages, wanted: dict[str, Wanted], notation: Notation) -> RawTable:
     with suppress(pa.ArrowException, ValueError):
         table, parsed = parse_together(messages, wanted)
         if parsed.all():

@@ -19,6 +19,7 @@ from dataflows.decoding.logical_types import (
     with_own_scale,
     with_unknown_scale,
 )
+from dataflows.decoding.split_times import parts_of
 
 
 @dataclass(frozen=True)
@@ -69,4 +70,10 @@ def wanted_fields(
         scale = notation.scale_of(name, is_amount=name == fields.amount)
         may_be_base64 = "number" in kinds and notation.mark is None
         wanted[name] = Wanted(spelling.get(name, name), kinds, scale, may_be_base64)
+    if fields.time and len(parts := parts_of(fields.time, spelling)) > 1:
+        del wanted[fields.time]
+        for part in parts:
+            wanted.setdefault(
+                part, Wanted(spelling.get(part, part), frozenset(["text"]), None, False)
+            )
     return wanted

@@ -1,40 +1,25 @@
 """Infers the role of each field from its name and a sample of its values."""
 
-import re
-from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from dataflows.alerts.wording import ID_WORDS, words_of
 from dataflows.core.errors import OddwatchError
+from dataflows.core.expressions import spelled_field
 from dataflows.core.fields import MOST_FIELDS, Fields
-from dataflows.core.notation import Mark, Order, are_compact_dates, mark_of, order_of
-from dataflows.core.values import InvalidValueError, number_of, text_of, time_of
-from dataflows.decoding.json_records import Record, flattened
+from dataflows.core.notation import Notation
+from dataflows.core.values import UNKNOWN_SCALE
+from dataflows.decoding.columns import UNKNOWN_NOTATION
+from dataflows.decoding.json_records import Record, Row
+from dataflows.decoding.logical_types import BASE64, decimal_of
+from oddwatch.inputs import event_kinds, money, parties, roles, times
+from oddwatch.inputs import vocabulary as v
+from oddwatch.inputs.columns import Column, columns_of
+from oddwatch.inputs.event_kinds import Condition
 
-
-def _words(text: str) -> set[str]:
-    return set(text.split())
-
-
-_EVENT = _words("transaction tx txn trans event payment message record row")
-_LABEL = _words("label labels fraud fraudulent isfraud target anomaly outlier chargeback attack")
-_TIME = _words("time timestamp date datetime ts at created epoch unix utc ms")
-_PAYERS = _words("card cc pan customer cust account acct user client payer sender orig buyer")
-_OTHERS = _words("merchant terminal vendor supplier payee receiver dest store shop device ip email")
-_OF_ENTITIES = _PAYERS | _OTHERS | _EVENT | ID_WORDS | {"name", "address"}
-_CODES = _words("code zip zipcode postcode mcc bin type category country currency")
-_AMOUNT = (_words("amount amt"), _words("price total value sum cost"))
-_ANSWERS = (_words("0 1"), _words("true false"), _words("yes no"), _words("y n"))
-# The word lists and thresholds of this module are chosen by judgement.
-_MOST_ENTITIES = 3
-_MOST_CATEGORIES = 200
-_MOSTLY, _TRIED = 0.8, 100
+_UNSCALED = "a decimal in base64 that is not in input.decimal_scale"
 
 
 @dataclass(frozen=True)
@@ -44,135 +29,8 @@ class InferredFields:
     fields: Fields
     left_out: dict[str, str]
     label: str | None
-
-
-@dataclass(frozen=True)
-class _Column:
-    name: str
-    texts: list[str]  # the values that are present
-    rows: int
-
-    @cached_property
-    def words(self) -> set[str]:
-        words = set(words_of(self.name))
-        # "cardid" and "txnid" are two words.
-        glued = {word[:-2] for word in words if word.endswith("id")} & (_EVENT | _PAYERS | _OTHERS)
-        return words - {f"{word}id" for word in glued} | glued | ({"id"} if glued else set())
-
-    @cached_property
-    def distinct(self) -> set[str]:
-        return set(self.texts)
-
-    @cached_property
-    def numbers(self) -> list[float]:
-        """Its values as numbers, if most are."""
-        with suppress(ValueError):
-            return list(map(float, self.texts))
-        mark: Mark = "," if "," in map(mark_of, self.texts[:200]) else "."
-        return self._if_mostly(partial(number_of, mark=mark))
-
-    @cached_property
-    def times(self) -> list[int]:
-        order: Order = "mdy" if "mdy" in map(order_of, self.distinct) else "dmy"
-        return self._if_mostly(partial(time_of, order=order))
-
-    def _if_mostly(self, convert: Callable[[str], Any]) -> list[Any]:
-        converted: list[Any] = []
-        for tried, text in enumerate(self.texts):
-            if tried == _TRIED and not converted:
-                break
-            with suppress(InvalidValueError):
-                converted.append(convert(text))
-        return converted if len(converted) >= _MOSTLY * len(self.texts) else []
-
-    @property
-    def complete(self) -> bool:
-        return len(self.texts) >= _MOSTLY * self.rows
-
-    @property
-    def unique_share(self) -> float:
-        return len(self.distinct) / len(self.texts)
-
-    @property
-    def named_like_id(self) -> bool:
-        return bool(self.words & (ID_WORDS | {"index", "unnamed"})) or not self.words
-
-    @property
-    def counts_rows(self) -> bool:
-        """Whether it holds unique whole numbers that are dense, in order or of one length."""
-        if len(self.texts) < 20 or self.unique_share < 0.99:
-            return False
-        if not all(re.fullmatch("[0-9]+", text) for text in self.texts):
-            return False
-        dense = max(self.numbers) - min(self.numbers) < 10 * len(self.texts)
-        in_sequence = abs(np.mean(np.sign(np.diff(self.numbers)))) > 0.9
-        one_length = len({len(text) for text in self.texts} - set(range(6))) == 1
-        return dense or bool(in_sequence) or one_length
-
-
-def _columns(records: list[Record]) -> list[_Column]:
-    texts: defaultdict[str, list[str]] = defaultdict(list)
-    for record in records:
-        for name, value in flattened(record):
-            present = texts[name]
-            with suppress(InvalidValueError):
-                if text := text_of(value):
-                    present.append(text)
-    return [_Column(name, values, len(records)) for name, values in texts.items()]
-
-
-def _role(column: _Column) -> str:
-    """Return a key of [events], "label", or the reason for leaving the column out."""
-    words, name = column.words, column.name
-    if words & _LABEL or (words in ({"class"}, {"y"}) and len(column.distinct) <= 50):
-        return "label"
-    if not column.texts or not name:
-        return "no name, or no single values"
-    if words & {"id", "uuid"} and words <= _EVENT | ID_WORDS:
-        # An id that is not the event's own would drop real events as duplicates.
-        return "id" if column.unique_share >= 0.5 else "an id that repeats"
-    if words & (_PAYERS | _OTHERS) and words <= _OF_ENTITIES:
-        return "entities"
-    if _is_time(column):
-        return "time" if column.complete else "a time that is often missing"
-    if column.named_like_id and not _is_quantity(column):
-        return "entities" if 0.01 < column.unique_share < 0.5 else "looks like an id"
-    if words and words <= _TIME | _EVENT and not column.numbers:
-        return "named like a time, but neither a date nor an epoch number"
-    return _role_by_values(column)
-
-
-def _is_time(column: _Column) -> bool:
-    if not column.numbers:
-        return bool(column.times)
-    # A numeric "time" could be a duration, unless it is in order or as large as an epoch.
-    if column.words & _TIME and are_compact_dates(column.texts):
-        return True
-    steps = np.diff([column.numbers[0], *column.numbers])
-    in_order = max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9
-    named = column.words <= _TIME | _EVENT and bool(column.words)
-    return named and bool(in_order or min(column.numbers) > 1e8)
-
-
-def _is_quantity(column: _Column) -> bool:
-    """Tell a count, such as `num_items`, from an id, such as `policy_number`."""
-    words = words_of(column.name)
-    return bool({"num", "number", "no"} & set(words[:-1])) and "id" not in words
-
-
-def _role_by_values(column: _Column) -> str:
-    lower = {text.lower() for text in column.distinct}
-    # A rare label may not have come up in the sample at all.
-    asks = bool(column.words & {"is", "has", "was", "flag"}) and lower == {"0"}
-    if asks or any(lower <= pair and lower not in ({"0"}, {"1"}) for pair in _ANSWERS):
-        return "two values, so it could be a label"
-    if column.counts_rows and not column.words & {"amount", "amt"}:
-        return "looks like an id"
-    padded = any(re.match("0[0-9]", text) for text in column.distinct)
-    if column.numbers and not padded and not column.words & _CODES:
-        return "numbers"
-    few = len(column.distinct) <= _MOST_CATEGORIES and column.unique_share <= 0.5
-    return "categories" if few else "too many different values for a category"
+    notes: list[str]  # what was assumed, or not found
+    doubts: list[str]  # what the user must settle before the results can be trusted
 
 
 def infer_fields(
@@ -180,33 +38,232 @@ def infer_fields(
     given: Fields,
     label: str | None = None,
     barred: Callable[[str], bool] = lambda _: False,
+    notation: Notation = UNKNOWN_NOTATION,
+    taken: Iterable[str] = (),
 ) -> InferredFields:
-    """Complete `given`, which may name an id and a time, from a sample of `records`."""
-    columns = [c for c in _columns(records) if c.name not in (*given.names, label)]
-    by_role: defaultdict[str, list[_Column]] = defaultdict(list)
-    for column in columns:
-        by_role["barred" if barred(column.name) else _role(column)].append(column)
+    """Complete `given` from a sample of `records`, whose `taken` fields already have a role."""
+    inside = tuple(f"{name}." for name in (*given.names, *taken, label) if name)
+    columns = [c for c in columns_of(records) if not f"{c.name}.".startswith(inside)]
+    choice = _Choice([column for column in columns if not barred(column.name)], given)
+    choice.decode(records, notation)
+    choice.kinds_of_event(np.array([isinstance(r, Row) and r.is_update for r in records]))
+    choice.money()
+    choice.time(is_change_feed=any(isinstance(r, Row) and r.is_change for r in records))
+    choice.id()
+    choice.parties()
+    choice.the_rest(nested=any(isinstance(value, dict) for value in records[0].values()))
 
-    def choose(role: str, count: int, preferred: set[str]) -> list[str]:
-        ranked = sorted(by_role.pop(role, []), key=lambda column: not column.words & preferred)
-        by_role[f"a further candidate for {role}"] = ranked[count:]
-        return [column.name for column in ranked[:count]]
+    left_out = {column.name: "barred" for column in columns if barred(column.name)}
+    left_out |= {column.name: reason for column, reason in choice.roles.items()}
+    labels = (column for column, reason in choice.roles.items() if reason == roles.LABEL)
+    label = label or next((c.name for c in labels if 0 < len(c.distinct) <= 2), None)
+    fields = Fields(**choice.chosen)
+    return InferredFields(fields, left_out, label, choice.notes, choice.doubts)
 
-    chosen: dict[str, Any] = {
-        "id": given.id or next(iter(choose("id", 1, _EVENT)), None),
-        "time": given.time or next(iter(choose("time", 1, _EVENT | {"timestamp"})), None),
-        "entities": choose("entities", _MOST_ENTITIES, _PAYERS),
-    }
-    numbers = by_role.pop("numbers", [])
-    amounts = (c.name for words in _AMOUNT for c in numbers if c.words & words and c.complete)
-    chosen["amount"] = next(amounts, None)
-    chosen["numbers"] = [column.name for column in numbers if column.name != chosen["amount"]]
-    chosen["categories"] = [column.name for column in by_role.pop("categories", [])]
-    if len(chosen["numbers"]) + len(chosen["categories"]) > MOST_FIELDS - _MOST_ENTITIES - 3:
-        raise OddwatchError(f"there are too many fields; name at most {MOST_FIELDS} under [events]")
 
-    by_role["looks like a label"] = labels = by_role.pop("label", [])
-    reasons = {column.name: reason for reason, group in by_role.items() for column in group}
-    left_out = {column.name: reasons[column.name] for column in columns if column.name in reasons}
-    binary = (column.name for column in labels if len(column.distinct) <= 2)
-    return InferredFields(Fields(**chosen), left_out, label or next(binary, None))
+class _Choice:
+    """Chooses the fields step by step. What stays in `roles` is left out, with its reason."""
+
+    def __init__(self, columns: list[Column], given: Fields) -> None:
+        self.chosen: dict[str, Any] = given.model_dump(exclude_unset=True, exclude_none=True)
+        self.chosen = {key: value for key, value in self.chosen.items() if value != ()}
+        self.roles: dict[Column, str] = {}
+        self.notes: list[str] = []
+        self.doubts: list[str] = []
+        self._columns, self._unscaled = columns, set[str]()
+        self._amount: Column | None = None
+        self._refund: Condition | None = None
+
+    def _with_role(self, *wanted: str) -> list[Column]:
+        return [column for column, role in self.roles.items() if role in wanted]
+
+    def _leave_out(self, columns: Iterable[Column], reason: str) -> None:
+        self.roles |= dict.fromkeys(columns, reason)
+
+    def _use(self, columns: Iterable[Column]) -> list[str]:
+        used = list(columns)
+        self.roles = {column: role for column, role in self.roles.items() if column not in used}
+        return [column.name for column in used]
+
+    def decode(self, records: list[Record], notation: Notation) -> None:
+        """Decode the base64 decimals that come without a schema, where their scale is given."""
+        rows = (record for record in records if isinstance(record, Row))
+        schemaless = notation.mark is None and any(r.is_change and not r.has_schema for r in rows)
+        amounts = money.amounts(self._columns)
+        for index, column in enumerate(self._columns):
+            is_amount = column in amounts[:1]
+            if (scale := notation.scale_of(column.name, is_amount=is_amount)) is not None:
+                cells = [str(decimal_of(cell, scale)) for cell in column.cells]
+                self._columns[index] = Column(column.name, cells, column.ordered_words)
+            elif column.all_match(BASE64.pattern):
+                padded = any(text.endswith("=") and len(text) <= 12 for text in column.distinct)
+                if padded or (is_amount and schemaless and not column.is_numeric):
+                    self._unscaled.add(column.name)
+
+    def kinds_of_event(self, updates: np.ndarray) -> None:
+        """Infer the conditions. The other steps see only the first report of each payment."""
+        columns = self._columns
+        if kind := event_kinds.event_type(columns):
+            amounts = money.amounts([column for column in columns if column.is_numeric])
+            amount = max(amounts, key=lambda column: len(column.texts), default=None)
+            payment = next(iter(_ids(filter(roles.names_event, columns), amount)), None)
+            if keep := event_kinds.keep(kind, payment, amount):
+                # A comparison is false where its field is missing.
+                always = len(kind.texts) == len(kind.cells)
+                or_missing = "" if always else f" or missing({spelled_field(kind.name)})"
+                self.chosen.setdefault("keep", f"{keep}{or_missing}")
+                columns, updates = [c.only(keep.rows) for c in columns], updates[keep.rows]
+        declined, refund = event_kinds.declined(columns), event_kinds.refund(columns)
+        conditions = {"declined": declined, "refund": refund}
+        for column in columns:
+            first = column.only(~updates) if 0 < updates.sum() < 0.9 * len(updates) else column
+            role = _UNSCALED if column.name in self._unscaled else roles.role_of(first)
+            if kind and column.name == kind.name:
+                role = "the type of event"
+            elif declined and column is not declined.column and role == "categories":
+                role = "says again what is declined" if column.words & v.OF_DECLINE else role
+            for key, condition in conditions.items():
+                if condition and role == "categories" and event_kinds.restates(column, condition):
+                    role = f"says again what is {'declined' if key == 'declined' else 'a refund'}"
+            if refund and column is refund.column:
+                self._refund = refund._replace(column=first)
+            only_refunds = refund and len(column.distinct) <= len(refund.values) + 1
+            used = (declined and column is declined.column) or (
+                refund and column is refund.column and (only_refunds or role != "categories")
+            )
+            if not used:
+                self.roles[first] = role
+        for key, condition in conditions.items():
+            if condition:
+                self.chosen.setdefault(key, str(condition))
+
+    def money(self) -> None:
+        numbers = self._with_role("numbers")
+        found = money.amounts([column for column in numbers if column.complete])
+        self._doubt_unreadable_amount(found)
+        if not found or "amount" in self.chosen:
+            if "amount" not in self.chosen and not self.doubts:
+                self.notes.append("Found no amount. If there is one, name it as events.amount.")
+            return
+        self._amount = amount = found[0]
+        (self.chosen["amount"],) = self._use([amount])
+        if self._refund and (amount.values[~self._refund.rows] < 0).any():
+            self.chosen["refund"] += f" or {spelled_field(amount.name)} < 0"
+        usable = self._with_role(
+            "categories", "numbers", "too many different values for a category"
+        )
+        codes = money.currencies(usable, amount)
+        currency = codes[0] if codes and codes[0].complete else None
+        if currency and "currency" not in self.chosen:
+            self._leave_out(codes, "a further currency")
+            (self.chosen["currency"],) = self._use([currency])
+            self._units(amount, currency)
+        copies = [c for c in numbers if c is not amount and money.is_copy(c, amount, currency)]
+        self._leave_out(copies, "a copy of the amount")
+        rivals = [c for c in found[1:] if c not in copies and c.parent == amount.parent]
+        if rivals and (money.rank_as_amount(amount) or 0) <= money.WELL_NAMED:
+            self._doubt("amount", [amount, *rivals])
+
+    def _doubt_unreadable_amount(self, readable: list[Column]) -> None:
+        filled = [c for c in self.roles if c.complete and self.roles[c] != roles.LABEL]
+        for column in money.amounts(filled)[:1] if "amount" not in self.chosen else ():
+            if column.name in self._unscaled:
+                self.doubts.append(f"{column.name!r} is {UNKNOWN_SCALE}")
+            elif not (readable or column.is_numeric) and money.rank_as_amount(column) in (0, 1):
+                self.doubts.append(
+                    f"{column.name!r} is named like the amount, but its values cannot be read "
+                    "as numbers; correct them, or set events.amount to another field"
+                )
+
+    def _doubt(self, key: str, candidates: list[Column]) -> None:
+        listed = " or ".join(repr(column.name) for column in candidates[:4])
+        self.doubts.append(f"the {key} could be {listed}; set events.{key}")
+
+    def _units(self, amount: Column, currency: Column) -> None:
+        if "minor_units" in self.chosen:
+            return
+        if sign := money.sign_of_minor_units(amount, currency, self._columns):
+            self.chosen["minor_units"] = True
+            self.notes.append(
+                f"Took {amount.name!r} to be in minor units, such as cents, since {sign}. "
+                "If it is not, set events.minor_units = false."
+            )
+        elif amount.is_whole:
+            self.notes.append(
+                f"Took {amount.name!r} to be in whole units, such as dollars. "
+                "If it counts cents, set events.minor_units = true."
+            )
+
+    def time(self, *, is_change_feed: bool) -> None:
+        self._leave_out(
+            (c for c in self._with_role("time") if c.words & v.OTHER_TIME), "not the event's time"
+        )
+        if is_change_feed:  # without a schema, a date is a bare count of days
+            small = (c for c in self._with_role("time") if c.is_numeric and c.numbers.max() < 1e6)
+            self._leave_out(small, "perhaps a count of days")
+        found = sorted(self._with_role("time"), key=times.rank_as_time)
+        self._leave_out(found, "a further time")
+        if "time" in self.chosen:
+            return
+        columns = list(self.roles)
+        parts = times.with_clock(found[0], columns) if found else times.from_calendar_parts(columns)
+        if parts and len((time := times.combined(parts)).times):
+            self.chosen["time"] = time.name
+            self._use(parts)
+        elif found:
+            (self.chosen["time"],) = self._use(found[:1])
+        tied = [c for c in found if times.rank_as_time(c) == times.rank_as_time(found[0])]
+        if len(tied) > 1 and not tied[0].in_time_order and not tied[0].words <= v.TIME | v.EVENT:
+            self._doubt("time", tied)
+
+    def id(self) -> None:
+        """Prefer the payment's id, which disputes name, unless it repeats more than another."""
+        found = self._with_role("id")
+        self._leave_out(found, "a further id")
+        spent = {c: c.only(~self._refund.rows) if self._refund else c for c in found}
+        # An id that is not the event's own would drop real events as duplicates.
+        self._leave_out((c for c in found if spent[c].unique_share < 0.5), "an id that repeats")
+        most = max((len(column.distinct) for column in spent.values()), default=0)
+        for column in _ids(self._with_role("a further id"), self._amount):
+            if "id" not in self.chosen and len(spent[column].distinct) >= 0.98 * most:
+                (self.chosen["id"],) = self._use([column])
+
+    def parties(self) -> None:
+        found = self._with_role("entities")
+        self._leave_out(found, "a further entity")
+        entities = parties.entities(found)
+        self.chosen.setdefault("entities", self._use(entities))
+        if not entities:
+            self.notes.append(
+                "Found no entity, such as a card or an account, so no habits are learned. "
+                "If there is one, name it in events.entities."
+            )
+        coordinates = list(filter(parties.is_coordinate, self._with_role("numbers")))
+        self._leave_out(coordinates, "a further coordinate")
+        pair = parties.location(coordinates, entities[0] if entities else None)
+        if pair and "location" not in self.chosen:
+            self.chosen["location"] = self._use(pair)
+
+    def the_rest(self, *, nested: bool) -> None:
+        if nested:  # a processor's events have many such fields
+            constant = (c for c in self._with_role("categories") if len(c.distinct) == 1)
+            self._leave_out(constant, "always the same")
+        for role in ("numbers", "categories"):
+            self.chosen[role] = self._use(self._with_role(role))
+        room = MOST_FIELDS - parties.MOST_ENTITIES - 3
+        if len(self.chosen["numbers"]) + len(self.chosen["categories"]) > room:
+            raise OddwatchError(
+                f"there are too many fields; name at most {MOST_FIELDS} under [events]"
+            )
+
+
+def _ids(columns: Iterable[Column], amount: Column | None) -> list[Column]:
+    """Sort ids, with that of the payment before that of the message about it."""
+
+    def rank(column: Column) -> tuple[bool, bool, int, bool]:
+        beside = amount is not None and f"{amount.parent}.".startswith(f"{column.parent}.")
+        of_message = bool(column.words & (v.EVENT - v.PAYMENT))
+        depth = -len(column.parent) if beside else 0
+        return not column.complete, of_message, depth, not column.words & v.PAYMENT
+
+    return sorted(columns, key=rank)

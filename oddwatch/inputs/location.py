@@ -1,6 +1,7 @@
 """A file or topic named on the command line."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -51,6 +52,10 @@ class Location:
 
     def sample(self) -> list[Record]:
         """Return the first records."""
+        return self._sample
+
+    @cached_property
+    def _sample(self) -> list[Record]:
         if self.file:
             return first_records(self.file, _SAMPLE)
         return sample.first_records(self.settings.kafka, self.settings.registry, _SAMPLE)

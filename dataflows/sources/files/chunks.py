@@ -1,6 +1,7 @@
 """Cuts a file into chunks of the wanted columns, as the file spells their values."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
@@ -13,6 +14,7 @@ from dataflows.decoding import json_messages
 from dataflows.decoding.json_records import Record, field_names
 from dataflows.decoding.records import RawTable, flat_columns
 from dataflows.decoding.samples import sampled, settings_shown
+from dataflows.decoding.split_times import parts_of, with_joined
 from dataflows.sources.files.chunk import Chunk
 from dataflows.sources.files.csv_chunks import csv_chunks
 from dataflows.sources.files.file import File
@@ -37,15 +39,21 @@ def chunks_of(
     """
     try:
         if file.form == "parquet":
-            yield from _parquet_chunks(file, fields, rows)
+            yield from _with_joined(_parquet_chunks(file, fields, rows), fields)
         elif file.form == "csv":
-            yield from csv_chunks(source, file, fields)
+            yield from _with_joined(csv_chunks(source, file, fields), fields)
         elif fields:
             yield from _json_chunks(source, file, fields, rows, wanted or repeat(True))
     except pa.ArrowException as error:
         # For CSV, Arrow's own message may quote a row.
         cause = "a row is over 2 MB long; is a quote left open?" if file.form == "csv" else error
         raise OddwatchError(f"{file.name} cannot be read as {file.form}: {cause}") from None
+
+
+def _with_joined(chunks: Iterator[Chunk], fields: Fields | None) -> Iterator[Chunk]:
+    for chunk in chunks:
+        names = fields.sources if fields else list(chunk.raw.columns)
+        yield replace(chunk, raw=RawTable(with_joined(chunk.raw.columns, names)))
 
 
 def json_records(file: File, count: int) -> list[Record]:
@@ -66,7 +74,7 @@ def _json_chunks(
     source: Source, file: File, fields: Fields, rows: int, wanted: Iterator[bool]
 ) -> Iterator[Chunk]:
     first = json_records(file, 100)
-    spelled = spellings(fields.sources, field_names(first))
+    spelled = spellings([*fields.sources, *parts_of(fields.time or "")], field_names(first))
     notation = settings_shown(first, fields, source.settings).notation
     with file.opened() as (stream, raw):
         for messages, lines in read_messages(stream, rows * _BYTES_PER_RECORD):

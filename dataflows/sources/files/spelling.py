@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from dataflows.core.errors import OddwatchError, suggestion
 from dataflows.core.fields import Fields
+from dataflows.decoding.split_times import parts_of
 from dataflows.sources.files.csv_layout import check_width
 from dataflows.sources.files.file import File
 
@@ -32,6 +33,8 @@ def required(fields: Fields | None, present: list[str], file: File) -> dict[str,
 
 def require_columns(wanted: Sequence[str], present: list[str], source: str) -> dict[str, str]:
     """Return the `spellings` of the wanted columns, or raise for the first that is missing."""
+    whole = spellings(wanted, present)
+    wanted = [part for name in wanted for part in parts_of(name, whole)]
     found = spellings(wanted, present)
     for name in (name for name in wanted if name not in found):
         if numbered := spellings([f"{name} (1)"], present):
