@@ -53,7 +53,7 @@ class InputSettings(Section):
     dates: Order | None = None
     delimiter: str | None = Field(default=None, pattern=r"^[\t -~]$")
     encoding: Name | None = None
-    header_row: int | None = Field(default=None, ge=1, le=1000)
+    header_row: int | None = Field(default=None, ge=0, le=1000)
     sheet: Name | None = None
     order: Literal["auto", "time", "file"] = "auto"
     allowed_lateness: Duration = 3 * DAY

@@ -17,7 +17,7 @@ from oddwatch.audit.page import render
 from oddwatch.audit.summary import Summary
 from oddwatch.audit.table import Parts, Table
 from oddwatch.console.terminal import say
-from oddwatch.inputs.fields import infer_from_sample
+from oddwatch.inputs.fields import infer_from_sample, input_for
 from oddwatch.inputs.location import Location
 from oddwatch.replay.warnings import commonest_rejection, too_many_rejected
 from oddwatch.report.folder import make_way, write_json
@@ -83,6 +83,8 @@ def _parts(request: AuditRequest, location: Location) -> Parts:
     columns = known.numeric if request.columns is None else _listed(request.columns)
     links = known.entities if request.links is None else _listed(request.links)
     if request.columns is None:
+        if location.file and settings.events.need_inference:
+            location.file.settings = input_for(known, location)
         columns = tuple(name for name in columns if name not in (*named, *links))
         listed = ", ".join(filter(None, (amount, *columns)))
         say(f"Columns (choose others with --columns): {listed or 'none'}")

@@ -28,16 +28,10 @@ def infer_from_sample(location: Location) -> InferredFields:
             "JSON needs one object on each line or in each message, and CSV a header and rows"
         )
     events, labels = settings.events, settings.labels
-    singles = {"id", "time", "amount", "currency", "location", "minor_units", "zone", "show"}
-    kept = singles | {"keep", "refund", "declined"} if events.need_inference else singles
-    given = Fields(**events.model_dump(include=kept, exclude_unset=True))
-    named = [
-        *given.names,
-        given.currency,
-        *(given.location or ()),
-        labels.column,
-        labels.loss_field,
-    ]
+    lists = {"entities", "numbers", "categories"}
+    given = Fields(**events.model_dump(exclude=lists, exclude_unset=True))
+    named = [given.id, given.time, given.currency, *(given.location or ())]
+    named += [labels.column, labels.loss_field]
     parts = [part for name in filter(None, named) for part in (name, *parts_of(name))]
     if any(isinstance(record, Row) for record in records):
         parts += map(column_name, list(parts))

@@ -14,6 +14,9 @@ from dataflows.core.values import UNKNOWN_SCALE
 from dataflows.decoding.columns import UNKNOWN_NOTATION
 from dataflows.decoding.json_records import Record, Row
 from dataflows.decoding.logical_types import BASE64, decimal_of
+from dataflows.settings.operation import column_name
+from dataflows.sources.files.spelling import spellings
+from detectors.arrays import Mask
 from oddwatch.inputs import event_kinds, money, parties, roles, times
 from oddwatch.inputs import vocabulary as v
 from oddwatch.inputs.columns import Column, columns_of
@@ -42,7 +45,7 @@ def infer_fields(
     taken: Iterable[str] = (),
 ) -> InferredFields:
     """Complete `given` from a sample of `records`, whose `taken` fields already have a role."""
-    inside = tuple(f"{name}." for name in (*given.names, *taken, label) if name)
+    inside = tuple(f"{name}." for name in (given.id, given.time, *taken, label) if name)
     columns = [c for c in columns_of(records) if not f"{c.name}.".startswith(inside)]
     choice = _Choice([column for column in columns if not barred(column.name)], given)
     choice.decode(records, notation)
@@ -100,7 +103,7 @@ class _Choice:
                 if padded or (is_amount and schemaless and not column.is_numeric):
                     self._unscaled.add(column.name)
 
-    def kinds_of_event(self, updates: np.ndarray) -> None:
+    def kinds_of_event(self, updates: Mask) -> None:
         """Infer the conditions. The other steps see only the first report of each payment."""
         columns = self._columns
         if kind := event_kinds.event_type(columns):
@@ -139,14 +142,10 @@ class _Choice:
 
     def money(self) -> None:
         numbers = self._with_role("numbers")
-        found = money.amounts([column for column in numbers if column.complete])
-        self._doubt_unreadable_amount(found)
-        if not found or "amount" in self.chosen:
-            if "amount" not in self.chosen and not self.doubts:
-                self.notes.append("Found no amount. If there is one, name it as events.amount.")
+        if not (found := self._amounts(numbers)):
             return
         self._amount = amount = found[0]
-        (self.chosen["amount"],) = self._use([amount])
+        self.chosen.setdefault("amount", *self._use([amount]))
         if self._refund and (amount.values[~self._refund.rows] < 0).any():
             self.chosen["refund"] += f" or {spelled_field(amount.name)} < 0"
         usable = self._with_role(
@@ -164,9 +163,23 @@ class _Choice:
         if rivals and (money.rank_as_amount(amount) or 0) <= money.WELL_NAMED:
             self._doubt("amount", [amount, *rivals])
 
+    def _amounts(self, numbers: list[Column]) -> list[Column]:
+        """Return the given amount, or else the candidates for it with the best first."""
+        if given := self.chosen.get("amount"):
+            spelled = spellings([given, column_name(given)], [c.name for c in self.roles])
+            return [column for column in self.roles if column.name in spelled.values()][:1]
+        found = money.amounts([column for column in numbers if column.complete])
+        self._doubt_unreadable_amount(found)
+        if not (found or self.doubts):
+            self.notes.append("Found no amount. If there is one, name it as events.amount.")
+        # A bare table of figures has no spending to follow, and an amount's logarithm would hide
+        # a sum that stops adding up.
+        is_bare = not (self._with_role("time", "entities") or "time" in self.chosen)
+        return [] if found and is_bare and money.is_sum_of(found[0], numbers) else found
+
     def _doubt_unreadable_amount(self, readable: list[Column]) -> None:
         filled = [c for c in self.roles if c.complete and self.roles[c] != roles.LABEL]
-        for column in money.amounts(filled)[:1] if "amount" not in self.chosen else ():
+        for column in money.amounts(filled)[:1]:
             if column.name in self._unscaled:
                 self.doubts.append(f"{column.name!r} is {UNKNOWN_SCALE}")
             elif not (readable or column.is_numeric) and money.rank_as_amount(column) in (0, 1):

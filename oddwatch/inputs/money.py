@@ -1,5 +1,7 @@
 """Infers which field is the amount, and its currency and units."""
 
+from itertools import combinations
+
 import numpy as np
 
 from dataflows.core.notation import CURRENCY_CODES, CURRENCY_NUMBERS
@@ -91,3 +93,9 @@ def is_copy(column: Column, amount: Column, currency: Column | None) -> bool:
         own = ratios[known][groups == group]
         alike += int(np.count_nonzero(np.abs(own / np.median(own) - 1) < _SAME_WITHIN))
     return bool(alike >= 0.9 * known.sum() and (alike or column.words & {"capturable"}))
+
+
+def is_sum_of(total: Column, columns: list[Column]) -> bool:
+    """Return whether two of the first columns add up to `total` in nearly every row."""
+    pairs = combinations([column.values for column in columns[:12] if column is not total], 2)
+    return any(np.mean(np.abs(one + other - total.values) < 0.011) > 0.95 for one, other in pairs)

@@ -55,6 +55,15 @@ def workbook():
     return file.getvalue()
 
 
+def with_subtotals(label):
+    parts = [TEXTS[start : start + 50] for start in range(0, 400, 50)]
+    totals = (f"{label},,,,{part['amount'].sum():.2f}\n" for part in parts)
+    body = map(str.__add__, (part.to_csv(index=False, header=False) for part in parts), totals)
+    opening, closing = ",2017-03-01,,Opening balance,500.00\n", f",,,,{SUM}\nPage 1 of 1\n"
+    return f"{HEADER}\n{opening}{''.join(body)}{closing}"
+
+
+CALENDAR = {part: getattr(TABLE["time"].dt, part) for part in ("year", "month", "day")}
 SECONDS = TABLE["time"].astype("datetime64[s]").astype(int)
 FORMS = {
     "semicolons": written(";"),
@@ -76,6 +85,13 @@ FORMS = {
     "total": f"{CSV},,,,\nTotal,,,,{SUM}\n,,,,\n",
     "short total": f"{CSV}Grand total:,{SUM}\n",
     "nameless total": f"{CSV},,,,{SUM}\n",
+    "subtotals": with_subtotals("Subtotal"),
+    "nameless subtotals": with_subtotals(""),
+    "short rows": f"{HEADER},note,ref\n{BODY}",
+    "some short rows": f"{HEADER},note\n" + BODY.replace("\n1", ",\n1"),
+    "debits and credits": amounts(lambda a: f"{abs(a):.2f} {'Cr' if a < 0 else 'Dr'}"),
+    "date and clock": written(clock_time="12:00 AM").replace("clock_time", "Local Time"),
+    "year, month and day": TEXTS.drop(columns="time").assign(**CALENDAR).to_csv(index=False),
     "padded names": HEADER.replace(",", " ,\xa0") + "\n" + BODY,
     "a repeated column": TEXTS[[*TEXTS, "amount"]].to_csv(index=False),
     "delimiters at the ends": HEADER + "\n" + BODY.replace("\n", ",\n"),
@@ -92,6 +108,7 @@ FORMS = {
             "%Y%m%d",
             "%d.%m.%Y %H:%M",
             "%B %d, %Y",
+            "%A, %d %B %Y",
             "%Y-%m-%dT02:00+02:00",
         )
     },
@@ -153,6 +170,35 @@ def test_a_folder_of_daily_files_each_with_its_own_columns_and_total(
     assert replay(folder).scores.equals(clean.scores)
 
 
+def test_a_table_without_a_header(replay, tmp_path, clean, capsys):
+    events = {"id": "column 1", "time": "column 2", "amount": "column 5"}
+    results = replay(saved(tmp_path, BODY), events=events | {"entities": ["column 3", "column 4"]})
+    assert results.scores.equals(clean.scores)
+    assert "has no header" in capsys.readouterr().err
+    years = "region,2023,2024\n" + "north,15,16\n" * 9
+    assert replay(saved(tmp_path, years), events={"amount": "2024"}).summary["read"] == 9
+
+
+@pytest.mark.parametrize("form", ["csv", "json"])
+def test_a_time_from_a_date_and_a_clock(replay, tmp_path, form):
+    table = pd.DataFrame({"Date": "13/03/2024", "Time": ["9:05 AM", "1:30 PM"], "amount": [1, 9]})
+    source = saved(tmp_path, table.to_csv(index=False)) if form == "csv" else as_messages(table)
+    (alert,) = replay(source, rules={"big": "amount > 5"}).alerts
+    assert alert["time"] == "2024-03-13T13:30:00Z"
+
+
+def test_a_last_row_that_is_cut_off_is_rejected(replay, tmp_path):
+    text = "amount,card\n" + "125.50,a\n" * 9 + "12"
+    assert [r["position"] for r in replay(saved(tmp_path, text)).rejected] == [{"row": 9}]
+
+
+def test_a_payee_called_total_and_a_bad_extra_value_lose_no_payment(replay, tmp_path):
+    rows = [f"2024-03-01,Shop,fuel,{n * 7 % 9}.5,{n}.25" for n in range(30)]
+    rows[5:7] = "2024-03-01,Total,,1.5,60.00", "2024-03-01,Shop,fuel,*****,5.00"
+    results = replay(saved(tmp_path, "\n".join(["date,payee,kind,litres,amount", *rows])))
+    assert (results.summary["read"], results.rejected) == (30, [])
+
+
 def test_standard_input(tmp_path, clean):
     assert oddwatch("replay", "-", "--out", tmp_path, input=FORMS["euros"]).returncode == 0
     assert (tmp_path / "alerts.jsonl").read_text() == (clean.folder / "alerts.jsonl").read_text()
@@ -188,8 +234,9 @@ def test_a_last_row_that_only_looks_like_a_total_stays(replay, tmp_path):
             "column 'amount' .* input.decimal",
             {"decimal": ","},
         ),
+        ("amount;payee\n" + "100;x\n" * 600 + "3.000;x\n", "input.decimal", {"decimal": ","}),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_what_reads_two_ways_stops_and_names_the_setting(
     replay, tmp_path, text, complaint, settled
@@ -374,7 +421,7 @@ def test_bad_bytes_reject_their_rows_whether_those_are_whole_or_short(replay, tm
         input={"most_rejected": 1},
     )
     assert [r["reason"] for r in results.rejected] == [
-        "has 2 values for 3 columns",
+        "missing",
         "not valid UTF-8",
         "not valid UTF-8",
     ]

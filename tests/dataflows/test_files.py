@@ -64,8 +64,10 @@ def test_bad_csv_rows_are_rejected_by_row_across_blocks(replay, tmp_path, config
         lines[row + 1] = line
     (path := tmp_path / "bad.csv").write_bytes(b"\n".join(lines))
     results = replay(path, events=PAYMENT_FIELDS if configured else {})
-    assert [rejection["position"]["row"] for rejection in results.rejected] == list(bad)
-    assert [r["field"] for r in results.rejected] == [None, "card", None, "amount", None]
+    expected = dict(zip(bad, ["amount", "card", None, "amount", "time"], strict=True))
+    if not configured:
+        del expected[4]  # no payment is lost over a field that inference chose
+    assert {r["position"]["row"]: r["field"] for r in results.rejected} == expected
     assert all(a["position"]["row"] == int(a["event_id"]) for a in results.of_kind("event"))
     assert results.summary["read"] == 150_000
 

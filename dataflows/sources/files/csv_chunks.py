@@ -1,7 +1,6 @@
 """Cuts a CSV file into chunks, and accounts for the rows that do not fit."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +10,13 @@ import pyarrow.csv
 from dataflows.core.fields import Fields
 from dataflows.decoding.records import RawTable
 from dataflows.sources.files.chunk import Chunk
+from dataflows.sources.files.csv_blocks import csv_blocks
 from dataflows.sources.files.csv_layout import CsvLayout, find_layout
 from dataflows.sources.files.file import BAD_BYTE, File
 from dataflows.sources.files.opening import Source
 from dataflows.sources.files.spelling import required
-from dataflows.sources.files.total_rows import TOTAL
+from dataflows.sources.files.summary_rows import SummaryRows
 from detectors.arrays import Ints
-
-_CSV_BLOCK = 1 << 21  # Arrow reads dozens of blocks ahead
 
 
 def _column_indexes(layout: CsvLayout) -> dict[str, int]:
@@ -26,7 +24,7 @@ def _column_indexes(layout: CsvLayout) -> dict[str, int]:
     groups: dict[str, list[int]] = {}
     for index, name in enumerate(layout.names):
         groups.setdefault(name, []).append(index)
-    rows, indexes = [row for row in layout.first_rows if len(row) == len(layout.names)], {}
+    rows, indexes = layout.padded_rows, {}
     for name, group in groups.items():
         filled = [index for index in group if any(row[index].strip() for row in rows)] or group[:1]
         if all(len({row[index].strip() for index in filled}) == 1 for row in rows):
@@ -37,47 +35,40 @@ def _column_indexes(layout: CsvLayout) -> dict[str, int]:
 
 
 def csv_chunks(source: Source, file: File, fields: Fields | None) -> Iterator[Chunk]:
-    def skip(row: Any) -> str:
-        reason = f"has {row.actual_columns} values for {row.expected_columns} columns"
-        if breaks := row.text.rstrip().count("\n"):
-            reason += f", over {breaks + 1:,} lines: is a quote left open?"
-        stripped = (cell.strip(' "\t\r\n') for cell in row.text.split(layout.delimiter))
-        cells = list(filter(None, stripped))
-        if is_total := cells and not breaks and TOTAL.fullmatch(cells[0]):
-            source.notes[f"Left out a total row of {file.name}."] = None
-        invalid[row.number - 1] = reason if cells and not is_total else None
-        return "skip"
-
     layout = find_layout(file, source.settings)
-    indexes, invalid = _column_indexes(layout), dict[int, str | None]()  # None: blank, or a total
+    if not layout.has_header and source.settings.header_row is None:
+        note = "has no header, so its columns are numbered; input.header_row = 1 says otherwise"
+        source.notes[f"{file.name} {note}."] = None
+    indexes = _column_indexes(layout)
     spelled = required(fields, list(indexes), file)
     wanted = {name: indexes[column] for name, column in spelled.items()}
-    numbers, done = [str(index) for index in range(len(layout.names))], 0
-    with file.opened() as (stream, raw):
-        stream.read(layout.start)
-        if not layout.first_rows:
-            return
-        batches = pyarrow.csv.open_csv(
-            stream,
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=_CSV_BLOCK, column_names=numbers),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=skip
-            ),
-            # As bytes, so that one bad value rejects its row and not the file.
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.binary())),
-        )
-        for block, batch in enumerate(batches, 1):
-            span = np.arange(done, done + len(batch) + len(invalid))
-            valid = span[~np.isin(span, list(invalid))][: len(batch)]
-            done = int(valid[-1]) + 1 if len(valid) else done
-            reasons = {row: invalid.pop(row) for row in [*invalid] if row < done}
-            # Arrow reads far ahead, so the file's own position is used only if it is compressed.
-            position = raw.tell() if file.compression else block * _CSV_BLOCK
-            batch = _with_bad_bytes(batch) if file.bad_bytes else batch
-            yield _csv_chunk(batch, valid, reasons, wanted, min(1, position / raw.size()), layout)
-    if any(invalid.values()):
-        skipped = dict(enumerate(filter(None, invalid.values())))
-        yield Chunk(RawTable({name: [] for name in wanted}), np.arange(0), 1, skipped)
+    if not layout.first_rows:
+        return
+    summaries = SummaryRows(layout)
+    for batch, valid, reasons, share in csv_blocks(file, layout):
+        batch = _with_bad_bytes(batch) if file.bad_bytes else batch
+        batch, valid = _without(batch, valid, _blank_rows(batch))
+        kinds = summaries.find(batch)
+        for kind in kinds.values():
+            source.notes[f"Left out {kind} of {file.name}, and any like it."] = None
+        batch, valid = _without(batch, valid, np.array(sorted(kinds), np.int64))
+        yield _csv_chunk(batch, valid, reasons, wanted, share, layout)
+
+
+def _blank_rows(batch: pa.RecordBatch) -> Ints:
+    empty = np.arange(len(batch))
+    for column in batch.columns:
+        cells = column.take(empty) if len(empty) < len(batch) else column
+        blank = pc.or_(pc.equal(cells, b""), pc.equal(cells, b" ")).to_numpy(False)
+        if not len(empty := empty[blank]):
+            break
+    return empty
+
+
+def _without(batch: pa.RecordBatch, valid: Ints, rows: Ints) -> tuple[pa.RecordBatch, Ints]:
+    if not len(rows):
+        return batch, valid
+    return batch.take(np.delete(np.arange(len(batch)), rows)), np.delete(valid, rows)
 
 
 def _with_bad_bytes(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -88,20 +79,12 @@ def _with_bad_bytes(batch: pa.RecordBatch) -> pa.RecordBatch:
 def _csv_chunk(
     batch: pa.RecordBatch,
     valid: Ints,
-    reasons: dict[int, str | None],
+    reasons: dict[int, str],
     wanted: dict[str, int],
     share: float,
     layout: CsvLayout,
 ) -> Chunk:
-    """Build a chunk without the blank rows, and renumber the others."""
-    empty = np.arange(len(batch))
-    for column in batch.columns:
-        cells = column.take(empty) if len(empty) < len(batch) else column
-        blank = pc.or_(pc.equal(cells, b""), pc.equal(cells, b" ")).to_numpy(False)
-        if not len(empty := empty[blank]):
-            break
-    if len(empty):
-        batch, valid = batch.take(np.delete(np.arange(len(batch)), empty)), np.delete(valid, empty)
+    """Build a chunk, and number its rows without those that are left out."""
     rejected = np.array([row for row, reason in reasons.items() if reason], np.int64)
     skipped = valid.searchsorted(rejected) + np.arange(len(rejected))
     raw = RawTable({name: batch.column(index) for name, index in wanted.items()})

@@ -66,6 +66,16 @@ class Notations:
                 else:
                     self._decide(name, votes)
 
+    def check(self, chunk: Chunk) -> None:
+        """Settle the mark of a column whose first point comes late, as 3.000 may be a thousand."""
+        for name, kind in [*self._undecided.items()] if chunk.delimiter == ";" else ():
+            column = chunk.raw.columns[name]
+            if kind == "number" and pc.any(pc.match_substring(column, ".")).as_py():
+                if (votes := self._votes(chunk, name, None)).keys() == {EITHER}:
+                    self.scan_for(name)
+                elif votes:
+                    self._decide(name, votes)
+
     def scan_for(self, name: str) -> bool:
         """Scan the source until a value shows the notation. Return False if it was known."""
         if name not in self._undecided:

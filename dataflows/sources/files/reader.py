@@ -72,6 +72,7 @@ class FileReader:
             for chunk, last in _marking_last(file, chunks):
                 if number == 0:
                     self._notations.sample(chunk)
+                self._notations.check(chunk)
                 if last and self._ends_in_total(chunk, sums):
                     chunk = without_last_row(chunk)
                     notes[f"Left out a total row of {file.name}."] = None

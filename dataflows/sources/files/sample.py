@@ -24,7 +24,8 @@ def first_records(source: Source, count: int) -> list[Record]:
                 room = max(1, min(count - len(records), _MOST_SAMPLED_CELLS // len(columns)))
                 sampled = {name: _sampled(column[:room]) for name, column in columns.items()}
                 records += pa.table(sampled).to_pylist()
-                break
+                if room <= len(chunk.rows):
+                    break
         if len(records) >= count:
             break
     return records
