@@ -16,6 +16,7 @@ from dataflows.core.events import Events, Records, Rejection
 from dataflows.core.expressions import Kind
 from dataflows.core.fields import Fields
 from dataflows.core.notation import Notation
+from dataflows.core.values import AMBIGUOUS_NUMBER
 from dataflows.decoding import columns
 from dataflows.decoding.columns import UNKNOWN_NOTATION, Column, Problems
 from detectors.arrays import SECOND, Floats, Ints, Mask
@@ -114,10 +115,20 @@ class _Record:
             return columns.times(column, notation)
         if name == fields.loss:
             return self._in_major_units(self.fetch(name, "number")), {}
-        if name not in fields.numeric:
-            return columns.texts(column)
-        numbers, problems = columns.numbers(column, is_amount=name == fields.amount, notation=notation)
-        return self._in_major_units(numbers) if name == fields.amount else numbers, problems
+        if name == fields.amount:
+            amounts, problems = columns.numbers(column, is_amount=True, notation=notation)
+            return self._in_major_units(amounts), problems
+        if name in fields.numbers:
+            values, problems = columns.numbers(column, is_amount=False, notation=notation)
+        else:
+            values, problems = columns.texts(column)
+        if problems and notation.lenient and name != fields.id:
+            if name in fields.numbers:
+                values = values.copy()
+                values[list(problems)] = np.nan
+            # The reader of a file settles these, and converts again.
+            problems = {row: why for row, why in problems.items() if why == AMBIGUOUS_NUMBER}
+        return values, problems
 
     def fetch(self, name: str, kind: Kind) -> Any:
         """Convert a field for an expression, with invalid values as missing."""

@@ -2,21 +2,32 @@
 
 import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from dataflows.core.fields import Name, Section, first_repeated
-from dataflows.core.notation import Mark, Notation, Order
+from dataflows.core.notation import LARGEST_SCALE, Mark, Notation, Order
 from dataflows.settings.value_types import Duration, Secret, TopicName
 from detectors.arrays import DAY, SECOND
 
 Severity = Literal["low", "medium", "high", "critical"]
+Scale = Annotated[int, Field(ge=-LARGEST_SCALE, le=LARGEST_SCALE)]
+_ENVELOPE = re.compile(r"^(payload\.)?((after|before)\.)?", re.I)
+
+
+def column_name(field: str) -> str:
+    """Return a field's name without the envelope of a change feed."""
+    return _ENVELOPE.sub("", field)
 
 
 def is_listed(field: str | None, names: tuple[str, ...]) -> bool:
     """Return whether `names` has the field, in any letter case, or a field that contains it."""
-    return any(f"{field}.".lower().startswith(f"{name}.".lower()) for name in names)
+    return any(
+        f"{spell(str(field))}.".lower().startswith(f"{spell(name)}.".lower())
+        for name in names
+        for spell in (str, column_name)
+    )
 
 
 class KafkaSettings(Section):
@@ -37,18 +48,22 @@ class KafkaSettings(Section):
 
 class InputSettings(Section):
     decimal: Mark | None = None
+    decimal_scale: Scale | dict[Name, Scale] | None = None
+    change_feed: bool = False
     dates: Order | None = None
     delimiter: str | None = Field(default=None, pattern=r"^[\t -~]$")
     encoding: Name | None = None
-    header_row: int | None = Field(default=None, ge=1, le=1000)
+    header_row: int | None = Field(default=None, ge=0, le=1000)
     sheet: Name | None = None
     order: Literal["auto", "time", "file"] = "auto"
     allowed_lateness: Duration = 3 * DAY
+    bad_values: Literal["reject", "skip"] = "reject"
     most_rejected: float = Field(default=0.5, ge=0, le=1)
 
     @property
     def notation(self) -> Notation:
-        return Notation(self.decimal, self.dates)
+        lenient = self.bad_values == "skip"
+        return Notation(self.decimal, self.dates, self.decimal_scale, self.change_feed, lenient)
 
     @model_validator(mode="after")
     def _known_encoding(self) -> Self:
