@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import polygamma
+from scipy.special import bdtrc, polygamma
 
 from detectors.arrays import Floats, Ints
 from detectors.collective.calendar import CYCLES, seasons
@@ -17,6 +17,7 @@ _SHORTEST_STRETCH, _MOST_STRETCHES = 12, 24  # of a trend that bends
 _EFFICIENCY = 0.8  # of a scale without the outliers
 _MOST_PRIOR_FREEDOM = 200
 _NEAREST_CYCLES = 6
+_BY_CHANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ def recurring_cycles(scores: Floats, periods: Ints, rows: Ints, unit: str) -> di
     """Return those of one signal's anomalous `rows` that recur, each with its cycle's name.
 
     A recurrence may be a few periods early or late, because holidays and paydays move a little.
+    A turn of the cycle that has no period counts against it, and chance must not explain the rest.
     """
     turns = np.delete(np.arange(-_NEAREST_CYCLES, _NEAREST_CYCLES + 1), _NEAREST_CYCLES)
     peaks = scores[rows, None, None]
@@ -125,7 +127,12 @@ def recurring_cycles(scores: Floats, periods: Ints, rows: Ints, unit: str) -> di
         wanted = periods[rows, None, None] + offsets
         places = periods.searchsorted(wanted).clip(max=len(periods) - 1)
         there = periods[places] == wanted
-        cycles = there.any(axis=2).sum(axis=1)
+        cycles = ((periods[0] <= wanted) & (wanted <= periods[-1]))[:, :, slip].sum(axis=1)
         alike = (there & (scores[places] * signs >= bars)).any(axis=2).sum(axis=1)
-        found = dict.fromkeys(rows[(cycles >= 2) & (alike >= 0.75 * cycles)].tolist(), name) | found
+        # The share nearby, so that a long run of unusual periods is not taken for a season.
+        near = np.abs(periods - periods[rows, None]) <= _NEAREST_CYCLES * length
+        share = ((near & (scores * signs[:, 0] >= bars[:, 0])).sum(axis=1) - 1) / near.sum(axis=1)
+        by_chance = bdtrc(np.minimum(alike, cycles) - 1, cycles, 1 - (1 - share) ** (2 * slip + 1))
+        recurs = (alike >= np.maximum(2, 0.75 * cycles)) & (by_chance < _BY_CHANCE)
+        found = dict.fromkeys(rows[recurs].tolist(), name) | found
     return found

@@ -75,12 +75,15 @@ def first_pairs(values: Floats) -> NDArray[np.uint8]:
 
 
 def benford(values: Floats) -> Benford:
-    """Test the positive `values` against Benford's law."""
-    values = values[values > 0]
+    """Test the positive `values` against Benford's law or, if most are negative, those by size.
+
+    The two signs are not mixed, because a refund repeats the digits of its payment.
+    """
+    values = max(values[values > 0], -values[values < 0], key=len)
     if np.count_nonzero(values < _SMALL) < _MOST_SMALL * len(values):
         values = values[values >= _SMALL]
     if len(values) < FEWEST:
-        reason = f"{len(values):,} positive values are too few; about {FEWEST:,} are needed"
+        reason = f"{len(values):,} values of one sign are too few; about {FEWEST:,} are needed"
         return Benford(len(values), [], None, reason)
     counts = np.bincount(first_pairs(values), minlength=len(PAIRS))[: len(PAIRS)].astype(np.float64)
     lowest, highest = np.quantile(values, [0.01, 0.99])

@@ -67,3 +67,17 @@ def seasons(periods: Ints, unit: str, span: int) -> dict[str, Floats]:
     if days >= 365 * _LEAST_CYCLES:
         found["month"] = np.eye(12)[periods_of(times, "month") % 12]
     return found
+
+
+def phases(periods: Ints, unit: str) -> list[Ints]:
+    """Return each period's point in each cycle, shortest first. The first cycle is one period.
+
+    >>> [phase.tolist() for phase in phases(np.array([23, 24]), "hour")]
+    [[0, 0], [23, 0], [23, 24]]
+    """
+    lengths = {"hour": (24, 168), "day": (7,), "month": (12,), "quarter": (4,)}.get(unit, ())
+    found = [periods % length for length in (1, *lengths)]
+    if unit == "day" and len(periods) > 365:  # the date, for holidays
+        months = periods_of(periods * DAY, "month")
+        found.append(months % 12 * 31 + periods - starts_of(months, "month") // DAY)
+    return found

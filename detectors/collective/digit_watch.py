@@ -77,6 +77,9 @@ class DigitWatch:
                     identity = f"{name} {keys[row]} {rows.clock[row]} {spike.observed}"
                     yield Pattern(row, identity, message, about, details=details)
 
+    def idle(self, now: int) -> Iterator[Pattern]:
+        return iter(())
+
     def snapshot(self) -> State:
         saved = []
         for counter in self._counters.values():

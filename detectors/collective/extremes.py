@@ -148,6 +148,9 @@ class ExtremesWatch:
                     identity = f"{self._windows} {name} {keys[group[0]]} {column[first.row]}"
                     yield Pattern(row, identity, message, about, "low", details)
 
+    def idle(self, now: int) -> Iterator[Pattern]:
+        return iter(())
+
     def snapshot(self) -> State:
         return {"parts": list(self._parts), "names": list(self._names.items()), "n": self._windows}
 

@@ -8,7 +8,7 @@ from scipy.special import chdtri, ndtri, stdtr, stdtrit
 
 from detectors.arrays import Floats, Ints
 from detectors.collective.baselines import fit_baselines, moderated, recurring_cycles
-from detectors.collective.signals import Signals, Totals
+from detectors.collective.signals import COUNT, Signals, Totals
 from detectors.robust.cutoff import adaptive_cutoff
 from detectors.robust.distance import Ellipsoid, as_if_left_out
 from detectors.robust.mcd import fit_standardised
@@ -19,6 +19,7 @@ _NOTABLE = 3.0  # standard deviations
 _MOST_LENIENT = 4  # times the level, once some period is anomalous
 _MOST_DRIVERS, _MOST_JOINT = 5, 40
 _TOGETHER = 0.2  # the share of false alarms left to the joint distance
+_COLLAPSE, _STANDSTILL = 0.5, 0.1  # of the expected value
 _TAIL_FREEDOMS = np.array([2, 3, 4, 6, 10, 20, 50, 1000])
 
 
@@ -59,7 +60,10 @@ class Review:
         order = np.argsort(-sizes, kind="stable")
         notable = order[sizes[order] >= min(_NOTABLE, sizes.max())]
         of_groups = notable[groups[notable] > 0]
-        if len(of_groups) and sizes[of_groups[0]] > sizes.max() / 2:
+        totals = notable[groups[notable] == 0]
+        if (np.abs(self.observed[row, totals]) < _STANDSTILL * self.expected[row, totals]).any():
+            notable = totals
+        elif len(of_groups) and sizes[of_groups[0]] > sizes.max() / 2:
             notable = of_groups
         return [self.driver(row, signal) for signal in notable[:_MOST_DRIVERS].tolist()]
 
@@ -92,8 +96,14 @@ def review_periods(totals: Totals, level: float, ahead: int = 0) -> Review | Non
         for row, cycle in cycles.items():
             recurring[row, signal], scores[row, signal] = cycle, 0
 
-    p = scores.shape[1]
-    tails = stdtr(np.minimum(freedom, _tail_freedom(scores)), -np.abs(scores)).clip(1e-300)
+    observed, expected = (signals.in_field_units(v, totals) for v in (values, fit.expected[:n]))
+    signed = (observed < 0).any(axis=0)
+    expected = np.where(signed, expected, expected.clip(0))
+    # Large payments and busy days make the upper tail heavy, which is no excuse for a collapse.
+    steady = (signals.groups == 0) | (signals.columns == COUNT)
+    collapsed = (observed < _COLLAPSE * expected) & steady & ~signed
+    capped = np.where(collapsed, freedom, np.minimum(freedom, _tail_freedom(scores)))
+    p, tails = scores.shape[1], stdtr(capped, -np.abs(scores)).clip(1e-300)
     # One signal far out would drown in the sum of many, so that is tested by itself too.
     alone = 2 * tails.min(axis=1) * p / (1 - _TOGETHER)
     together = _joint_p_values(-np.sign(scores) * ndtri(tails)) / _TOGETHER
@@ -103,8 +113,6 @@ def review_periods(totals: Totals, level: float, ahead: int = 0) -> Review | Non
         # The adaptive cutoff is bounded, or its rounding would always add one ordinary period.
         lowest = chdtri(p, _MOST_LENIENT * level)
         cutoff = float(np.clip(adaptive_cutoff(distances, p), lowest, cutoff))
-    observed, expected = (signals.in_field_units(v, totals) for v in (values, fit.expected[:n]))
-    expected = np.where((observed < 0).any(axis=0), expected, expected.clip(0))
     return Review(
         signals,
         observed,

@@ -54,6 +54,12 @@ class Watcher(Protocol):
 
     def observe(self, rows: Rows) -> Iterator[Pattern]: ...
 
+    def idle(self, now: int) -> Iterator[Pattern]:
+        """Yield the patterns due because the clock has reached `now` with no further event.
+
+        They are those that an event at `now` would have caused, and that event repeats none.
+        """
+
     def snapshot(self) -> State: ...
 
     def restore(self, state: State) -> None: ...

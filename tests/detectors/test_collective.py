@@ -92,7 +92,7 @@ def test_benford_tells_invented_amounts_from_natural_ones(n):
 @pytest.mark.parametrize(
     ("values", "reason"),
     [
-        (np.zeros(5000), "0 positive values"),
+        (np.zeros(5000), "0 values of one sign"),
         (np.arange(1.0, 500), "too few"),
         (np.linspace(40, 60, 5000), "too narrow"),
     ],
@@ -174,3 +174,8 @@ def test_screening_copes_with_skew_and_few_rows(shape, n):
         caught.append(screen(values).outliers[0])
     assert (np.mean(false) < 0.03, all(caught)) == (True, True)
     assert shape == "normal" or screen_classically(values).outliers.mean() > 0.1
+
+
+def test_benford_tests_a_table_of_debits_by_size():
+    amounts = 10 ** np.random.default_rng(0).uniform(1, 5, 2000)
+    assert benford(-amounts).tests[0].chi_square == benford(amounts).tests[0].chi_square
