@@ -1,27 +1,38 @@
 """Runs every detector over a table."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from dataflows.core.errors import OddwatchError
-from detectors.arrays import DAY, FOREVER, Ints, rows_by_group
+from detectors.arrays import DAY, FOREVER, Ints
 from detectors.collective.benford import FEWEST, Benford, benford
 from detectors.collective.calendar import STEP, name_of, periods_of
 from detectors.collective.extremes import Extremes, find_extremes
 from detectors.collective.links import Case, CaseLinker, Flag
 from detectors.collective.periods import Driver, Review, review_periods
 from detectors.collective.signals import COUNT, Totals
+from detectors.collective.silence import Counts, Silence, without_silences
+from detectors.robust.columns import in_own_units
+from detectors.robust.cutoff import FAR_TAIL
 from detectors.robust.screening import Screening, fewest_rows, screen, screen_classically
 from oddwatch.audit.table import Table
-from oddwatch.audit.totals import add_up
+from oddwatch.audit.totals import add_up, counts_by_value
 
 _PERIODS_LEVEL = 0.025  # for all periods together
 _MOST_GROUPS = 200
 _MOST_LINKED = 20_000
 _HORIZON = 30 * DAY
+
+
+class NamedSilence(NamedTuple):
+    field: str | None  # this and the value are None for a silence of the whole table
+    value: str | None
+    silence: Silence
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,15 @@ class Timeline:
     groups: list[str | None]  # None stands for all rows
     columns: tuple[str, ...]
     review: Review | None
+    silences: list[NamedSilence]  # those of the whole table first, then by the rows missed
+
+    @property
+    def outages(self) -> list[Silence]:
+        """The silences of the whole table."""
+        return [silence for field, _, silence in self.silences if field is None]
+
+    def name(self, period: int) -> str:
+        return name_of(period, self.totals.unit)
 
     def period(self, row: int) -> str:
         return name_of(int(self.totals.periods[row]), self.totals.unit)
@@ -56,10 +76,13 @@ class Findings:
     classic: bool
     period: str | None
     threshold: float
+    rate: float = FAR_TAIL
 
     @cached_property
     def screening(self) -> Screening:
-        values, groups = self.table.values, self.table.groups
+        table, parts = self.table, self.table.parts
+        units = table.coded(parts.currency)[0] if parts.currency and table.currencies else None
+        values = table.values if units is None else in_own_units(table.values, units)
         complete, needed = int((~np.isnan(values)).all(axis=0).sum()), fewest_rows(len(values))
         if complete < needed:
             gappiest = self.table.parts.columns[np.isnan(values).sum(axis=1).argmax()]
@@ -70,16 +93,15 @@ class Findings:
             )
         if self.classic:
             return screen_classically(values)
-        if self.table.parts.amount:  # a refund is as ordinary as a payment of its size
-            values = np.vstack([np.abs(values[0]), values[1:]])
-        return screen(values, groups and groups[0])
+        groups = table.group_codes(parts.by) if parts.by else None
+        # A refund is as ordinary as a payment of its size.
+        return screen(table.values, groups, units=units, signed=bool(parts.amount), rate=self.rate)
 
     @cached_property
     def outliers(self) -> Ints:
         """The outlying rows, worst first."""
         rows = np.flatnonzero(self.screening.outliers)
-        # Calibrated distances tie where the probability underflows, so the raw ones give the order.
-        return rows[np.argsort(-self.screening.ellipsoid.distances(self.screening.values[:, rows]))]
+        return rows[np.argsort(-self.screening.distances[rows], kind="stable")]
 
     @cached_property
     def reasons(self) -> Ints:
@@ -88,38 +110,54 @@ class Findings:
         ellipsoid, values = self.screening.ellipsoid, self.screening.values
         return np.concatenate([ellipsoid.shares(values[:, rows]).argmax(axis=0) for rows in pieces])
 
-    @cached_property
-    def amount_total(self) -> float | None:
-        amount = self.table.parts.amount
-        return round(math.fsum(self.table.events.number(amount)), 6) if amount else None
-
-    def _segments(self, field: str | None, fewest: int = 1) -> list[tuple[str, Ints]]:
-        if field is None:
-            return []
-        codes, names = self.table.coded(field)
-        largest = rows_by_group(codes, _MOST_GROUPS)
-        return [(names[codes[rows[0]]], rows) for rows in largest if len(rows) >= fewest]
+    def worth(self, rows: Ints | slice = slice(None)) -> dict[str, float]:
+        """Add up the amounts of `rows` by currency. With a single one, its name is empty."""
+        if self.table.parts.amount is None:
+            return {}
+        amounts = self.table.events.number(self.table.parts.amount)[rows]
+        currencies = self.table.currencies or {"": np.ones(len(self.table), bool)}
+        parts = ((name, amounts[members[rows]]) for name, members in currencies.items())
+        return {name: round(math.fsum(part), 6) for name, part in parts if len(part)}
 
     @cached_property
     def extremes(self) -> list[tuple[str, str | None, Ints, Extremes]]:
         """The (column, group, rows, extremes) of each column, overall and in each group."""
-        segments = [(None, np.arange(len(self.table))), *self._segments(self.table.parts.by)]
+        table = self.table
+        segments = [(None, np.arange(len(table))), *table.segments(table.parts.by, _MOST_GROUPS)]
         return [
-            (name, group, rows, find_extremes(column[rows], self.threshold))
-            for name, column in zip(self.table.parts.columns, self.table.values, strict=True)
-            for group, rows in segments
+            (name, group, rows, find_extremes(table.values[column, rows], self.threshold))
+            for name, column, measured in table.measures
+            for group, members in segments
+            if len(rows := members[measured[members]])
         ]
 
     @cached_property
     def digits(self) -> list[tuple[str | None, str | None, Benford]]:
-        """The (field, value, Benford test) of all amounts, and of each group and entity."""
-        parts = self.table.parts
+        """The (field, value, Benford test) of all amounts, and of each group and entity.
+
+        With several currencies, those cover the commonest, and each other gets one test.
+        """
+        table, parts = self.table, self.table.parts
         if parts.amount is None:
             return []
-        amounts = self.table.events.number(parts.amount)
-        fields = dict.fromkeys([parts.by, *parts.links])
-        segments = [(f, name, rows) for f in fields for name, rows in self._segments(f, FEWEST)]
-        tests = [(field, name, benford(amounts[rows])) for field, name, rows in segments]
+        every = table.events.number(parts.amount)
+        amounts = np.where(table.measures[0].rows, every, 0)
+        fields = [
+            field for field in dict.fromkeys([parts.by, *parts.links]) if field != parts.currency
+        ]
+        samples = [
+            (f, name, amounts[rows])
+            for f in fields
+            for name, rows in table.segments(f, _MOST_GROUPS)
+        ]
+        samples += [(parts.currency, name, every[rows]) for name, rows in table.currencies.items()][
+            1:
+        ]
+        tests = [
+            (f, name, benford(part))
+            for f, name, part in samples
+            if np.count_nonzero(part) >= FEWEST
+        ]
         return [(None, None, benford(amounts)), *tests]
 
     @cached_property
@@ -127,8 +165,36 @@ class Findings:
         if self.table.parts.time is None:
             return None
         totals, groups = add_up(self.table, self.period)
-        review = review_periods(totals, _PERIODS_LEVEL / max(len(totals.periods), 1))
-        return Timeline(totals, groups, self.table.parts.columns, review)
+        level = _PERIODS_LEVEL / max(len(totals.periods), 1)
+        silences = list(self._silences(totals, level))
+        silences.sort(key=lambda named: (named.field is not None, -named.silence.expected.sum()))
+        by = self.table.parts.by
+        blanks = [
+            (groups.index(v), s.first, s.last) for f, v, s in silences if f == by and v in groups
+        ]
+        review = review_periods(without_silences(totals, blanks), level)
+        names = tuple(measure.name for measure in self.table.measures)
+        return Timeline(totals, groups, names, review, silences)
+
+    def _silences(self, totals: Totals, level: float) -> Iterator[NamedSilence]:
+        """Find the silences of the whole table, and of the busiest groups and entities."""
+        if not len(totals.periods):
+            return
+        parts, unit, periods, last = (
+            self.table.parts,
+            totals.unit,
+            totals.periods,
+            int(totals.periods[-1]),
+        )
+        for silence in Counts(unit, periods, totals.counts[:, :1], last).silences(0, level):
+            yield NamedSilence(None, None, silence)
+        payees = parts.links[1:] or parts.links  # a payer may well stop paying
+        for field in filter(None, dict.fromkeys([parts.by, *payees])):
+            table, names = counts_by_value(self.table, field, totals)
+            counts = Counts(unit, periods, table, last)
+            for group, name in enumerate(names, 1):
+                for silence in counts.silences(group, level / len(names)):
+                    yield NamedSilence(field, name, silence)
 
     @cached_property
     def cases(self) -> list[Case]:

@@ -54,7 +54,10 @@ def as_json(findings: Findings, redactor: Redactor) -> dict[str, Any]:
         ],
     }
     if table.parts.amount:
-        content["amount_total"] = findings.amount_total
+        totals = findings.worth()
+        content["amount_total"] = totals.get("")
+        if table.currencies:
+            content["amount_by_currency"] = totals
         content["benford"] = [
             redacted({"field": field, "value": value, **asdict(found)})
             | {"spike": found.spike and found.spike._asdict()}
@@ -70,7 +73,18 @@ def _periods(timeline: Timeline, by: str | None, redactor: Redactor) -> dict[str
         group, column = redactor.shown(by, timeline.group(driver)), timeline.column(driver)
         return {"group": group, "column": column, "value": driver.value, "typical": driver.expected}
 
-    periods, recurring = [], []
+    periods: list[dict[str, Any]] = []
+    recurring, silences = [], []
+    for field, value, silence in timeline.silences:
+        whose = {"field": field, "value": redactor.shown(field, value)}
+        ends = {"first": timeline.name(silence.first), "last": timeline.name(silence.last)}
+        expected = float(silence.expected.sum())
+        silences.append(whose | ends | {"expected": expected, "p_value": silence.p_value})
+    for silence in timeline.outages:
+        for number, typical in enumerate(silence.expected.tolist(), silence.first):
+            count = {"group": None, "column": "count", "value": 0, "typical": typical}
+            entry = {"period": timeline.name(number), "p_value": silence.p_value}
+            periods.append(entry | {"drivers": [count | {"z_score": None}]})
     if review := timeline.review:
         for row in review.anomalous.tolist():
             period, p_value = timeline.period(row), review.p_values[row]
@@ -79,7 +93,12 @@ def _periods(timeline: Timeline, by: str | None, redactor: Redactor) -> dict[str
         for (row, signal), cycle in sorted(review.recurring.items()):
             driver = described(review.driver(row, signal))
             recurring.append({"period": timeline.period(row), "every": cycle, **driver})
-    return {"period_unit": timeline.unit, "periods": periods, "recurring": recurring}
+    return {
+        "period_unit": timeline.unit,
+        "periods": periods,
+        "silences": silences,
+        "recurring": recurring,
+    }
 
 
 def write_flagged(path: Path, findings: Findings, redactor: Redactor) -> None:
@@ -87,7 +106,7 @@ def write_flagged(path: Path, findings: Findings, redactor: Redactor) -> None:
     parts, events = findings.table.parts, findings.table.events[findings.outliers]
     columns = [
         ("row", pa.array(events.offset)),
-        ("squared_distance", pa.array(findings.screening.distances[findings.outliers].round(2))),
+        ("squared_distance", pa.array(findings.screening.distances[findings.outliers].round(4))),
         ("mainly", pa.array(parts.columns).take(findings.reasons)),
     ]
     if parts.time:

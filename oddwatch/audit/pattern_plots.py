@@ -54,10 +54,13 @@ def overview(timeline: Timeline, review: Review) -> str:
         mark(periods[anomalous], distances[anomalous], c=FLAGGED, label="anomalous")
         if rows := sorted({row for row, _ in review.recurring}):
             mark(periods[rows], distances[rows], c=WARNED, marker="D", label="recurs with a season")
+        for index, silence in enumerate(timeline.outages):
+            ends, name = (silence.first - 0.5, silence.last + 0.5), None if index else "no rows"
+            axes.axvspan(*ends, color=FLAGGED, alpha=0.25, linewidth=0.5, label=name)
         axes.axhline(review.cutoff, color=FIXED, linestyle="--", linewidth=1, label="cutoff")
         axes.set(ylabel="squared distance", ylim=0)
         _over_time(axes, timeline, 8)
-        plot.figure.legend(loc="outside lower center", ncols=3)
+        plot.figure.legend(loc="outside lower center", ncols=4)
     return plot.image
 
 

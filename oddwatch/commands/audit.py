@@ -52,7 +52,8 @@ def audit(request: AuditRequest) -> None:
         raise OddwatchError(f"most rows are unreadable: {commonest_rejection(rejections)[0]}")
     if not len(table):
         raise OddwatchError(f"{location} has no rows")
-    findings = Findings(table, request.classic, request.period, request.threshold)
+    rate = location.settings.alerts.rate
+    findings = Findings(table, request.classic, request.period, request.threshold, rate)
     page = render(str(location), findings, redactor)
 
     make_way(out := request.out, location.file.path)
@@ -92,13 +93,14 @@ def _parts(request: AuditRequest, location: Location) -> Parts:
     if request.links is None:
         taken = {time, *columns, *(named - {by})}
         links = tuple(name for name in links if name not in taken)
-    used = [*filter(None, (*columns, time, by, *links))]
+    currency = settings.events.currency or known.currency
+    used = [*filter(None, (*columns, time, by, *links, currency))]
     if present:  # otherwise reading the table reports that it has no rows
         require_columns(used, sorted(present), str(location))
     for name in used:
         if settings.privacy.bars(name):
             raise OddwatchError(f"{name!r} is listed in privacy.barred")
-        if name in (*columns, time) and settings.is_sensitive(name):
+        if name in (*columns, time, currency) and settings.is_sensitive(name):
             raise OddwatchError(f"{name!r} is sensitive, so it cannot be measured")
     id_column = None if known.id in (time, *columns) else known.id
-    return Parts(columns, amount, time, by, links, id_column)
+    return Parts(columns, amount, time, by, links, id_column, currency)
