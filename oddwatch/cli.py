@@ -140,7 +140,7 @@ def backtest(
     folds: Annotated[
         int | None, Option(min=3, max=30, help="Default: 5 in time, or 11 rotations.")
     ] = None,
-    top: Annotated[int, Option(min=1, help="The cards a day for card precision.")] = 100,
+    top: Annotated[int | None, Option(min=1, help="The cards a day for card precision.")] = None,
     clusters: Annotated[int, Option(min=2, max=12, help="The kinds of fraud to look for.")] = 5,
     tune: Annotated[
         bool, Option("--tune", help="Choose the size of a tree and a network.")

@@ -111,10 +111,13 @@ class LabelSettings(Section):
 class CostSettings(Section):
     miss: Annotated[float, Field(ge=0, le=1e30)] | Literal["amount", "learned"] | None = None
     investigation: float | None = Field(default=None, ge=0, le=1e30)
+    fixed: float = Field(default=0, ge=0, le=1e30)  # added to `miss` for each fraud
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:
-        if (self.miss is None) != (self.investigation is None):
+        if (self.miss is None) != (self.investigation is None) or (
+            self.fixed and self.miss is None
+        ):
             raise ValueError("needs both miss and investigation")
         return self
 

@@ -191,7 +191,9 @@ class Settings(BaseSettings):
     def decisions(self) -> DecisionSettings:
         """The settings by which a classifier flags events and is rebuilt."""
         miss, investigation = self.costs.miss, self.costs.investigation
-        costs = None if miss is None or investigation is None else Costs(miss, investigation)
+        costs = None
+        if miss is not None and investigation is not None:
+            costs = Costs(miss, investigation, self.costs.fixed)
         rate, classifier = self.alerts.rate * (1 - NOVELTY_SHARE), self.classifier
         return DecisionSettings(rate, costs, classifier.rebuild_below, classifier.threshold)
 

@@ -14,16 +14,18 @@ _DISTANCES = np.append(0, np.geomspace(0.01, 1e6, 1000))
 
 @dataclass(frozen=True)
 class Costs:
-    """A caught fraud saves `miss`. Every alert, right or wrong, costs `investigation`."""
+    """A caught fraud saves `miss` plus `fixed`. Every alert costs `investigation`."""
 
     miss: float | Literal["amount", "learned"]
     investigation: float
+    fixed: float = 0.0
 
     def at_stake(self, sizes: Floats | Singles, losses: Floats | Singles | None = None) -> Floats:
         """Return each event's loss if it is fraud. An unknown loss counts as the amount."""
         if self.miss == "learned" and losses is not None:
-            return np.where(np.isnan(losses), sizes, losses).astype(np.float64)
-        return np.full(len(sizes), sizes if isinstance(self.miss, str) else self.miss, np.float64)
+            return np.where(np.isnan(losses), sizes, losses).astype(np.float64) + self.fixed
+        miss = sizes if isinstance(self.miss, str) else self.miss
+        return np.full(len(sizes), miss, np.float64) + self.fixed
 
     def expected_saving(self, log_odds: Floats, at_stake: Floats) -> Floats:
         """Return the probability of fraud times the loss, less the cost of investigating.

@@ -93,6 +93,21 @@ class Ranking:
         }
 
 
+def fitting_top(fraud: Mask, days: Ints, cards: Hashes) -> int:
+    """Choose k for card precision: 100, or fewer if a day has few cards or few with a fraud.
+
+    With a larger k, every useful model would find all those cards, and so get the same figure.
+    """
+
+    def cards_a_day(rows: Mask) -> float:
+        pairs = cards[rows] + days[rows].astype(np.uint64)  # hashes, so these do not collide
+        return len(np.unique(pairs)) / max(len(np.unique(days[rows])), 1)
+
+    known = cards != 0
+    most = min(cards_a_day(known) / 10, 1.5 * cards_a_day(known & fraud))
+    return max(k for k in (1, 2, 3, 5, 10, 20, 50, 100) if k <= max(most, 1))
+
+
 def daily_card_precision(scores: Floats, fraud: Mask, days: Ints, cards: Hashes, k: int) -> Floats:
     """Return, for each day, the share of its `k` highest-scoring cards that had a fraud that day.
 

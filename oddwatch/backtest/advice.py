@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dataflows.settings import Settings
-from detectors.arrays import DAY
+from detectors.arrays import DAY, Ints, Mask
 from detectors.classifiers.config import ModelConfig
 from detectors.evaluation import operating, ranking
 from detectors.evaluation.operating import THRESHOLDS
@@ -28,7 +28,10 @@ def model_line(config: ModelConfig) -> str:
 
 
 def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
-    """Recommend settings. Return None without costs, or if no fraud label came in time."""
+    """Choose settings, and recommend them if they beat the configured ones on held-out events.
+
+    Return None without costs, or if no fraud label came in time.
+    """
     log, split, gains = comparison.log, comparison.split, comparison.gains
     choosing, judging, rows = split.choosing, split.judging, split.rows
     if comparison.costs is None or not comparison.fraud[choosing].any():
@@ -41,36 +44,63 @@ def advise(comparison: Comparison, settings: Settings) -> dict[str, Any] | None:
         name: operating.savings_by_threshold(probabilities[part], gains[part])
         for name, part in parts.items()
     }
-    threshold, unchanged = settings.classifier.threshold, flagged
+    threshold = settings.classifier.threshold
     as_configured = gains[choosing & flagged].sum()
     if curves["chosen_on"].max() > max(as_configured, _CLEARLY_BETTER * as_configured):
         threshold = float(THRESHOLDS[curves["chosen_on"].argmax()])
         flagged = probabilities > threshold
-    lines = ["[classifier]", model_line(configs[best])]
-    if threshold:
-        lines.append(f"threshold = {threshold}")
     advice: dict[str, Any] = {"model": best, "threshold": threshold, "budget": None}
     advice["by_threshold"] = {"thresholds": THRESHOLDS, **curves}
 
     if comparison.schema.timed and (flagged & choosing).any():
-        raised = np.flatnonzero(flagged)
-        values = probabilities[raised] * log.at_stake[rows[raised]]
-        ranks = operating.ranks_in_day(values, log.time[rows[raised]] // DAY)
+        ranks = _ranks_in_day(comparison, best, flagged)
         advice["by_budget"] = by_budget = {}
         for name, part in parts.items():
-            kept, largest = part[raised], int(ranks.max()) + 1
-            by_budget[name] = operating.savings_by_budget(ranks[kept], gains[raised][kept], largest)
+            kept, largest = part & flagged, int(ranks.max()) + 1
+            by_budget[name] = operating.savings_by_budget(ranks[kept], gains[kept], largest)
         if (most := by_budget["chosen_on"].max()) > 0:
             advice["budget"] = budget = int(np.argmax(by_budget["chosen_on"] >= _ENOUGH * most)) + 1
-            flagged = flagged.copy()
-            flagged[raised[ranks >= budget]] = False
-            lines += ["", "[alerts]", f"budget = {budget}"]
+            flagged = flagged & (ranks < budget)
 
+    configured = settings.classifier.model.shown_as
+    unchanged = log.decisions[configured][rows]
+    if comparison.schema.timed and settings.alerts.budget:
+        unchanged = unchanged & (
+            _ranks_in_day(comparison, configured, unchanged) < settings.alerts.budget
+        )
     blocks = np.unique(split.blocks[judging], return_inverse=True)[1]
     for name, flags in (("savings", flagged), ("savings_unchanged", unchanged)):
         advice[name] = ranking.total(np.where(flags, gains, 0)[judging], blocks)
-    counts = {name: int(part.sum()) for name, part in parts.items()}
-    return advice | counts | {"lines": "\n".join(lines)}
+    advice |= {name: int(part.sum()) for name, part in parts.items()}
+    advice["change"], advice["tried"] = (
+        advice["savings"].value > advice["savings_unchanged"].value,
+        None,
+    )
+    if not advice["change"]:
+        advice["tried"] = {key: advice[key] for key in ("model", "threshold", "budget", "savings")}
+        advice |= {"model": configured, "savings": advice["savings_unchanged"]}
+        advice |= {"threshold": settings.classifier.threshold, "budget": settings.alerts.budget}
+    return advice | {
+        "lines": _lines(configs[advice["model"]], advice["threshold"], advice["budget"])
+    }
+
+
+def _lines(model: ModelConfig, threshold: float | None, budget: int | None) -> str:
+    lines = ["[classifier]", model_line(model)]
+    if threshold:
+        lines.append(f"threshold = {threshold}")
+    if budget:
+        lines += ["", "[alerts]", f"budget = {budget}"]
+    return "\n".join(lines)
+
+
+def _ranks_in_day(comparison: Comparison, model: str, flagged: Mask) -> Ints:
+    """Rank a model's flags of each day by their expected value, from 0. Other events get -1."""
+    log, rows = comparison.log, comparison.split.rows[flagged]
+    values = log.probabilities[model][rows] * log.at_stake[rows]
+    ranks = np.full(len(flagged), -1)
+    ranks[flagged] = operating.ranks_in_day(values, log.time[rows] // DAY)
+    return ranks
 
 
 def tune(split: Split) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Measures every model, rule and baseline on the same events."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,15 @@ class Comparison:
     split: Split
     schema: FeatureSchema
     costs: Costs | None
-    top: int  # cards a day
+    asked_top: int | None
+
+    @cached_property
+    def top(self) -> int:
+        """The cards a day that count for card precision."""
+        log, rows = self.log, self.split.rows
+        return self.asked_top or ranking.fitting_top(
+            self.fraud, log.time[rows] // DAY, log.payers[rows]
+        )
 
     @property
     def fraud(self) -> Mask:
@@ -60,6 +69,7 @@ class Comparison:
             "events": len(rows),
             "frauds": int(self.fraud.sum()),
             "folds": self._folds(),
+            "top": self.top,
             "models": models,
             "best": best,
             "differences": differences,

@@ -80,8 +80,8 @@ def operating(advice: Results) -> str:
                 savings, words = curve[part] / advice[part] * 1000, part.replace("_", " ")
                 axes.plot(across, savings, color=colour, label=f"the events it was {words}")
                 highest = max(highest, savings.max())
-            if advice[key]:
-                axes.axvline(advice[key], color=FLAGGED, linestyle="--", linewidth=1)
+            if chosen := (advice["tried"] or advice)[key]:
+                axes.axvline(chosen, color=FLAGGED, linestyle="--", linewidth=1)
             axes.set(title=f"Savings by {key}", ylabel="for each 1,000 events")
             if highest > 0:
                 axes.set(ylim=(-0.2 * highest, 1.1 * highest))

@@ -43,7 +43,7 @@ class BacktestRequest:
 
     replay: ReplayRequest
     folds: int | None = None
-    top: int = 100
+    top: int | None = None
     clusters: int = 5
     tune: bool = False
 
@@ -64,7 +64,7 @@ def backtest(request: BacktestRequest) -> None:
 
     comparison = Comparison(log, split, schema, settings.decisions.costs, request.top)
     results = comparison.results()
-    results |= {"top": request.top, "advice": advise(comparison, settings)}
+    results |= {"advice": advise(comparison, settings)}
     results |= {"explanation": None, "kinds": [], "tuning": []}
     with suppress(TooFewExamplesError):
         variables = Variables(log, schema, Redactor(settings))
@@ -122,7 +122,7 @@ def _report(source: str, results: dict[str, Any], out: Path) -> None:
     write_json(out / "backtest.json", results)
     console.print(summary.table(results))
     say("\n".join(sentences))
-    if results["advice"]:
+    if results["advice"] and results["advice"]["change"]:
         say(f"\n{results['advice']['lines']}\n")
     for tuned in results["tuning"]:
         say(f"{tuned['line']}  # average precision {tuned['tested']:.3f} on the test events")

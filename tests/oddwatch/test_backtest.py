@@ -1,6 +1,7 @@
 import json
 import re
 import tomllib
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,10 @@ from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_s
 
 from benchmarks.workload import LEARNING
 from dataflows.core.errors import OddwatchError
+from dataflows.settings import Settings
+from detectors.evaluation.ranking import fitting_top
+from oddwatch.backtest.advice import advise
+from oddwatch.backtest.comparison import Comparison
 from oddwatch.commands.backtest import BacktestRequest, backtest
 from oddwatch.replay.request import ReplayRequest
 from tests.labelled import COLUMN, FIELDS, label_file, labelled
@@ -212,3 +217,43 @@ def test_a_feed_of_chargebacks_judges_only_what_has_matured(tmp_path):
 def test_too_little_to_compare_is_named(tmp_path, labels, complaint):
     with pytest.raises(OddwatchError, match=complaint):
         backtested(tmp_path, labelled(2000), toml(events=FIELDS, labels=labels))
+
+
+@pytest.mark.parametrize("lasting", [True, False])
+def test_a_change_is_recommended_only_if_it_saves_more_on_held_out_events(lasting):
+    """Scores of 0.2 are fraud in the first half, and in the second only if that is `lasting`."""
+    rows = np.arange(1000)
+    probabilities = np.tile([0.9, 0.2, 0.0, 0.0], 250)
+    fraud = (probabilities == 0.9) | ((probabilities == 0.2) & ((rows < 500) | lasting))
+    settings = Settings(costs=COSTS, labels=COLUMN)
+    name = settings.classifier.model.shown_as
+    log = SimpleNamespace(
+        fraud=fraud,
+        at_stake=np.full(1000, 100.0),
+        probabilities={name: probabilities},
+        decisions={name: probabilities > 0.3},
+    )
+    split = SimpleNamespace(rows=rows, blocks=rows // 50, choosing=rows < 500, judging=rows >= 500)
+    comparison = Comparison(log, split, SimpleNamespace(timed=False), settings.decisions.costs, 1)
+    advice = advise(comparison, settings)
+    assert (advice["change"], "threshold" in advice["lines"]) == (lasting, lasting)
+    assert (advice["savings"].value, advice["savings_unchanged"].value) == (
+        8750 * (1 + lasting),
+        8750,
+    )
+
+
+def test_k_fits_the_number_of_cards_with_a_fraud():
+    cards = np.random.default_rng(0).integers(1, 2**63, 5000).astype(np.uint64)
+    days, place = np.repeat(np.arange(10), 5000), np.tile(np.arange(5000), 10)
+    assert [fitting_top(place < frauds, days, cards[place]) for frauds in (1, 8, 90)] == [
+        1,
+        10,
+        100,
+    ]
+
+
+def test_a_fixed_cost_makes_a_small_fraud_worth_catching():
+    costs = {"miss": "amount", "investigation": 10, "fixed": 25}
+    decisions = Settings(events=FIELDS, labels=COLUMN, costs=costs).decisions
+    assert decisions.costs.at_stake(np.array([1.0, 100])).tolist() == [26, 125]
