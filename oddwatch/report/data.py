@@ -5,13 +5,15 @@ from collections import Counter
 
 import numpy as np
 
+from dataflows.alerts.records import SEVERITIES
 from dataflows.core.batches import Alert, Outcome, Window
 from dataflows.core.protocols import Writer
 from dataflows.core.schema import FeatureSchema
 from detectors.arrays import Floats
 from detectors.collective.registry import WATCHERS
+from oddwatch.report.episodes import Episodes
 
-_TOP_ALERTS, _TOP_CASES, _MOST_STORMS = 25, 15, 10
+_TOP_CASES, _MOST_STORMS = 15, 10
 _MOST_POINTS = 3000
 _MOST_WINDOWS = 500
 
@@ -38,7 +40,7 @@ class ReportData(Writer):
         self.schema = schema
         self.ordinary, self.flagged = Thinned(), Thinned()
         self.windows: list[Window] = []  # those with an excess
-        self.top: list[Alert] = []  # one for each entity
+        self.episodes = Episodes()
         self.notices: list[Alert] = []
         self.cases: list[Alert] = []  # the latest alert of each
         self.storms: dict[str, Alert] = {}  # likewise
@@ -56,14 +58,13 @@ class ReportData(Writer):
         self.windows = heapq.nlargest(_MOST_WINDOWS, self.windows, key=lambda w: w["excess"])
         events = [alert for alert in outcome.alerts if alert["kind"] == "event"]
         self.leading.update(alert["reasons"][0]["feature"] for alert in events if alert["reasons"])
-        rising = sorted(self.top + events, key=lambda alert: alert["score"])
-        strongest = {next(iter(a["entities"].items()), a["alert_id"]): a for a in rising}
-        self.top = heapq.nlargest(_TOP_ALERTS, strongest.values(), key=lambda a: a["score"])
+        self.episodes.add(outcome.alerts)
         self.notices += (alert for alert in outcome.alerts if "window" in alert)
         self.patterns += (alert for alert in outcome.alerts if alert["kind"] in WATCHERS)
         for storm in (alert for alert in outcome.alerts if alert["kind"] == "storm"):
             if storm["storm_id"] in self.storms or len(self.storms) < _MOST_STORMS:
                 self.storms[storm["storm_id"]] = storm
+        self.patterns.sort(key=lambda alert: -SEVERITIES.index(alert["severity"]))
         del self.notices[_MOST_WINDOWS:], self.patterns[_MOST_WINDOWS:]
         cases = {a["case_id"]: a for a in self.cases + outcome.alerts if a["kind"] == "case"}
         self.cases = heapq.nlargest(_TOP_CASES, cases.values(), key=lambda a: a["surprise"])
