@@ -115,9 +115,8 @@ class CostSettings(Section):
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:
-        if (self.miss is None) != (self.investigation is None) or (
-            self.fixed and self.miss is None
-        ):
+        given = self.miss is not None, self.investigation is not None
+        if (any(given) or self.fixed) and not all(given):
             raise ValueError("needs both miss and investigation")
         return self
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, ndtri, stdtr, stdtrit
+from scipy.special import chdtri, ndtri, pdtr, stdtr, stdtrit
 
 from detectors.arrays import Floats, Ints
 from detectors.collective.baselines import fit_baselines, moderated, recurring_cycles
@@ -20,6 +20,7 @@ _MOST_LENIENT = 4  # times the level, once some period is anomalous
 _MOST_DRIVERS, _MOST_JOINT = 5, 40
 _TOGETHER = 0.2  # the share of false alarms left to the joint distance
 _COLLAPSE, _STANDSTILL = 0.5, 0.1  # of the expected value
+_FEWEST_TO_COLLAPSE = 20  # events; a smaller count falls to nothing by chance
 _TAIL_FREEDOMS = np.array([2, 3, 4, 6, 10, 20, 50, 1000])
 
 
@@ -100,10 +101,17 @@ def review_periods(totals: Totals, level: float, ahead: int = 0) -> Review | Non
     signed = (observed < 0).any(axis=0)
     expected = np.where(signed, expected, expected.clip(0))
     # Large payments and busy days make the upper tail heavy, which is no excuse for a collapse.
-    steady = (signals.groups == 0) | (signals.columns == COUNT)
+    steady = np.where(
+        signals.columns == COUNT, expected >= _FEWEST_TO_COLLAPSE, signals.groups == 0
+    )
     collapsed = (observed < _COLLAPSE * expected) & steady & ~signed
     capped = np.where(collapsed, freedom, np.minimum(freedom, _tail_freedom(scores)))
     p, tails = scores.shape[1], stdtr(capped, -np.abs(scores)).clip(1e-300)
+    # The root of a small count is not normal near zero, so a shortfall gets its Poisson chance.
+    short = (signals.columns == COUNT) & (observed < expected) & (expected < _FEWEST_TO_COLLAPSE)
+    tails[short] = np.maximum(
+        tails[short], pdtr(observed[short].round(), expected[short]).clip(max=0.5)
+    )
     # One signal far out would drown in the sum of many, so that is tested by itself too.
     alone = 2 * tails.min(axis=1) * p / (1 - _TOGETHER)
     together = _joint_p_values(-np.sign(scores) * ndtri(tails)) / _TOGETHER

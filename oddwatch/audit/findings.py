@@ -17,7 +17,7 @@ from detectors.collective.links import Case, CaseLinker, Flag
 from detectors.collective.periods import Driver, Review, review_periods
 from detectors.collective.signals import COUNT, Totals
 from detectors.collective.silence import Counts, Silence, without_silences
-from detectors.robust.columns import in_own_units
+from detectors.robust.columns import FEWEST_IN_A_GROUP, in_own_units
 from detectors.robust.cutoff import FAR_TAIL
 from detectors.robust.screening import Screening, fewest_rows, screen, screen_classically
 from oddwatch.audit.table import Table
@@ -83,6 +83,8 @@ class Findings:
         table, parts = self.table, self.table.parts
         units = table.coded(parts.currency)[0] if parts.currency and table.currencies else None
         values = table.values if units is None else in_own_units(table.values, units)
+        if units is not None and np.bincount(units).max() < FEWEST_IN_A_GROUP:
+            raise OddwatchError(f"no currency has the {FEWEST_IN_A_GROUP} rows that are needed")
         complete, needed = int((~np.isnan(values)).all(axis=0).sum()), fewest_rows(len(values))
         if complete < needed:
             gappiest = self.table.parts.columns[np.isnan(values).sum(axis=1).argmax()]
@@ -150,9 +152,8 @@ class Findings:
             for f in fields
             for name, rows in table.segments(f, _MOST_GROUPS)
         ]
-        samples += [(parts.currency, name, every[rows]) for name, rows in table.currencies.items()][
-            1:
-        ]
+        others = [*table.currencies.items()][1:]
+        samples += [(parts.currency, name, every[rows]) for name, rows in others]
         tests = [
             (f, name, benford(part))
             for f, name, part in samples
@@ -180,12 +181,8 @@ class Findings:
         """Find the silences of the whole table, and of the busiest groups and entities."""
         if not len(totals.periods):
             return
-        parts, unit, periods, last = (
-            self.table.parts,
-            totals.unit,
-            totals.periods,
-            int(totals.periods[-1]),
-        )
+        parts, unit, periods = self.table.parts, totals.unit, totals.periods
+        last = int(periods[-1])
         for silence in Counts(unit, periods, totals.counts[:, :1], last).silences(0, level):
             yield NamedSilence(None, None, silence)
         payees = parts.links[1:] or parts.links  # a payer may well stop paying

@@ -66,6 +66,14 @@ def test_a_stream_that_stops_is_reported_without_another_event():
     assert not [p for p in watch.idle(end + 900 * DAY) if p.identity == pattern.identity]
 
 
+def test_a_quiet_shop_may_have_an_empty_hour():
+    random, hours = np.random.default_rng(0), np.arange(24 * 35)
+    counts = random.poisson(5.5, (len(hours), 30)).astype(float)
+    counts = np.column_stack([counts.sum(axis=1), counts])
+    totals = Totals("hour", hours, counts, np.empty((*counts.shape, 0)), np.empty(0, bool))
+    assert len(review_periods(totals, 0.025 / len(hours)).anomalous) == 0
+
+
 def silences(unit, counts):
     periods = np.flatnonzero(counts)
     spread = Counts(unit, periods, counts[periods, None], int(periods[-1]))
