@@ -106,14 +106,20 @@ def run(
     host: Annotated[
         str | None, Option(help="Run the workers that cluster.workers puts on this host.")
     ] = None,
+    check: Annotated[
+        bool, Option("--check", help="Only say what a start would keep of the state, and exit.")
+    ] = False,
 ) -> None:
     """Monitor a Kafka topic until stopped."""
     on_stop(lambda *_: os._exit(0))  # until the flow starts, there is nothing to save
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # log rotation sends it, and needs no action
     _load(workers > 1 or host is not None)
-    from oddwatch.commands.run import run
+    from oddwatch.commands import run as command
 
-    run(config, workers, host, accept_gap=accept_gap)
+    if check:
+        command.check(config)
+    else:
+        command.run(config, workers, host, accept_gap=accept_gap)
 
 
 @app.command()
@@ -145,7 +151,7 @@ def backtest(
     folds: Annotated[
         int | None, Option(min=3, max=30, help="Default: 5 in time, or 11 rotations.")
     ] = None,
-    top: Annotated[int, Option(min=1, help="The cards a day for card precision.")] = 100,
+    top: Annotated[int | None, Option(min=1, help="The cards a day for card precision.")] = None,
     clusters: Annotated[int, Option(min=2, max=12, help="The kinds of fraud to look for.")] = 5,
     tune: Annotated[
         bool, Option("--tune", help="Choose the size of a tree and a network.")

@@ -14,6 +14,7 @@ from dataflows.core.sources import FeatureSource
 from detectors.arrays import Floats, Ints
 from detectors.entities.habits import Readings, Signal
 from detectors.entities.history import LONG_AGO, LabelFeature
+from detectors.entities.velocity import Velocity
 from detectors.stream.model import Model
 
 # Set by judgement, to keep alerts short.
@@ -21,6 +22,7 @@ _MOST_REASONS = 5
 _LEAST_SHARE = 0.03
 _MOST_PHRASES = 3
 _LEAST_SPOKEN_SHARE = 0.1
+_LEAST_FRAUD_SHARE = 0.011  # a key without labels has 0.01
 
 
 class Reason(NamedTuple):
@@ -86,11 +88,12 @@ class _Facts:
         if source.kind in ("entity", "reading"):
             departure, value, usual = self._readings[source.field][event, source.reading].tolist()
             # A departure of 0 has a share only because correlated features moved without it.
-            if math.isnan(value + usual) or (source.kind == "entity" and not abs(departure) > 0):
+            if math.isnan(value) or (source.kind == "entity" and not abs(departure) > 0):
                 return None
             if source.signal is Signal.AMOUNT:
                 return self._amount(event), self._in_own_currency(event, usual)
-            if source.signal is Signal.DAILY_SPEND:
+            usual = 0 if math.isnan(usual) else usual
+            if source.is_of_amounts and source.signal is not Velocity.LARGE_RUN:
                 return self._in_own_currency(event, value), self._in_own_currency(event, usual)
             return _short(value), _short(usual)
         if source.kind == "category_amount":
@@ -113,6 +116,8 @@ class _Facts:
             return value, usual if source.kind == "number" else _short(usual)
         assert explanation is not None
         value, usual = float(explanation.features[index]), float(explanation.typical[index])
+        if source.kind == "fraud_share" and not value > max(usual, _LEAST_FRAUD_SHARE):
+            return None
         if source.kind == "history" and not (value > 0 and value != LONG_AGO):
             return None
         if source.kind == "history" and source.signal is LabelFeature.OVER_GENUINE:

@@ -136,6 +136,12 @@ class Wording:
         if source.expression:
             return self._aggregate(*source.expression.aggregates.values(), value)
         match source.signal:
+            case Velocity.EVENTS:
+                return f"{this} has had {value:.0f} earlier {self._events}"
+            case Velocity.GAP:
+                return f"{duration(value)} since {this}'s last event"
+            case Velocity.PREVIOUS_AMOUNT:
+                return f"{this}'s previous amount was {money(value, self._currency)}"
             case Velocity.LARGE_RUN if value > 1.2:
                 return f"about {math.ceil(value)} large amounts for {this} lately"
             case Velocity.LARGE_RUN:

@@ -48,7 +48,7 @@ def _available(settings: Settings, schema: FeatureSchema) -> dict[str, int]:
     rows = {
         source.name: row
         for row, source in enumerate(schema.classifier_sources)
-        if source.name in names and (source.kind != "history" or labelled)
+        if source.name in names and (source.kind not in ("history", "fraud_share") or labelled)
     }
     has_classifier = labelled or settings.detector.start_from
     return rows | dict.fromkeys(names & {"fraud_probability"} if has_classifier else (), -1)

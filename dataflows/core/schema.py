@@ -9,11 +9,12 @@ from dataflows.core.batches import ProfiledBatch
 from dataflows.core.directions import feature_of
 from dataflows.core.errors import OddwatchError
 from dataflows.core.events import Events
-from dataflows.core.sources import FeatureSource, habit_sources, velocity_sources
+from dataflows.core.sources import FeatureSource, habit_sources, reading_sources, share_groups, velocity_sources
 from dataflows.core.texts import hashes_of
 from dataflows.core.vocabulary import Vocabulary
 from detectors.arrays import DAY, Floats, Hashes, Singles
-from detectors.entities.habits import DAY_PARTS, DEPARTURE, Readings, Signal
+from detectors.entities.fraud_shares import Share
+from detectors.entities.habits import DAY_PARTS, DEPARTURE, VALUE, Readings, Signal
 from detectors.entities.hashing import ABSENT
 from detectors.entities.history import LabelFeature
 from detectors.robust.cutoff import TAIL, fixed_cutoff
@@ -66,11 +67,14 @@ class FeatureSchema:
                 "there is nothing to measure: name an amount, numbers or categories under [events]"
             )
         self.features = [feature_of(source, fields.payer) for source in self.sources]
+        self.share_groups = share_groups(fields)
         self.classifier_sources = [
             *self.sources,
             FeatureSource("distance", "distance"),
             *([FeatureSource("hour", "hour")] if timed else []),
+            *(reading for name in fields.entities for reading in reading_sources(self.sources, name, timed=timed)),
             *(FeatureSource("history", *pair) for pair in product(fields.entities, LabelFeature)),
+            *(FeatureSource("fraud_share", group[0], share, *group[1:]) for group in self.share_groups for share in Share),
         ]
         kinds = [source.kind for source in self.classifier_sources]
         self.categorical = np.isin(kinds, ["category", "currency", "hour"])
@@ -112,7 +116,7 @@ class FeatureSchema:
         return matrix
 
     def classifier_matrix(self, profiled: ProfiledBatch, distances: Floats) -> Singles:
-        """Return the classifier's features. The label histories must fill the last rows."""
+        """Return the classifier's features. The features from labels must fill the last rows."""
         p = len(self.sources)
         matrix = np.empty((len(self.classifier_sources), len(distances)), dtype=np.float32)
         # Distances below the tail are clipped, because their order changes from fit to fit.
@@ -122,4 +126,7 @@ class FeatureSchema:
         if self.timed:  # the hour at which its part of the day begins
             part_of_day = profiled.batch.events.local_time % DAY // (DAY // DAY_PARTS)
             matrix[p + 1] = part_of_day * (24 // DAY_PARTS)
+        for row, source in zip(matrix, self.classifier_sources if len(distances) else (), strict=False):
+            if source.kind == "reading":
+                row[:] = profiled.readings[self.fields.entities.index(source.field)][:, source.reading, VALUE]
         return matrix

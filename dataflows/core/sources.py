@@ -1,22 +1,26 @@
 """Lists the features that the configured fields give, and where each comes from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from dataflows.core.expressions import Expression, spelled_field
 from dataflows.core.fields import Fields
 from dataflows.core.vocabulary import Vocabulary
+from detectors.entities.fraud_shares import Share
 from detectors.entities.habits import Signal
 from detectors.entities.history import LabelFeature
-from detectors.entities.velocity import MOST_CATEGORIES, MOST_COUNTS, Velocity
+from detectors.entities.velocity import MOST_CATEGORIES, MOST_COUNTS, PLAIN, Velocity
 
 DetectorKind = Literal[
     "amount", "number", "category", "entity", "category_amount", "feature", "currency"
 ]
 ClassifierKind = Literal["distance", "hour", "reading", "history", "fraud_share"]
-_OF_AMOUNTS = {"AMOUNT", "DAILY_SPEND", "LARGE_RUN", "OVER_GENUINE", "LARGE_AMOUNTS", "FRAUD_AMOUNT"}
+_OF_AMOUNTS = {"AMOUNT", "DAILY_SPEND", "LARGE_RUN", "OVER_GENUINE", "LARGE_AMOUNTS", "FRAUD_AMOUNT", "PREVIOUS_AMOUNT"}
+# The signals whose plain values a classifier and rules get, beside their departures.
+_READ = {"BURST", "DAILY_COUNT", "DAILY_SPEND", "DISTINCT", "DECLINES", "KILOMETRES", "SPEED"}
+_MOST_SHARED, _MOST_PAIRED = 6, 3  # fields whose shares of fraud are followed
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class FeatureSource:
 
     kind: DetectorKind | ClassifierKind
     field: str
-    signal: Signal | Velocity | LabelFeature | None = None  # of an entity, or of its history
+    signal: Signal | Velocity | LabelFeature | Share | None = None  # of an entity, or of its history
     other: str | None = None  # the field whose values the signal counts
     reading: int = 0  # the signal's place among its entity's readings
     expression: Expression | None = None  # of a configured feature, or of the signal's count
@@ -44,7 +48,7 @@ class FeatureSource:
         """What the feature is about. A message mentions only one feature for each topic."""
         if self.kind in ("amount", "category_amount") or self.signal is LabelFeature.OVER_GENUINE:
             return Signal.AMOUNT.name
-        if self.kind == "history" and self.signal is not None and "FRAUD" in self.signal.name:
+        if self.signal is not None and "FRAUD" in self.signal.name:
             return f"frauds of {self.field}"
         if self.kind in ("entity", "reading") and self.signal is not None:
             return self.signal.name
@@ -69,7 +73,7 @@ class FeatureSource:
         parts += [vocabulary.meaning_of(self.expression)] if self.expression else []
         if self.signal is Signal.NEW_COUNTERPARTS:
             parts.append(of(fields.counterpart_of(self.field)))
-        elif self.signal is Velocity.NEW:
+        elif self.other and not self.expression:
             parts.append(of(self.other))
         elif self.signal in (Velocity.KILOMETRES, Velocity.SPEED):
             parts += map(of, fields.location or ())
@@ -104,6 +108,24 @@ def velocity_sources(vocabulary: Vocabulary, entity: str, *, timed: bool) -> lis
             signals += (Velocity.KILOMETRES, None, None), (Velocity.SPEED, None, None)
     sources = [
         FeatureSource("entity", entity, signal, other, reading, vocabulary.expression(text) if text else None)
-        for reading, (signal, other, text) in enumerate(signals, len(Signal))
+        for reading, (signal, other, text) in enumerate(signals, len(Signal) + len(PLAIN))
     ]
     return sources if fields.amount and timed else sources[1:]
+
+
+def reading_sources(sources: list[FeatureSource], entity: str, *, timed: bool) -> Iterator[FeatureSource]:
+    """List an entity's plain values, given the detector's `sources`."""
+    for source in sources:
+        if source.field == entity and source.signal is not None and source.signal.name in _READ:
+            yield replace(source, kind="reading")
+    available = {Velocity.GAP: timed, Velocity.PREVIOUS_AMOUNT: sources[0].kind == "amount"}
+    for reading, signal in enumerate(PLAIN, len(Signal)):
+        if available.get(signal, True):
+            yield FeatureSource("reading", entity, signal, reading=reading)
+
+
+def share_groups(fields: Fields) -> list[tuple[str, ...]]:
+    """List the fields and pairs of fields whose shares of fraud are followed, the entities first."""
+    singles = fields.entities + fields.categories[:_MOST_SHARED] * bool(fields.entities)
+    partners = singles[1:][:_MOST_PAIRED]
+    return [*((name,) for name in singles), *((singles[0], name) for name in partners)]

@@ -22,7 +22,7 @@ from detectors.aggregates.sightings import UNKNOWN, Sightings
 from detectors.aggregates.sliding import Arrivals, Function
 from detectors.aggregates.windows import Limits, Window, Windows
 from detectors.arrays import SECOND, Floats, Hashes, Mask
-from detectors.entities.hashing import ABSENT, SHARDS, mix_in
+from detectors.entities.hashing import ABSENT, SHARDS, combined
 from detectors.stream.features import LARGEST_NUMBER
 
 _TEXT_WORDS = 8  # of 8 bytes, for a previous text
@@ -48,12 +48,9 @@ class Table(ABC):
     def keys(self, values: EventValues) -> Hashes:
         """Hash each event's values of `by`. If one is missing, the event has no key."""
         parts = [values.hashes(part) for part in self._by]
-        if len(parts) == 1 and not self._by_currency:
-            return parts[0]
-        keys = np.ones(len(values.events), np.uint64)
-        for part in parts + ([hashes_of(values.events.currencies)] if self._by_currency else []):
-            mix_in(keys, part)
-        return np.where(np.all(parts, axis=0), keys, np.uint64(ABSENT))
+        if self._by_currency:  # a missing currency is one of its own
+            parts.append(hashes_of(values.events.currencies).clip(1))
+        return combined(parts)
 
     def _counted(self, aggregate: Aggregate, values: EventValues) -> Mask:
         counted: Mask = np.ones(len(values.events), bool)

@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from dataflows.core.batches import Explanation, ScoredBatch, Scores
 from dataflows.core.schema import FeatureSchema
+from dataflows.labels.known_fraud import KnownFraud
 from dataflows.labels.pending import Entries
 from dataflows.labels.verdicts import UNKNOWN, UNREADABLE, verdicts
 from detectors.arrays import Ints, Mask
@@ -27,14 +28,16 @@ class BatchScorer:
         schema: FeatureSchema,
         scored_batch: ScoredBatch,
         entry: np.dtype[Any],
-        names: Sequence[str],
+        known: KnownFraud,
+        models: ModelSet,
     ) -> None:
+        self._known, self._models, names = known, models, models.names
         self._schema, self._profiled = schema, scored_batch.profiled
         events, self._distances = self._profiled.batch.events, scored_batch.scores.distances
         n, fields = len(events), events.fields
         self.features = schema.classifier_matrix(self._profiled, self._distances)
         self._sizes = events.sizes
-        self._entities = [events.hashes(name) for name in fields.entities]
+        self._keys = known.keys(events)
         self._hidden, self._losses = np.full(n, UNKNOWN, np.int8), np.full(n, np.nan)
         if fields.label:
             self._hidden = verdicts(events.column(fields.label))
@@ -50,13 +53,12 @@ class BatchScorer:
         self._decided = np.zeros(n, dtype=bool)  # by a classifier that has proved itself
         self._raised: list[tuple[Classifier, Ints]] = []
 
-    def score_rows(self, rows: slice, histories: list[Histories], models: ModelSet) -> Entries:
+    def score_rows(self, rows: slice) -> Entries:
         """Score `rows`, and return the entries to keep until their labels come."""
         features, sizes = np.ascontiguousarray(self.features[:, rows]), self._sizes[rows]
-        label_rows = features[len(features) - len(histories) * len(LabelFeature) :]
+        label_rows, models = features[len(features) - self._known.rows :], self._models
         clock, misdated = self._profiled.clock[rows], self._profiled.misdated[rows]
-        for index, (field, keys) in enumerate(zip(histories, self._entities, strict=True)):
-            field.read(keys[rows], clock, sizes, misdated, label_rows[index * len(LabelFeature) :])
+        self._known.read(np.ascontiguousarray(self._keys[:, rows]), clock, sizes, misdated, label_rows)
         self.features[len(features) - len(label_rows) :, rows] = label_rows
 
         main, *shadows = models.classifiers
@@ -80,8 +82,7 @@ class BatchScorer:
         examples["flagged"] = self._flagged[rows]
         entries["time"] = self._times[rows]
         entries["hidden"] = np.maximum(self._hidden[rows], UNKNOWN)
-        for index, keys in enumerate(self._entities):
-            entries["entities"][:, index] = keys[rows]
+        entries["keys"] = self._keys[:, rows].T
         return entries[~misdated] if misdated.any() else entries
 
     def _decide(self, rows: slice, classifier: Classifier, flags: Mask) -> None:

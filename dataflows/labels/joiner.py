@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dataflows.core.events import Labels
-from dataflows.labels.pending import NOWHERE, Entries, PendingEvents
+from dataflows.labels.pending import NOWHERE, Conversion, Entries, PendingEvents
 from dataflows.labels.verdicts import LABEL, UNKNOWN, WITH_ITS_EVENT
 from dataflows.settings.detection import LabelSettings
 from detectors.arrays import DAY, FOREVER, Ints, State
@@ -168,7 +168,7 @@ class LabelJoiner:
             "progress": (self._revealed, self._matured, self._offered, self._kept_share),
         }
 
-    def restore(self, state: State) -> None:
-        self.pending.restore(state["ledger"])
+    def restore(self, state: State, conversion: Conversion | None = None) -> None:
+        self.pending.restore(state["ledger"], conversion)
         self._queue, self._early, self._deferred = state["labels"]
         self._revealed, self._matured, self._offered, self._kept_share = state["progress"]

@@ -3,9 +3,9 @@
 import bisect
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,20 +21,23 @@ _LARGEST_PAGE = 32_768
 _FEWEST_PAGES = 32
 
 
-def entry_type(features: int, entities: int) -> np.dtype[Any]:
+def entry_type(features: int, keys: int) -> np.dtype[Any]:
     return np.dtype(
         [
             ("example", example_type(features)),
             ("time", "i8"),
             ("age", "i8"),  # of the stream, which unlike its clock never goes back
-            ("entities", "u8", (entities,)),
+            ("keys", "u8", (keys,)),  # of its entities, categories and their pairs
             ("hidden", "i1"),  # a label that came with the event, and is not due yet
         ]
     )
 
 
-def _page_name(first: int) -> str:
-    return f"{first:015}.rows"
+class Conversion(NamedTuple):
+    """How to read entries that were stored under another configuration."""
+
+    entry: np.dtype[Any]
+    convert: Callable[[Entries], Entries]
 
 
 class _Page:
@@ -81,16 +84,20 @@ class PendingEvents:
         self._page_rows = max(1, min(_LARGEST_PAGE, self.capacity // _FEWEST_PAGES))
         self._pages: deque[_Page] = deque()
         self.start = self.end = 0
+        self._generation = 0  # how often the files have been converted
 
     @property
     def size(self) -> int:
         """The bytes that the stored entries take."""
         return (self.end - self.start) * self.entry.itemsize
 
+    def _page_name(self, generation: int) -> str:
+        return f"{self.end:015}{f'-{generation}' if generation else ''}.rows"
+
     def append(self, entries: Entries) -> None:
         while len(entries):
             if self.end % self._page_rows == 0 or not self._pages:
-                path = self._folder.new(_page_name(self.end))
+                path = self._folder.new(self._page_name(self._generation))
                 self._pages.append(_Page(path, self.entry, self._page_rows))
             page = self._pages[-1]
             part, entries = np.split(entries, [self._page_rows - page.count])
@@ -157,18 +164,26 @@ class PendingEvents:
         return {
             "start": self.start,
             "page_rows": self._page_rows,
+            "generation": self._generation,
             "verdicts": verdicts,
             "checksums": [page.checksum for page in self._pages],
         }
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, conversion: Conversion | None = None) -> None:
+        """Converted entries go to new files, since the snapshot needs the old ones for a while."""
         self.start = self.end = state["start"]
-        self._page_rows = state["page_rows"]
+        self._page_rows, self._generation = state["page_rows"], state["generation"] + bool(conversion)
+        entry = conversion.entry if conversion else self.entry
         for verdicts, checksum in zip(state["verdicts"], state["checksums"], strict=True):
-            name, size = _page_name(self.end), len(verdicts) * self.entry.itemsize
-            page = _Page(self._folder.path / name, self.entry, self._page_rows)
-            content, page.checksum = self._folder.claim(name, size, checksum)
-            page.index_entries(np.frombuffer(content, self.entry))
-            page.verdicts[: len(verdicts)] = verdicts
-            self._pages.append(page)
-            self.end += len(verdicts)
+            name = self._page_name(state["generation"])
+            content, checksum = self._folder.claim(name, len(verdicts) * entry.itemsize, checksum)
+            if conversion:
+                self._folder.retire(self._folder.path / name)
+                self.append(conversion.convert(np.frombuffer(content, entry)))
+            else:
+                self._pages.append(_Page(self._folder.path / name, entry, self._page_rows))
+                self._pages[-1].index_entries(np.frombuffer(content, entry))
+                self._pages[-1].checksum, self.end = checksum, self.end + len(verdicts)
+            self._pages[-1].verdicts[: len(verdicts)] = verdicts
+        if conversion:  # wider entries must not push the oldest out before their labels come
+            self.capacity = max(self.capacity, self.end - self.start + 4 * self._page_rows)

@@ -118,29 +118,33 @@ class Snapshots:
 
     def convert(self, upgrade: Callable[[States], None]) -> None:
         """Seal the states of format 2, after `upgrade` has changed them in place."""
+
+        def unsealed(stored: bytes) -> State | None:
+            state = pickle.loads(stored)
+            return state if isinstance(state, dict) else None  # an earlier start may have sealed it
+
+        self._rewrite(unsealed, upgrade)
+
+    def edit(self, change: Callable[[States], None]) -> None:
+        """Let `change` alter or delete the states, in place and in one transaction."""
+        self._rewrite(lambda stored: unseal(s) if (s := self._verified(stored)) else None, change)
+
+    def _rewrite(self, load: Callable[[bytes], State | None], change: Callable[[States], None]) -> None:
         with self._opened() as database:
-            rows = {
-                (step, key): (row, stored)
-                for row, step, key, stored, _ in database.execute(_LATEST)
-            }
+            rows = {(step, key): (row, stored) for row, step, key, stored, _ in database.execute(_LATEST)}
             try:
-                loaded = {
-                    place: stored and pickle.loads(stored) for place, (_, stored) in rows.items()
-                }
-                states = {
-                    place: stored for place, stored in loaded.items() if isinstance(stored, dict)
-                }
-                upgrade(states)  # none is left if an earlier start got this far
+                loaded = {place: stored and load(stored) for place, (_, stored) in rows.items()}
+                states = {place: state for place, state in loaded.items() if isinstance(state, dict)}
+                places = list(states)
+                change(states)
             except (pickle.UnpicklingError, EOFError, LookupError, TypeError, ValueError):
                 raise DamagedStateError(self._path) from None
-            # Older snapshots, and the space they took, hold values in clear.
+            # Older snapshots, and the space they took, may hold values in clear.
             database.execute("pragma secure_delete = on")
-            database.execute(
-                f"delete from snaps where rowid not in (select rowid from ({_LATEST}))"
-            )
-            changes = (
-                (pickle.dumps(seal(stored)), rows[place][0]) for place, stored in states.items()
-            )
+            database.execute(f"delete from snaps where rowid not in (select rowid from ({_LATEST}))")
+            dropped = ((rows[place][0],) for place in places if place not in states)
+            database.executemany("delete from snaps where rowid = ?", dropped)
+            changes = ((pickle.dumps(seal(state)), rows[place][0]) for place, state in states.items())
             database.executemany("update snaps set ser_change = ? where rowid = ?", changes)
             database.commit()
             database.execute("vacuum")

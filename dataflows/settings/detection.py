@@ -68,7 +68,7 @@ class CollectiveSettings(Section):
 
     def grouping_field(self, fields: Fields) -> str | None:
         """Return the field by whose values totals are grouped."""
-        return self.by or next(iter(fields.categories), None)
+        return self.by or next(iter(fields.categories or fields.entities[1:]), None)
 
     def linking_fields(self, fields: Fields) -> tuple[str, ...]:
         """Return the fields that link alerts into cases."""
@@ -114,10 +114,12 @@ class LabelSettings(Section):
 class CostSettings(Section):
     miss: Annotated[float, Field(ge=0, le=1e30)] | Literal["amount", "learned"] | None = None
     investigation: float | None = Field(default=None, ge=0, le=1e30)
+    fixed: float = Field(default=0, ge=0, le=1e30)  # added to `miss` for each fraud
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:
-        if (self.miss is None) != (self.investigation is None):
+        given = self.miss is not None, self.investigation is not None
+        if (any(given) or self.fixed) and not all(given):
             raise ValueError("needs both miss and investigation")
         return self
 

@@ -2,39 +2,51 @@
 
 import fcntl
 import json
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from dataflows.core.errors import DamagedStateError, OddwatchError
 from dataflows.runtime.snapshots import Snapshots
 from dataflows.settings import Settings
 from dataflows.state.array_store import files_of
 from dataflows.state.folder import write_whole
-from dataflows.state.migration import from_format_2
+from dataflows.state.migration import from_format_2, from_format_3
+from dataflows.state.changes import adapt, basis_of, described, settings_of
 
-FORMAT = 3
+FORMAT = 4
 SNAPSHOTS, ARRAYS, PENDING, OUTBOX = FOLDERS = "snapshots", "arrays", "pending", "outbox"
 _MANIFEST, _START, _LOCK, CLUSTER_DIGEST = "manifest.json", "start.json", "lock", "cluster.sha256"
 _OLDEST_FORMAT = 2
 _RESERVE = 32 << 20  # bytes
+_log = logging.getLogger("oddwatch")
 
 
-def _binding_settings(settings: Settings, state_format: int = FORMAT) -> dict[str, Any]:
-    """Return the settings that cannot change without invalidating the stored state."""
-    events, derived = settings.events.model_dump(mode="json"), settings.record_fields.derived
-    names = [*derived]
-    if state_format > 2:  # format 2 did not record the fields that those are derived through
-        names += (name for expression in derived.values() for name in expression.definitions_used)
-    return {
-        "kafka.topic": settings.kafka.topic,
-        "detector.cutoff": settings.detector.cutoff,
-        "derived": {name: settings.derived[name] for name in names},
-        **{f"events.{key}": value for key, value in events.items()},
-    }
+class _Stored(NamedTuple):
+    """What a manifest says."""
+
+    format: int
+    settings: Settings  # as far as the state depends on them
+
+    def changes_for(self, settings: Settings) -> list[str]:
+        schema = self.settings.feature_schema(timed=True)
+        rows = range(len(schema.meanings)) if self.format == FORMAT else schema.first_release
+        return described(self.settings, settings, {schema.meanings[row] for row in rows})
+
+
+def preview(settings: Settings) -> list[str]:
+    """Say what `open_state` would do, without touching the state, which may be in use."""
+    directory = settings.state.directory
+    if (stored := _stored(directory, settings)) is None:
+        return [f"There is no state in {directory} yet."]
+    lines = [f"{line}." for line in stored.changes_for(settings)]
+    if stored.format != FORMAT:
+        lines.insert(0, f"The state will be converted to format {FORMAT}.")
+    return lines or [f"All of the state in {directory} is kept."]
 
 
 @contextmanager
@@ -58,18 +70,22 @@ def open_state(settings: Settings) -> Iterator[None]:
 def _prepare(directory: Path, settings: Settings) -> None:
     manifest, snapshots = directory / _MANIFEST, Snapshots(directory / SNAPSHOTS)
     # The manifest is written last, so a start that was cut short before it begins again.
-    found = _checked_format(manifest, settings) if manifest.exists() else None
-    if found is None:
+    if (stored := _stored(directory, settings)) is None:
         if not snapshots.is_blank() or any((directory / ARRAYS).glob("*")):
             raise DamagedStateError(manifest, "is missing")
         snapshots.create()
     snapshots.prepare_to_resume()
-    if found == 2:
-        snapshots.convert(partial(from_format_2, settings))
-    if found != FORMAT:
+    if stored and stored.format == 2:
+        snapshots.convert(partial(from_format_2, stored.settings))
+    if stored and stored.format < FORMAT:
+        snapshots.edit(partial(from_format_3, stored.settings))
+    if stored and (changes := stored.changes_for(settings)):
+        _log.warning("The state is being adapted to the configuration:\n  %s", "\n  ".join(changes))
+        snapshots.edit(partial(adapt, stored.settings, settings))
+    if stored is None or stored.format != FORMAT or changes:
         for path in _files(directory):
             path.chmod(0o600)
-        write_whole(manifest, _json({"format": FORMAT, "settings": _binding_settings(settings)}))
+        write_whole(manifest, _json({"format": FORMAT, "settings": basis_of(settings)}))
     (directory / ARRAYS).mkdir(mode=0o700, exist_ok=True)
     needed = files_of(list(snapshots.latest().values()))
     for path in (directory / ARRAYS).iterdir():
@@ -128,7 +144,10 @@ def _json(content: object) -> bytes:
     return json.dumps(content, indent=2).encode()
 
 
-def _checked_format(manifest: Path, settings: Settings) -> int:
+def _stored(directory: Path, settings: Settings) -> _Stored | None:
+    """Read the manifest, if there is one, and raise unless `settings` can go on from that state."""
+    if not (manifest := directory / _MANIFEST).exists():
+        return None
     try:
         stored = json.loads(manifest.read_bytes())
         found, built_with = int(stored["format"]), dict(stored["settings"])
@@ -141,11 +160,17 @@ def _checked_format(manifest: Path, settings: Settings) -> int:
         )
     if found < _OLDEST_FORMAT:
         raise DamagedStateError(manifest, f"names the unknown format {found}")
-    for key, value in _binding_settings(settings, found).items():
-        if (built := built_with.get(key, {})) != value:
-            raise OddwatchError(
-                f"the state in {manifest.parent} was built with {key} = "
-                f"{json.dumps(built)}. Set that again, or choose another "
-                "state.directory to start afresh"
-            )
-    return found
+    if found == 2:  # it did not record the derived fields that others are derived through
+        built_with["derived"] = settings.derived | built_with.get("derived", {})
+    try:
+        earlier = settings_of(built_with, settings)
+        earlier.feature_schema(timed=True)
+    except (ValueError, TypeError, OddwatchError):
+        raise DamagedStateError(manifest) from None
+    if earlier.kafka.topic != settings.kafka.topic:
+        raise OddwatchError(
+            f"the state in {directory} was built with kafka.topic = "
+            f"{json.dumps(earlier.kafka.topic)}. Set that again, or choose another "
+            "state.directory to start afresh"
+        )
+    return _Stored(found, earlier)

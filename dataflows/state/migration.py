@@ -1,13 +1,16 @@
-"""Converts the steps' states from format 2 to format 3."""
+"""Converts the steps' states from earlier formats to the current one."""
 
-import time
 from typing import Any
+
+import numpy as np
 
 from dataflows.core.fields import Fields
 from dataflows.privacy.redactor import Redactor
 from dataflows.runtime.snapshots import States
 from dataflows.settings import Settings
-from detectors.arrays import HOUR, NEVER, State
+from dataflows.state.changes import latest_time
+from detectors.arrays import NEVER, State
+from detectors.stream.episodes import Episodes
 
 _SUPPORT = 1000  # in format 2, this many events far behind the clock put it back
 
@@ -19,12 +22,10 @@ def from_format_2(settings: Settings, states: States) -> None:
         now, usual_step, in_a_row, earliest, _ = clock.pop("state").tolist()
         clock |= {"now": now, "usual_step": usual_step, "in_a_row": in_a_row, "earliest": earliest}
         clock["support"] = _SUPPORT
-    if not fields.time:  # an event that is sent again gets a later time from the broker
-        now = time.time_ns() // 1000 + HOUR
     for (step, _), state in states.items():
         match step.removeprefix("oddwatch."):
             case "deduplicate":
-                state["unknown_until"] = now
+                state["unknown_until"] = latest_time(fields, now)
             case "score":
                 state["accepted"] = 0.0, False
                 state.setdefault("model_age", 0)
@@ -37,6 +38,54 @@ def from_format_2(settings: Settings, states: States) -> None:
                 _patterns(state["watchers"], settings.collective.grouping_field(fields), redactor)
             case "decide":
                 _decide(state, fields, redactor)
+
+
+def from_format_3(settings: Settings, states: States) -> None:
+    """Name, in place, the meaning of each part, given the `settings` that it was built with."""
+    schema = settings.feature_schema(timed=True)
+    fields, meaning = schema.fields, schema.vocabulary.meaning
+    meanings = [schema.meanings[row] for row in schema.first_release]
+    dimensions = sum(row < len(schema.sources) for row in schema.first_release)
+    for (step, key), state in states.items():
+        if "format" in state:  # an earlier start got this far
+            continue
+        query = {"query": key.rpartition("/")[0], "format": 4}
+        match step.removeprefix("oddwatch."):
+            case "deduplicate":
+                state |= query | {"rotations": (NEVER, NEVER)}
+            case "profile":
+                counterparts = meaning(fields.counterpart_of(key.rpartition("/")[0]))
+                parts = {"amounts": meaning(fields.amount), "counterparts": counterparts}
+                parts |= dict.fromkeys(("counts", "categories", "places"), [])  # noqa: RUF024
+                state |= query | {"meanings": parts, "velocities": None}
+            case "score":
+                state |= {"meanings": meanings[:dimensions], "method": None, "format": 4}
+                state["learner"]["episodes"] = Episodes().snapshot()
+                _model(state["learner"]["model"])
+            case "classify":
+                keys = [meaning(name) for name in fields.entities]
+                layout = {"features": meanings, "dimensions": dimensions, "keys": keys}
+                state |= {"layout": layout, "amounts": meaning(fields.amount), "format": 4}
+                state["histories"] = list(zip(keys, state["histories"], strict=True))
+                state["shares"], state["inbox"]["ledger"]["generation"] = [], 0
+            case "survey":
+                if digits := state["watchers"].get("digits"):
+                    digits["tallies"] = list(zip(_digit_fields(fields), digits["tallies"], strict=True))
+                state["format"] = 4
+            case "decide":
+                state["dimensions"] = dimensions
+
+
+def _digit_fields(fields: Fields) -> list[str | None]:
+    return [None, *fields.textual] if fields.amount else []
+
+
+def _model(model: State | None) -> None:
+    if model:
+        model.pop("breadth", None)
+        model |= {"rows": np.arange(len(model["missing"])), "group_calibrations": {}}
+        for segment in (model.setdefault("segments", None) or {}).get("models", ()):
+            _model(segment)
 
 
 def _patterns(watchers: State, by: str | None, redactor: Redactor) -> None:

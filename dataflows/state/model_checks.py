@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detectors.classifiers.classifier import RATES, Classifier
-from detectors.classifiers.scorers import Dense, Forest, Scorer, Sum
-from detectors.robust.breadth import BINS
+from detectors.classifiers.scorers import Boosted, Dense, Forest, Scorer, Sum
+from detectors.robust.tails import KNOTS
+from detectors.stream.directed import Directed
 from detectors.stream.model import Model
 
 _DEEPEST = 512
@@ -23,14 +24,25 @@ def _within(indexes: NDArray[np.generic], count: int) -> bool:
 def check_detector(model: Model, p: int) -> None:
     """Raise an error unless `model` can score `p` features."""
     standardiser, ellipsoid = model.standardiser, model.ellipsoid
-    vectors = model.missing, standardiser.centre, standardiser.scale, ellipsoid.location
-    _require(all(vector.shape == (p,) for vector in vectors), ellipsoid.scatter.shape == (p, p))
+    k = len(model.rows)
+    vectors = model.rows, standardiser.centre, standardiser.scale, ellipsoid.location
+    _require(all(vector.shape == (k,) for vector in vectors), ellipsoid.scatter.shape == (k, k))
+    _require(model.missing.shape == (p,), _within(model.rows, p))
     _require(type(model.version) is int, type(model.sample_size) is int, model.sample_size > 0)
     np.linalg.cholesky(ellipsoid.scatter)
-    _require(model.breadth is None or model.breadth.surprises.shape == (p, BINS))
+    if model.directed:
+        _check_directed(model.directed)
     for segment in model.segments.models if model.segments else ():
         check_detector(segment, p)
-    _require(np.isfinite(model.measures(np.full((p, 2), [0, 1e30]))).all())
+    _require(np.isfinite(model.distances(np.full((p, 2), [0, 1e30]))).all())
+
+
+def _check_directed(directed: Directed) -> None:
+    tails, k, topics = directed.tails, len(directed.rows), len(directed.averaged)
+    _require(tails.values.shape == tails.scores.shape == (k, KNOTS), _within(directed.topics, topics))
+    _require(tails.slopes.shape == tails.knees.shape == directed.topics.shape == (k,))
+    _require(directed.ellipsoid.scatter.shape == (topics, topics))
+    _require(directed.ellipsoid.location.shape == directed.averaged.shape == (topics,))
 
 
 def check_classifier(classifier: Classifier, p: int) -> None:
@@ -58,6 +70,6 @@ def _check_scorer(scorer: Scorer, p: int) -> None:
             _check_scorer(second, p)
         case Dense(weights, biases, output):
             _require(weights.shape == (p, len(biases)), biases.shape == output.shape)
-        case Forest(nodes, roots, depth):
+        case Forest(nodes, roots, depth) | Boosted(nodes, roots, depth):
             _require(_within(nodes["children"], len(nodes)), _within(roots, len(nodes)))
             _require(_within(nodes["feature"], p), 0 <= depth <= _DEEPEST)

@@ -34,6 +34,7 @@ _PARTS: dict[str, Any] = {
     "sum": scorers.Sum,
     "bayes": scorers.Bayes,
     "forest": scorers.Forest,
+    "boosted": scorers.Boosted,
 }
 _NAMES = {kind: name for name, kind in _PARTS.items()}
 # The keys of the attributes that have another name in files.
@@ -84,4 +85,9 @@ def decode(plain: Any) -> Any:
             return slice(content["start"], content["stop"])
         case "table":
             return dict(content["entries"])
+        case "breadth":  # a second score, in format 1
+            return None
+        case "detector" if "rows" not in content:
+            content.pop("breadth", None)
+            content["rows"] = np.arange(len(content["missing"]))
     return _PARTS[kind](**content)

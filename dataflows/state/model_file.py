@@ -15,13 +15,13 @@ from dataflows.settings import Settings
 from dataflows.state.folder import write_whole
 from dataflows.state.model_checks import check_classifier, check_detector
 from dataflows.state.model_codec import decode, encode
-from detectors.arrays import State
+from detectors.arrays import State, rows_from
 from detectors.classifiers.classifier import Classifier
 from detectors.stream.features import Frequencies
 from detectors.stream.model import Model
 
 MODEL_FILE = "model.json"
-_FORMAT = 1
+_FORMAT = 2
 _LARGEST = 100 * 10**6  # bytes
 _FEWEST_OF_A_CATEGORY = 5  # a rarer value might point to someone
 
@@ -39,11 +39,26 @@ def _inputs(settings: Settings, schema: FeatureSchema) -> dict[str, Any]:
     }
 
 
+def _features(schema: FeatureSchema) -> list[str]:
+    """Name the classifier's features by the roles of their fields, which may have other names."""
+    fields = schema.fields
+    roles = {fields.amount: "the amount", fields.currency: "the currency"}
+    roles |= {name: f"entity {number}" for number, name in enumerate(fields.entities, 1)}
+    names = []
+    for source in schema.classifier_sources:
+        other = source.other and roles.get(source.other, source.other)
+        portable = replace(source, field=roles.get(source.field, source.field), other=other)
+        definition = source.expression.definition if source.kind == "feature" and source.expression else ""
+        names.append(f"{source.kind} {portable.name} {definition}".rstrip())
+    return names
+
+
 class ModelWriter(Writer):
     """Writes the latest models to a file at each snapshot, and at the end."""
 
     def __init__(self, path: Path, settings: Settings, schema: FeatureSchema) -> None:
         self._path, self._inputs = path, _inputs(settings, schema)
+        self._features, self._base = _features(schema), schema.vocabulary.base
         self._model: Model | None = None
         self._classifier: Classifier | None = None
         self._written: object = None
@@ -60,6 +75,8 @@ class ModelWriter(Writer):
             content = {
                 "oddwatch_model": _FORMAT,
                 "inputs": self._inputs,
+                "base_currency": self._base,
+                "features": self._features,
                 "detector": encode(_without_rare_codes(model)),
                 "classifier": encode(classifier and replace(classifier, costs=None)),
             }
@@ -104,10 +121,22 @@ def load_models(
                     f"the model in {path} does not fit: for {name} it has "
                     f"{orjson.dumps(theirs).decode()}, and this run {orjson.dumps(ours).decode()}"
                 )
+        ours = _features(schema)
+        theirs = content.get("features") or [ours[row] for row in schema.first_release]
+        places = rows_from(ours, theirs)
+        for row in np.flatnonzero(places < 0):
+            raise OddwatchError(f"the model in {path} does not fit: this run lacks its {theirs[row]!r}")
+        if (base := content.get("base_currency")) and base != schema.vocabulary.base:
+            raise OddwatchError(f"the model in {path} does not fit: its amounts are in {base!r}")
         model, classifier = decode(content["detector"]), decode(content["classifier"])
-        check_detector(model, len(schema.features))
+        dimensions = int(np.count_nonzero(places < len(schema.features)))
+        check_detector(model, dimensions)
         if classifier is not None:
-            check_classifier(classifier, len(schema.classifier_sources))
+            check_classifier(classifier, len(theirs))
+        if theirs != ours:
+            model = model.on_features(places[:dimensions], len(schema.features))
+            distance = len(schema.features), dimensions
+            classifier = classifier and classifier.on_features(places, len(ours), *distance)
     except OddwatchError:
         raise
     except Exception:  # a file from elsewhere can be wrong in any way at all

@@ -6,7 +6,8 @@ others and Bytewax allows no cycle.
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from dataflows.core.batches import Learning, ScoredBatch
 from dataflows.core.schema import FeatureSchema
 from dataflows.labels.assessment import BatchScorer
 from dataflows.labels.joiner import LabelJoiner, StreamTime
-from dataflows.labels.pending import Entries, PendingEvents, entry_type
+from dataflows.labels.known_fraud import KnownFraud
+from dataflows.labels.layout import Layout
+from dataflows.labels.pending import Conversion, PendingEvents
 from dataflows.settings import Settings
 from dataflows.state.directory import PENDING
 from dataflows.state.folder import Folder
@@ -46,12 +49,11 @@ class Classify:
         durable: bool,
     ) -> None:
         self._schema = schema
-        entities, profiles = schema.fields.entities, settings.profiles
-        entry = entry_type(len(schema.classifier_sources), len(entities))
+        self._known = KnownFraud(schema, settings.profiles)
+        self._layout = Layout(schema.meanings, len(schema.features), self._known.meanings)
         folder = Folder(settings.state.directory / PENDING, durable=durable)
-        pending = PendingEvents(folder, entry, settings.labels.megabytes * 10**6)
+        pending = PendingEvents(folder, self._layout.entry, settings.labels.megabytes * 10**6)
         self._joiner = LabelJoiner(settings.labels, pending)
-        self._histories = [Histories(profiles.capacity, profiles.expiry) for _ in entities]
         configs = settings.classifier.models[: None if settings.labels.has_source else 1]
         self._models = ModelSet(configs, settings.decisions, schema.categorical, borrowed)
         self._round_time = max(settings.labels.delay // _ROUNDS_PER_DELAY, HOUR)
@@ -63,7 +65,7 @@ class Classify:
     def __call__(self, scored_batch: ScoredBatch) -> ScoredBatch:
         batch, joiner = scored_batch.profiled.batch, self._joiner
         live, clock = batch.progress.live, scored_batch.profiled.clock
-        scorer = BatchScorer(self._schema, scored_batch, joiner.pending.entry, self._models.names)
+        scorer = BatchScorer(self._schema, scored_batch, joiner.pending.entry, self._known, self._models)
         joiner.counts["rejected"] += scorer.unreadable_labels
         joiner.counts["rejected"] += sum(rejection.label for rejection in batch.rejections)
         if batch.labels is not None:
@@ -74,10 +76,10 @@ class Classify:
         dated = np.flatnonzero(~scored_batch.profiled.misdated)
         edges, ages = np.append(dated, len(clock)), self._ages(clock[dated])
         if edges[0]:
-            scorer.score_rows(slice(0, int(edges[0])), self._histories, self._models)
+            scorer.score_rows(slice(0, int(edges[0])))
         for span in self._rounds(clock[dated], ages, live=live):
             rows = slice(int(edges[span.start]), int(edges[span.stop]))
-            entries = scorer.score_rows(rows, self._histories, self._models)
+            entries = scorer.score_rows(rows)
             entries["age"] = ages[span]
             joiner.store(entries)
         if batch.last and self._clock is not None:
@@ -122,18 +124,10 @@ class Classify:
         entries, delays = self._joiner.deliver(now)
         self._delays.append(delays)
         if len(entries):
-            self._update_histories(entries, now.clock)
+            self._known.learn(entries, now.clock)
             self._models.offer(entries["example"])
         while not now.live and self._models.train_step():
             pass
-
-    def _update_histories(self, entries: Entries, now: int) -> None:
-        examples, times = entries["example"], entries["time"].copy()
-        sizes: Floats = examples["size"].astype(np.float64)
-        genuine = np.where(examples["corrected"], RETRACTED, GENUINE)
-        verdicts = np.where(examples["fraud"], FRAUD, genuine)
-        for histories, entities in zip(self._histories, entries["entities"].T, strict=True):
-            histories.learn(entities.copy(), times, sizes, verdicts, now)
 
     def _report(self) -> Learning:
         joiner, models = self._joiner, self._models
@@ -143,16 +137,17 @@ class Classify:
         return Learning(counts, delays, joiner.pending.size, models.statuses(), models.classifiers)
 
     def snapshot(self) -> State:
-        return {
+        return self._known.snapshot() | {
+            "layout": asdict(self._layout),
             "inbox": self._joiner.snapshot(),
-            "histories": [histories.snapshot() for histories in self._histories],
             "school": self._models.snapshot(),
             "progress": (self._clock, self._age, self._seen, self._round_ends),
         }
 
     def restore(self, state: State) -> None:
-        self._joiner.restore(state["inbox"])
-        for histories, saved in zip(self._histories, state["histories"], strict=True):
-            histories.restore(saved)
-        self._models.restore(state["school"])
+        layout, earlier = self._layout, Layout(**state["layout"])
+        conversion = Conversion(earlier.entry, partial(layout.entries, earlier))
+        self._joiner.restore(state["inbox"], None if earlier == layout else conversion)
+        self._known.restore(state)
+        self._models.restore(state["school"], partial(layout.examples, earlier))
         self._clock, self._age, self._seen, self._round_ends = state["progress"]

@@ -73,7 +73,7 @@ class Shard:
         amounts = habits[:, Signal.AMOUNT]
         known = ~np.isnan(amounts[:, DEPARTURE])
         over_usual = np.divide(amounts[:, VALUE], amounts[:, USUAL], out=np.full(len(known), np.nan, np.float32), where=known)
-        events = visits.entity, visits.time, visits.clock, visits.misdated, over_usual
+        events = visits.entity, visits.time, visits.clock, visits.misdated, visits.size, over_usual
         velocities = self._velocities.read(Moves(*events, *columns[len(visits) :]))
         return np.concatenate([habits, velocities], axis=1)
 

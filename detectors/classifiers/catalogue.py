@@ -37,7 +37,7 @@ class MemberSlot:
 def build_members(
     config: ModelConfig, encoder: Encoder, frauds: int, genuine: int
 ) -> list[MemberSlot]:
-    """Build the members of a model whose first training batch has that many examples."""
+    """Build the online members of a model whose first training batch has that many examples."""
     # Fewer examples are easier to overfit, so they get more regularisation.
     scarcity = max(1, _AMPLE_FRAUDS / frauds) ** 0.5
     config = replace(config, weight_decay=min(1, config.weight_decay * scarcity))
@@ -48,6 +48,8 @@ def build_members(
         share = min(1.0, fraud_odds * (1 - fraud_share) / fraud_share)
         return replace(slot, genuine_share=share, genuine_from=number * share)
 
+    if config.name == "gradient_boosting":
+        return []
     if config.name == "ensemble":
         units, decay, seed = config.hidden_units, config.weight_decay, config.seed
         subspace_trees = SubspaceTrees(_tree(config), config.trees, encoder.evidence.stop, seed)

@@ -12,6 +12,7 @@ from detectors.classifiers.costs import Costs
 from detectors.classifiers.encoder import Encoder
 from detectors.classifiers.scorers import LossModel, Scorer
 from detectors.classifiers.stacking import Stacker
+from detectors.robust.cutoff import in_dimensions
 
 RATES = np.geomspace(1e-6, 0.5, 64)  # the false-alarm rates for which thresholds are kept
 
@@ -71,6 +72,34 @@ class Classifier:
         if decision.threshold is None:
             return replace(self, by_threshold=False)
         return replace(self, threshold=float(logit(decision.threshold)), by_threshold=True)
+
+    def on_features(self, places: Ints, p: int, dimensions: int, before: int) -> "Classifier":
+        """Return the model for `p` features, among which it has its own at `places`.
+
+        The distance follows the detector's features, of which there were `before` and are now
+        `dimensions`.
+        """
+
+        def spread(values: Singles, blank: float) -> Singles:
+            wide = np.full(p, blank, np.float32)
+            wide[places] = values
+            return wide
+
+        encoder, knots = self.ensemble.encoder, np.append(np.geomspace(1, 2000, 200), 1e30)
+        own = in_dimensions(knots, dimensions, before)
+        if encoder.distance_map is not None:
+            own = np.interp(own, *encoder.distance_map)
+        encoder = replace(
+            encoder,
+            sources=places[encoder.sources],
+            centre=spread(encoder.centre, 0),
+            scale=spread(encoder.scale, 1),
+            distance_row=dimensions,
+            distance_map=np.array([knots, own]),
+        )
+        typical = spread(self.typical, np.nan)
+        typical[dimensions] = in_dimensions(typical[dimensions], before, dimensions)
+        return replace(self, ensemble=replace(self.ensemble, encoder=encoder), typical=typical)
 
     def log_odds(self, features: Singles) -> Floats:
         """Return the calibrated log-odds of fraud for `features` (p, n)."""

@@ -13,6 +13,7 @@ ModelName = Literal[
     "adaptive_random_forest",
     "bagging",
     "boosting",
+    "gradient_boosting",
     "linear_svm",
     "kernel_svm",
     "network",

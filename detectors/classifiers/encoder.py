@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from detectors.arrays import Ints, Mask, Singles
+from detectors.arrays import Floats, Ints, Mask, Singles
 from detectors.classifiers.evidence import MOST_STEPS, CategoryEvidence, fit_steps
 from detectors.robust.standardise import centre_and_scale
 
@@ -29,6 +29,9 @@ class Encoder:
     cuts: Singles  # (rows of steps, MOST_STEPS), from minus infinity
     rises: Singles  # what passing each cut adds
     categories: list[CategoryEvidence]
+    # For a model from a run with other features: the distance's row, and a map to its scale there.
+    distance_row: int = 0
+    distance_map: Floats | None = None  # (2, knots)
 
     @property
     def smooth(self) -> slice:
@@ -46,6 +49,9 @@ class Encoder:
 
     def __call__(self, features: Singles) -> Singles:
         """Encode `features` (p, n)."""
+        if self.distance_map is not None:
+            features = features.copy()
+            features[self.distance_row] = np.interp(features[self.distance_row], *self.distance_map)
         encoded = np.empty((len(self.sources), features.shape[1]), dtype=np.float32)
         numbers = (self.sources, self.centre, self.scale, self.cuts, self.rises, self.scores.start)
         _encode_numbers(np.ascontiguousarray(features), *numbers, encoded)

@@ -115,6 +115,18 @@ class Forest:
         return log_odds
 
 
+@dataclass(frozen=True)
+class Boosted:
+    """Trees as in `Forest`, whose leaves hold log-odds to add up."""
+
+    nodes: NDArray[Any]
+    roots: Ints
+    depth: int
+
+    def __call__(self, features: Singles) -> Floats:
+        return _votes(features, self.nodes, self.roots, self.depth)
+
+
 @njit(cache=True)
 def _rectified(features: Singles, weights: Singles, biases: Singles, output: Singles) -> Floats:
     p, n = features.shape

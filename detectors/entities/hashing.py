@@ -51,6 +51,16 @@ def hash_texts(data: NDArray[np.uint8], offsets: NDArray[np.int32]) -> Hashes:
     return keys
 
 
+def combined(parts: list[Hashes]) -> Hashes:
+    """Return one key for each event's `parts`, or `ABSENT` if one of them is."""
+    if len(parts) == 1:
+        return parts[0]
+    keys = np.ones(len(parts[0]), np.uint64)
+    for part in parts:
+        mix_in(keys, part)
+    return np.where(np.all(parts, axis=0), keys, np.uint64(ABSENT))
+
+
 def by_shard(keys: Hashes) -> tuple[Ints, Ints]:
     """Return the order that groups `keys` by shard, stably, and where each shard starts in it."""
     shards = (keys >> _SHARD_SHIFT).astype(np.uint8)

@@ -64,6 +64,10 @@ class Histories(EntityTable):
             events = entities[run], clock[run], sizes[run], misdated[run]
             _read(self.rows, places, *events, out, run.start)
 
+    def forget_amounts(self) -> None:
+        self.clear("genuine_amount", "large", "fraud_amount")
+        self.rows["genuine"] = self.rows["genuine"].clip(max=1)
+
     def learn(self, entities: Hashes, times: Ints, sizes: Floats, verdicts: Ints, now: int) -> None:
         """Take in labels, in any order, for events that happened at `times`."""
         for run, places in self.find(entities, np.full(len(entities), now)):
@@ -139,4 +143,4 @@ def _learn(
             row.run = 0
         row.last_genuine = max(row.last_genuine, time) if row.genuine else time
         row.genuine = min(row.genuine + 1, _MEMORY)
-        row.genuine_amount += (sizes[i] - row.genuine_amount) / row.genuine
+        row.genuine_amount += (sizes[i] - row.genuine_amount) / (row.genuine if row.genuine_amount else 1)

@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from detectors.arrays import DAY, HOUR, MINUTE, Floats, Hashes, Ints, Mask, Singles, State
+from detectors.arrays import DAY, HOUR, MINUTE, SECOND, Floats, Hashes, Ints, Mask, Singles, State
 from detectors.entities.habits import DEPARTURE, USUAL, VALUE, Readings
 from detectors.entities.table import NOBODY, EntityTable
 
@@ -19,6 +19,9 @@ from detectors.entities.table import NOBODY, EntityTable
 class Velocity(Enum):
     """The signals, in the order of their readings. DISTINCT and NEW can have several."""
 
+    EVENTS = auto()  # so far; this and the next two have only a value
+    GAP = auto()  # seconds since its last event
+    PREVIOUS_AMOUNT = auto()
     LARGE_RUN = auto()  # amounts far above its usual one, lately
     DISTINCT = auto()  # counterparts in a day
     DECLINES = auto()  # in an hour
@@ -27,6 +30,8 @@ class Velocity(Enum):
     SPEED = auto()
 
 
+PLAIN = Velocity.EVENTS, Velocity.GAP, Velocity.PREVIOUS_AMOUNT
+_EVENTS, _GAP, _PREVIOUS_AMOUNT, _LARGE_RUN, _FIRST_COUNT = range(5)  # places among the readings
 MOST_COUNTS, MOST_CATEGORIES = 4, 3
 _EARTH_RADIUS = 6371.0088  # the mean, in kilometres
 _ROW = np.dtype(
@@ -44,6 +49,7 @@ _ROW = np.dtype(
         ("recent", "f4"),  # this and the next two fade with age
         ("large", "f4"),
         ("large_count", "f4"),
+        ("amount", "f4"),
         ("latitude", "f4"),
         ("longitude", "f4"),
     ],
@@ -54,6 +60,7 @@ Record = Any  # one element of a structured array
 
 # These, and the factors that scale each departure below, are set by judgement.
 _DAYS_REMEMBERED, _POPULATION_MEMORY = 8, 4096
+_MOST_EVENTS = 30  # that are reported, so that the value does not grow with the stream's age
 _QUIET = 2  # a mean count up to this is usable in a stream's first day
 _LEAST_HISTORY = 5  # events, before a category can be new
 _LARGE_FROM, _LARGE_RANGE = 0.5, 1.5  # logarithms of an amount over the usual one
@@ -68,6 +75,7 @@ class Moves(NamedTuple):
     time: Ints
     clock: Ints
     misdated: Mask
+    size: Floats
     over_usual: Singles  # the amount over the entity's usual one, or NaN
     counts: Floats  # (events, counts)
     categories: Hashes  # (events, categories)
@@ -83,7 +91,7 @@ class Velocities(EntityTable):
 
     def read(self, moves: Moves) -> Readings:
         """Compare each event with its entity's earlier ones, in order, and learn from it."""
-        signals = 1 + moves.counts.shape[1] + moves.categories.shape[1] + moves.place.shape[1]
+        signals = _FIRST_COUNT + moves.counts.shape[1] + moves.categories.shape[1] + moves.place.shape[1]
         readings = np.full((len(moves.entity), signals, 3), np.nan, np.float32)
         for run, places in self.find(moves.entity, moves.clock):
             part, state = Moves._make(x[run] for x in moves), (self.rows, self._population)
@@ -91,7 +99,7 @@ class Velocities(EntityTable):
         return readings
 
     def forget_amounts(self) -> None:
-        self.clear("large", "large_count")
+        self.clear("large", "large_count", "amount")
 
     def move_counts(self, sources: Ints) -> None:
         """Give each count the history of the one at its place in `sources`, or none for -1."""
@@ -128,7 +136,7 @@ def _compare(
     expiry: int,
     out: Readings,
 ) -> None:
-    entities, times, clocks, misdated, over_usual, counts, categories, place = moves
+    entities, times, clocks, misdated, sizes, over_usual, counts, categories, place = moves
     population, blank = populations[0], np.zeros(1, rows.dtype)
     for i in range(len(places)):
         if places[i] == NOBODY:
@@ -142,8 +150,13 @@ def _compare(
         if population.events == 0 or now < population.started - DAY:
             population.started = now
         population.events = min(population.events + 1, _POPULATION_MEMORY)
-        out[i, 0, DEPARTURE] = _large_run(row, over_usual[i], now - row.last_seen)
-        out[i, 0, VALUE], out[i, 0, USUAL] = row.large_count, 0
+        out[i, _EVENTS, VALUE] = min(row.events, _MOST_EVENTS)
+        if row.events:
+            out[i, _GAP, VALUE] = abs(times[i] - row.last_seen) / SECOND
+            out[i, _PREVIOUS_AMOUNT, VALUE] = row.amount
+        row.amount = sizes[i]
+        out[i, _LARGE_RUN, DEPARTURE] = _large_run(row, over_usual[i], now - row.last_seen)
+        out[i, _LARGE_RUN, VALUE], out[i, _LARGE_RUN, USUAL] = row.large_count, 0
 
         if not 0 <= clocks[i] - row.day_start < DAY:
             _end_day(row, now)
@@ -157,10 +170,10 @@ def _compare(
             if row.days or now - population.started > DAY or population.counts[k] <= _QUIET:
                 usual = max(usual, floors[k]) if usual == usual else usual
                 noise = math.sqrt(usual - floors[k] + 0.5 + (0.3 * usual) ** 2)
-                out[i, 1 + k, DEPARTURE] = (count - usual) / noise
-            out[i, 1 + k, VALUE], out[i, 1 + k, USUAL] = count, usual
+                out[i, _FIRST_COUNT + k, DEPARTURE] = (count - usual) / noise
+            out[i, _FIRST_COUNT + k, VALUE], out[i, _FIRST_COUNT + k, USUAL] = count, usual
 
-        signal = 1 + counts.shape[1]
+        signal = _FIRST_COUNT + counts.shape[1]
         for k in range(categories.shape[1]):
             if categories[i, k]:
                 bit = np.uint64(1) << (categories[i, k] & np.uint64(63))

@@ -1,77 +1,106 @@
-"""Finds the linear relations that nearly all rows obey exactly, such as gross = net + tax."""
+"""Finds columns that follow from others, such as gross = net + tax."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from detectors.arrays import Floats, Ints, take_rows
 from detectors.robust.standardise import centre_and_scale
 
-# Set by judgement. The variances and the tolerance are in standard units.
-_ROWS_PER_COLUMN = 8
-_MOST_TIED = 0.5
-_CANDIDATE, _EXACT = 1e-2, 1e-5  # variances, with and without the rows that break a relation
-_OBEYING = 0.98  # of the rows
-_TOLERANCE = 3e-4
-_KNEE = 2
+# Set by judgement. Sizes are in standard deviations of the column.
+_SAMPLE, _ROWS_PER_COLUMN = 5000, 20
+_OBEYING = 0.9  # the share of rows for which a relation must hold
+_LOOSEST, _COARSEST_ROUNDING = 3e-3, 1e-3
+_TRIMMINGS = 6
+_LEVERAGE = 30  # a row beyond this would decide the first fit alone
+_EXTRAPOLATION = 1e-5  # the relative error of a fitted coefficient
+_KNEE = 2  # rounding errors, beyond which a breach grows like a logarithm
 
 
 @dataclass(frozen=True)
 class Relations:
-    rows: Ints  # of the feature matrix, or -1 for one that it lacks
-    powers: Floats  # that undo the features' transforms
-    centre: Floats
-    scale: Floats
-    weights: Floats  # (relations, rows), which give each residual in units of its tolerance
+    """Linear relations among some rows of a matrix. Each array has an entry per relation."""
+
+    rows: Ints  # or -1 for one that the matrix lacks
+    powers: Floats  # to which each row is raised first
+    centre: Floats  # by row
+    weights: Floats  # (relations, rows)
+    offsets: Floats
+    roundings: Floats
+    last_rows: Ints  # the last of the rows in each relation
 
     @classmethod
-    def fit(cls, sample: Floats, rows: Ints, powers: Floats) -> "Relations | None":
-        """Look for relations among some `rows` of `sample` (p, n).
+    def fit(cls, matrix: Floats, rows: Ints, powers: Floats) -> "Relations | None":
+        """Look for relations among the `rows` of `matrix` (p, n).
 
-        >>> net, tax = np.random.default_rng(0).lognormal(4, 0.5, (2, 500)).round(2)
-        >>> found = Relations.fit(np.array([net, tax, net + tax]), np.arange(3), np.ones(3))
-        >>> found.distances(np.array([[50, 50], [10, 10], [60, 61.0]])).round()
-        array([ 0., 59.])
+        >>> net, tax = np.random.default_rng(0).lognormal(4, 1, (2, 500)).round(2)
+        >>> table = np.array([net, tax, net + tax + (np.arange(500) == 7)])
+        >>> found = Relations.fit(table, np.arange(3), np.ones(3))
+        >>> found.last_rows.tolist(), int(found.residuals(table).argmax())
+        ([2], 7)
         """
-        values = sample[rows] ** powers[:, None]
-        values = values[:, ~np.isnan(values).any(axis=0)]
-        if len(rows) < 2 or values.shape[1] < _ROWS_PER_COLUMN * len(rows):
+        complete = np.flatnonzero(~np.isnan(matrix[rows]).any(axis=0))
+        if len(rows) < 2 or min(len(complete), _SAMPLE) < _ROWS_PER_COLUMN * len(rows):
             return None
-        centre, scale, tied = np.array([centre_and_scale(row) for row in values]).T
-        if (varied := tied < _MOST_TIED).sum() < 2:
-            return None
-        rows, powers, centre, scale = (part[varied] for part in (rows, powers, centre, scale))
-        standard = (values[varied] - centre[:, None]) / scale[:, None]
-        oddness = (standard**2).sum(axis=0)
-        for limit in (_CANDIDATE, _CANDIDATE, _EXACT):  # each pass leaves out the oddest rows
-            kept = standard[:, oddness <= np.quantile(oddness, 0.9)]
-            variances, axes = np.linalg.eigh(np.cov(kept))
-            if not len(axes := axes.T[variances < limit]):
-                return None
-            residuals = _residuals(axes, standard - (middle := kept.mean(axis=1))[:, None])
-            oddness = (residuals**2 / np.maximum(variances[: len(axes), None], 1e-12)).sum(axis=0)
-        reach = np.quantile(np.abs(residuals), _OBEYING, axis=1)
-        if not (exact := reach**2 < 10 * _EXACT).any():
-            return None
-        weights = (axes / np.maximum(reach, _TOLERANCE)[:, None])[exact]
-        return cls(rows, powers, centre + middle * scale, scale, weights)
+        drawn = np.random.default_rng(0).permutation(complete)[:_SAMPLE]
+        values = matrix[np.ix_(rows, drawn)] ** powers[:, None]
+        centre, scale, tied = np.array([centre_and_scale(column) for column in values]).T
+        sample = (values - centre[:, None]) / scale[:, None]
+        free, found = np.flatnonzero(tied < _OBEYING), []
+        while len(free) > 1 and (relation := _tightest_relation(sample[free])):
+            of_free, pivot, error = relation
+            weights = np.zeros(len(rows))
+            weights[free] = of_free * (np.abs(of_free) > _COARSEST_ROUNDING)
+            step = np.diff(np.unique(sample[free[pivot]])).min()
+            rounding = max(error, min(step, _COARSEST_ROUNDING))
+            found.append((weights / scale, np.median(weights @ sample), rounding, rows[free[pivot]]))
+            free = np.delete(free, pivot)
+        return cls(rows, powers, centre, *map(np.array, zip(*found, strict=True))) if found else None
 
-    def _squares(self, features: Floats) -> Floats:
-        values = take_rows(features, self.rows) ** self.powers[:, None]
-        residuals = _residuals(self.weights, (values - self.centre[:, None]) / self.scale[:, None])
-        return np.nan_to_num(_KNEE * np.arcsinh(residuals / _KNEE)) ** 2
+    def residuals(self, matrix: Floats) -> Floats:
+        """Return how far each event is from each relation (relations, n), in rounding errors."""
+        deviations = take_rows(matrix, self.rows) ** self.powers[:, None] - self.centre[:, None]
+        residuals = np.empty((len(self.weights), matrix.shape[1]))
+        for index, weights in enumerate(self.weights):
+            terms = deviations[weights != 0] * weights[weights != 0, None]
+            tolerance = np.maximum(self.roundings[index], _EXTRAPOLATION * np.abs(terms).max(axis=0))
+            # Summed row by row, since NumPy would add in another order for a single event.
+            residuals[index] = (sum(terms) - self.offsets[index]) / tolerance
+        return residuals
 
-    def distances(self, features: Floats) -> Floats:
+    def obeyed_by(self, matrix: Floats, share: float) -> "Relations | None":
+        """Keep the relations that hold, within a few rounding errors, for that `share` of events."""
+        kept = (np.abs(self.residuals(matrix)) > 2 * _KNEE).mean(axis=1) <= 1 - share
+        parts = "weights", "offsets", "roundings", "last_rows"
+        return replace(self, **{name: getattr(self, name)[kept] for name in parts}) if kept.any() else None
+
+    def _squares(self, matrix: Floats) -> Floats:
+        return np.nan_to_num(_KNEE * np.arcsinh(self.residuals(matrix) / _KNEE)) ** 2
+
+    def distances(self, matrix: Floats) -> Floats:
         """Return how badly each event breaks the relations; 0 if a value is missing."""
-        return np.asarray(sum(self._squares(features)))
+        return np.asarray(sum(self._squares(matrix)))
 
-    def shares(self, features: Floats) -> Floats:
-        parts = self.weights**2 / (self.weights**2).sum(axis=1, keepdims=True)
-        return np.asarray(sum(map(np.outer, parts, self._squares(features))))
+    def shares(self, matrix: Floats) -> Floats:
+        """Share each breach equally among the rows of its relation."""
+        involved = self.weights != 0
+        parts = involved / involved.sum(axis=1, keepdims=True)
+        return np.asarray(sum(map(np.outer, parts, self._squares(matrix))))
 
 
-def _residuals(weights: Floats, standard: Floats) -> Floats:
-    """Apply the relations. A large row may be off by more, since its rounding is coarser."""
-    # BLAS is avoided because its rounding depends on the size of the batch.
-    residuals = sum(map(np.outer, weights.T, standard))
-    return np.asarray(residuals / np.maximum(np.abs(standard).max(axis=0) / 4, 1))
+def _tightest_relation(sample: Floats) -> tuple[Floats, int, float] | None:
+    """Fit by trimmed least squares. Return the weights, the column of weight 1, and the error."""
+    kept = (np.abs(sample) < _LEVERAGE).all(axis=0)
+    if kept.sum() <= 2 * len(sample):
+        return None
+    for _ in range(_TRIMMINGS):
+        scatter = np.cov(sample[:, kept])
+        precision = np.linalg.inv(scatter + np.diag(1e-12 * np.diag(scatter).clip(1)))
+        weights = precision[np.diag(precision).argmax()]
+        pivot = int(np.flatnonzero(np.abs(weights) > 0.1 * np.abs(weights).max())[-1])
+        weights = weights / weights[pivot]
+        departures = weights @ sample
+        sizes = np.abs(departures - np.median(departures))
+        kept = sizes <= (error := float(np.quantile(sizes, _OBEYING)))
+    several = np.count_nonzero(np.abs(weights) > _COARSEST_ROUNDING) > 1
+    return (weights, pivot, error) if several and error < _LOOSEST else None

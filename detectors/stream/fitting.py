@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detectors.arrays import Floats, Mask
+from detectors.arrays import Floats, Ints, Mask
 from detectors.robust.relations import Relations
 from detectors.stream.directed import Directed
 from detectors.robust.calibration import Calibration
@@ -24,6 +24,7 @@ _COLD_EVERY = 5  # fits; the others only continue from the previous one
 _LEAST_OBSERVED = 30  # a feature with fewer values is not judged yet
 AMPLE_ROWS_PER_FEATURE = 12  # with fewer, a ridge is added
 _MOST_RIDGE = 0.1
+_OBEYING = 0.99  # the share of events for which an exact relation must hold
 _FEWEST_OF_A_GROUP = 300  # rows, for a calibration of its own
 
 
@@ -69,10 +70,11 @@ def fit_model(
 
     summable = np.union1d(rows, np.flatnonzero([feature.root > 1 for feature in features]))
     roots = np.array([features[row].root for row in summable], float)
+    relations = Relations.fit(training, summable, roots)
     model = replace(
         model,
         directed=Directed.fit(sample.take(chosen, axis=1), features, directed) if len(directed) else None,
-        relations=Relations.fit(training, summable, roots),
+        relations=relations and relations.obeyed_by(training, _OBEYING),
     )
     # Distances under different fits are not comparable, so the whole sample is scored again.
     distances, *others = model.raw_parts(sample)

@@ -49,9 +49,10 @@ class Sample:
         rows = missing.shape[1]
         return rows > 0 and bool((model.missing - missing.mean(axis=1)).max() > 0.1 + rows**-0.5)
 
-    def move_features(self, sources: Ints) -> None:
+    def move_features(self, sources: Ints, before: int) -> None:
         """Give each feature the values of the one at its place in `sources`, or none for -1."""
-        self.chunks = [take_rows(chunk, np.append(sources, len(chunk) - 1)) for chunk in self.chunks]
+        # State format 3 has no row of episodes.
+        self.chunks = [take_rows(c, np.append(sources, before if len(c) > before else -1)) for c in self.chunks]
         for chunk in self.chunks if (sources < 0).any() else ():
             chunk[-1] = np.fmax(chunk[-1], _OTHER_FEATURES)
 

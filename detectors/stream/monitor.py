@@ -300,7 +300,7 @@ class Monitor:
         """
         learner, counts = self._learner, self._counts
         for sample in (learner.sample, self._drawn, self._quarantine.held):
-            sample.move_features(sources)
+            sample.move_features(sources, before)
         counts.tail = [in_dimensions(tail, before, self._p) for tail in counts.tail]
         if learner.model:
             places = np.full(before + 1, -1)

@@ -1,5 +1,6 @@
 """Labelled events, as rows of a structured array."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from detectors.arrays import Floats, Mask
 
 Examples = NDArray[Any]
+Convert = Callable[[Examples], Examples]  # from the features of an earlier configuration
 
 
 def example_type(features: int) -> np.dtype[Any]:

@@ -6,14 +6,18 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from detectors.arrays import Mask, Singles
+from detectors.classifiers.boosting import fit_boosted
+from detectors.classifiers.scorers import Boosted
 from detectors.classifiers.catalogue import build_members
 from detectors.classifiers.classifier import CompiledEnsemble, CompiledMember
 from detectors.classifiers.config import ModelConfig
 from detectors.classifiers.encoder import Encoder, fit_encoder
-from detectors.training.examples import Examples, draws
+from detectors.training.examples import Examples, draws, is_current, joined
 from detectors.training.training_set import TrainingSet
 
 _MOST_PASSES = 8
+_BOOSTED = "ensemble", "gradient_boosting"  # the models whose last member is boosted trees
+_REFIT_GROWTH, _TRUST = 1.25, 16.0  # the trees are fitted again when the examples have grown so
 
 
 class MemberTrainer:
@@ -26,6 +30,8 @@ class MemberTrainer:
         frauds = int(first["fraud"].sum())
         self._slots = build_members(config, encoder, frauds, len(first) - frauds)
         genuine = first["features"][~first["fraud"]][-1000:]
+        self._boosted: Boosted | None = None
+        self._boosted_on = 0  # a count of batches
         self.typical = _typical(genuine, categorical)
         scores = encoder(genuine.T)[encoder.scores]
         self._means, self._spreads = scores.mean(axis=1), np.maximum(scores.std(axis=1), 0.5)
@@ -55,6 +61,12 @@ class MemberTrainer:
                         member.learn(rows[chosen], fraud[chosen])
                         yield
             self._learned = number + 1
+        if self._config.name in _BOOSTED and (due := _batches_to_boost(training_set)) != self._boosted_on:
+            examples = joined(training_set.batches[:due])
+            examples = examples.compress(is_current(examples))
+            encoded = self.encoder(examples["features"].T)[self.encoder.smooth]
+            self._boosted = yield from fit_boosted(encoded, examples["fraud"], self._config.seed)
+            self._boosted_on = due
 
     def compile(
         self, genuine_share: float
@@ -71,12 +83,25 @@ class MemberTrainer:
             scorer, trust = slot.member.scorer(), slot.member.trust
             members.append(CompiledMember(scorer, slot.view, trust, offset if corrected else 0))
             yield
+        if self._boosted:
+            offsets.append(offset := math.log(genuine_share))
+            members.append(CompiledMember(self._boosted, self.encoder.smooth, _TRUST, offset * corrected))
         return CompiledEnsemble(self.encoder, members), 0 if corrected else float(np.mean(offsets))
 
     def input_drift(self, genuine: Examples) -> float:
         """Return the largest move of a number's mean since batch 0, in standard deviations."""
         scores = self.encoder(genuine["features"].T)[self.encoder.scores]
         return float(np.max(np.abs(scores.mean(axis=1) - self._means) / self._spreads, initial=0))
+
+
+def _batches_to_boost(training_set: TrainingSet) -> int:
+    """Count the batches that the trees rest on. It depends only on the set, so a restart agrees."""
+    sizes = np.cumsum([(len(batch), batch["fraud"].sum()) for batch in training_set.batches], axis=0)
+    last = 0
+    for number, size in enumerate(sizes):
+        if (size >= _REFIT_GROWTH * sizes[last]).any():
+            last = number
+    return last + 1
 
 
 def _typical(genuine: Singles, categorical: Mask) -> Singles:

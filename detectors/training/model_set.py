@@ -6,7 +6,7 @@ from dataclasses import asdict
 from detectors.arrays import Mask, State
 from detectors.classifiers.classifier import Classifier
 from detectors.classifiers.config import DecisionSettings, ModelConfig
-from detectors.training.examples import Examples
+from detectors.training.examples import Convert, Examples
 from detectors.training.online_model import OnlineModel
 from detectors.training.quality import ModelStatus
 
@@ -44,11 +44,11 @@ class ModelSet:
     def snapshot(self) -> State:
         return {"students": [(asdict(model.config), model.snapshot()) for model in self._models]}
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, convert: Convert) -> None:
         """Restore each model. One that is new in the settings inherits the first's examples."""
         no_record = {"exam": None, "was_saving": False, "was_proved": False}
         inherited = state["students"][0][1] | no_record
         for model in self._models:
             wanted = asdict(model.config).items()
             matching = (saved for config, saved in state["students"] if config.items() <= wanted)
-            model.restore(next(matching, inherited))
+            model.restore(next(matching, inherited), convert)

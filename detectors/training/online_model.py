@@ -12,7 +12,7 @@ from detectors.classifiers.classifier import RATES, Classifier
 from detectors.classifiers.config import DecisionSettings, ModelConfig
 from detectors.classifiers.loss import fit_loss
 from detectors.classifiers.stacking import Stacker
-from detectors.training.examples import Examples, joined
+from detectors.training.examples import Convert, Examples, joined
 from detectors.training.member_trainer import MemberTrainer
 from detectors.training.prequential import PrequentialRecord, evaluation_sample
 from detectors.training.quality import (
@@ -156,6 +156,9 @@ class OnlineModel:
             loss = yield from fit_loss(frauds["size"], encoded, frauds["loss"])
 
         record = record or PrequentialRecord.empty(first, len(ensemble.members))
+        if added := len(ensemble.members) - len(record.opinions):  # by a newer release
+            usual = np.repeat(record.opinions.mean(axis=0, keepdims=True), added, axis=0)
+            self.record = record = replace(record, opinions=np.vstack([record.opinions, usual]))
         examples = record.examples
         fraud, weights = examples["fraud"].copy(), examples["weight"].astype(np.float64)
         stacker = Stacker.fit(record.opinions, fraud, weights, self.config.combine, prior)
@@ -187,11 +190,12 @@ class OnlineModel:
             "was_proved": self._was_proved,
         }
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, convert: Convert = lambda examples: examples) -> None:
         """Restore the examples and train on them again, so that no River object is stored."""
-        self.training_set = TrainingSet(list(state["lessons"]), state["genuine_share"])
+        self.training_set = TrainingSet(list(map(convert, state["lessons"])), state["genuine_share"])
         self.record = state["exam"] and PrequentialRecord(**state["exam"])
-        self._waiting = list(state["waiting"])
+        self.record = self.record and replace(self.record, examples=convert(self.record.examples))
+        self._waiting = [(convert(batch), convert(tests)) for batch, tests in state["waiting"]]
         self._version, self._was_saving = state["version"], state["was_saving"]
         self._was_proved = state["was_proved"]
         self._recount()

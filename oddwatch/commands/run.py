@@ -6,6 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from dataflows.controls.current import ConfigurationFile, Controls
+from dataflows.state.directory import preview
+from dataflows.state.model_file import load_models
 from dataflows.core.batches import Outcome
 from dataflows.core.errors import OddwatchError
 from dataflows.core.protocols import Writer
@@ -24,7 +27,7 @@ from oddwatch.live.wiring import assist, monitor
 _log = logging.getLogger("oddwatch")
 
 
-def run(config: Path | None, workers: int, host: str | None, *, accept_gap: bool) -> None:
+def _live_settings(config: Path | None) -> Settings:
     # Labels in a column or a file are known only afterwards, so only a replay can use them.
     settings = load_settings(config).changed("labels", column=None, file=None)
     if not (settings.events.numeric or settings.events.textual):
@@ -33,7 +36,21 @@ def run(config: Path | None, workers: int, host: str | None, *, accept_gap: bool
             "`run` needs the fields under [events]. To get them: "
             "oddwatch init kafka://HOST:PORT/TOPIC > oddwatch.toml"
         )
-    work = partial(_work, settings, accept_gap=accept_gap)
+    return settings
+
+
+def check(config: Path | None) -> None:
+    """Read the configuration and its files, and say what a start would do to the state."""
+    settings = _live_settings(config)
+    schema = settings.feature_schema(timed=True)
+    Controls(settings, schema)
+    load_models(settings, schema)
+    say("\n".join(["The configuration is valid.", *preview(settings)]))
+
+
+def run(config: Path | None, workers: int, host: str | None, *, accept_gap: bool) -> None:
+    settings = _live_settings(config)
+    work = partial(_work, settings, config, accept_gap=accept_gap)
     if workers == 1 and host is None and not settings.cluster.workers:
         work(WorkerInfo())
         return
@@ -61,7 +78,7 @@ def _start_log() -> None:
     _log.setLevel(logging.INFO)  # ours alone: at that level, the HTTP client logs secret URLs
 
 
-def _work(settings: Settings, worker: WorkerInfo, *, accept_gap: bool) -> None:
+def _work(settings: Settings, config: Path | None, worker: WorkerInfo, *, accept_gap: bool) -> None:
     _start_log()
     totals, stop = RunCounts(), StopRequest()
     observers = {"totals": totals, "log": _StateLog()}
@@ -70,8 +87,9 @@ def _work(settings: Settings, worker: WorkerInfo, *, accept_gap: bool) -> None:
         return
     # Before the flow there is nothing to save; after it, a repeated signal must not cut in.
     on_stop(lambda *_: stop.is_set or os._exit(0))
-    settle_fields(Location(settings, None))
-    monitor(settings, observers, worker, stop, accept_gap=accept_gap)
+    settle_fields(location := Location(settings, None))
+    followed = ConfigurationFile(config, partial(_live_settings, config)) if config else None
+    monitor(settings, observers, worker, stop, accept_gap=accept_gap, present=location.field_names, configuration=followed)
     say(f"Stopped, with the state saved. {totals}")
 
 

@@ -9,7 +9,7 @@ from dataflows.core.protocols import Writer
 from dataflows.labels.verdicts import LABEL_OUTCOMES
 from detectors.training.quality import ModelStatus
 
-_OF_EVENTS = "reused_ids", "late", "very_late", "future", "flagged"
+_OF_EVENTS = "reused_ids", "late", "very_late", "future", "without_rate", "short_windows", "flagged"
 _OF_ALERTS = "muted", "folded", "withheld", "alerts", "windows"
 RejectionCounts = Counter[tuple[str | None, str]]  # by field and reason
 
@@ -38,10 +38,11 @@ class RunCounts(Writer):
 
     def __str__(self) -> str:
         counts = self.counts
+        others = "".join(f", {counts[name]:,} {name}" for name in ("filtered", "updates") if counts[name])
         return (
             f"Read {counts['read']:,}: {counts['scored']:,} scored, "
             f"{counts['warming_up']:,} warming up, {counts['rejected']:,} rejected, "
-            f"{counts['duplicates']:,} duplicates. Flagged {counts['flagged']:,} "
+            f"{counts['duplicates']:,} duplicates{others}. Flagged {counts['flagged']:,} "
             f"({counts['flagged'] / max(counts['scored'], 1):.2%}), in {counts['alerts']:,} alerts."
         )
 

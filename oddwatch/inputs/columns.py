@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflows.alerts.wording import words_of
+from dataflows.core.names import words_of
 from dataflows.core.notation import Mark, Order, mark_of, order_of
 from dataflows.core.values import InvalidValueError, number_of, text_of, time_of
 from dataflows.decoding.json_records import Record, flattened

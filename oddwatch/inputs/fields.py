@@ -1,6 +1,5 @@
 """Decides which fields a command uses, and tells the user."""
 
-import difflib
 from collections import defaultdict
 
 from dataflows.core.errors import OddwatchError, suggestion
@@ -16,7 +15,6 @@ from oddwatch.console.toml import as_toml
 from oddwatch.inputs.inference import InferredFields, infer_fields
 from oddwatch.inputs.location import Location
 
-_MISSPELT_FROM = 0.8  # difflib's ratio; two swapped letters in six give 0.83
 
 
 def infer_from_sample(location: Location) -> InferredFields:
@@ -109,25 +107,10 @@ def _suggest_input(settings: Settings, location: Location) -> None:
 
 def _check_present(settings: Settings, location: Location) -> None:
     """Warn of absent fields, since a misspelt one would pass for one that is always missing."""
-    fields, present = settings.record_fields, field_names(location.sample())
+    fields, present = settings.record_fields, location.field_names
     found = spellings(fields.sources, present) if location.file else present
     absent = [name for name in fields.sources if name not in found]
     absent = [name for name in absent if not present.issuperset(parts_of(name))]
-    for name, rule in settings.compiled_rules.items():
-        for field in sorted(set(rule.names).intersection(absent) - rule.quoted - {*fields.names}):
-            _refuse_misspelt(name, field, settings, present)
     for name in absent if present else ():
         hint = suggestion(name, present - set(fields.sources))
         say(f"Warning: the first records have no field {name!r}{hint}", style="yellow")
-
-
-def _refuse_misspelt(rule: str, field: str, settings: Settings, present: set[str]) -> None:
-    """Refuse an absent field that looks like a known one: its rule would never fire."""
-    known = {*settings.feature_names, *settings.events.names, *settings.derived, *present}
-    # An entity is one value, so nothing lies inside it.
-    of_entity = bool(present) and field.rpartition(".")[0] in settings.events.entities
-    if of_entity or difflib.get_close_matches(field, known, 1, _MISSPELT_FROM):
-        raise OddwatchError(
-            f"rules.{rule} uses {field!r}, which is no feature and is not in the first records"
-            f"{suggestion(field, known) or '.'} If it comes later, write field({field!r})"
-        )

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from dataflows.core.errors import OddwatchError
-from dataflows.decoding.json_records import Record
+from dataflows.decoding.json_records import Record, field_names
 from dataflows.settings import Settings, load_settings
 from dataflows.settings.operation import KafkaSettings
 from dataflows.sources.files.opening import Source
@@ -49,6 +50,11 @@ class Location:
         """Print what was assumed or left out in reading."""
         for note in self.file.notes if self.file else ():
             say(f"Note: {note}", style="yellow")
+
+    @cached_property
+    def field_names(self) -> set[str]:
+        """The fields of the first records."""
+        return field_names(self.sample())
 
     def sample(self) -> list[Record]:
         """Return the first records."""

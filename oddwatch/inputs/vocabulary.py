@@ -3,7 +3,7 @@
 import re
 from collections.abc import Set
 
-from dataflows.alerts.wording import ID_WORDS, words_of
+from dataflows.core.names import ID_WORDS, words_of
 
 
 def _words(text: str) -> frozenset[str]:

@@ -8,6 +8,7 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry
 
+from dataflows.controls.current import ConfigurationFile, Controls
 from dataflows.core.errors import needs_extra
 from dataflows.core.health import Health
 from dataflows.core.protocols import OpenWriter, Writer, already_open
@@ -41,9 +42,16 @@ def monitor(
     stop: StopRequest,
     *,
     accept_gap: bool = False,
+    present: set[str] | None = None,
+    configuration: ConfigurationFile | None = None,
 ) -> None:
-    """Lead the live flow, with `observers` beside its own sinks, until `stop` is set."""
+    """Lead the live flow, with `observers` beside its own sinks, until `stop` is set.
+
+    `present` has the fields of the topic's first records.
+    """
     job, kafka = replace(_job(settings, worker), stop=stop), settings.kafka
+    controls = Controls(settings, job.schema, present, job.health, configuration)
+    topic = replace(Topic.of(settings, worker.count), edited_fields=controls.fields)
     with (
         open_state(settings),
         ClusterWatcher(kafka, job.health) as watcher,
@@ -53,12 +61,12 @@ def monitor(
             clients.require_topic(clients.producer(kafka), kafka, settings.labels.topic)
         follow = partial(followed_topic, watcher=watcher, accept_gap=accept_gap)
         latest = partial(first_start, settings.state.directory) if kafka.start == "latest" else None
-        events = follow(Topic.of(settings, worker.count), first_start=latest)
+        events = follow(topic, first_start=latest)
         sinks = already_open(observers) | _sinks(job, registry, accept_gap=accept_gap)
         if worker.across_hosts:
             Agreement(settings, sinks).publish()
         _log.info("Reading %s; alerts go to %s", kafka.topic, kafka.alerts_topic)
-        run(replace(job, source=with_labels(events, settings, follow), sinks=sinks))
+        run(replace(job, source=with_labels(events, settings, follow), sinks=sinks, controls=controls))
 
 
 def assist(settings: Settings, observers: Iterable[str], worker: WorkerInfo) -> None:

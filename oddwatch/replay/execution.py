@@ -21,7 +21,7 @@ def run_to_end(job: Job, workers: int) -> None:
             return
         lead, *helpers = on_loopback(workers)
         source, sinks = replace(job.source, open_merge=None), dict.fromkeys(job.sinks)
-        help_out = partial(_help, replace(job, source=source, sinks=sinks))
+        help_out = partial(_help, replace(job, source=source, sinks=sinks, controls=None))
         with WorkerProcesses(help_out, helpers) as processes:
             try:
                 run(replace(job, worker=lead), ClusterHooks(while_connecting=processes.check))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from dataflows.controls.current import Controls
 from dataflows.core.protocols import Writer, already_open
 from dataflows.core.schema import FeatureSchema
 from dataflows.flow import Job
@@ -42,10 +43,12 @@ def replay_into(
     schema, started, has_written = schema_for(location, settings), time.perf_counter(), False
     input_path = location.file.path if location.file else None
     load_models(settings, schema)  # fail on an unfit model before any earlier result is moved
+    has_names = settings.rules or settings.features or settings.alerts.mutes
+    controls = Controls(settings, schema, location.field_names if has_names else None)
 
     def attempt(order: str) -> tuple[RunCounts, ReportData]:
         nonlocal has_written, settings
-        source = with_labels(open_source(request, location, settings, order), settings)
+        source = with_labels(open_source(request, location, settings, controls.fields(), order), settings)
         moved = make_way(request.out, input_path, discard=has_written)
         has_written = True
         if (start := settings.detector.start_from) and start.resolve() in moved:
@@ -54,7 +57,7 @@ def replay_into(
         with progress_bar() as bar:
             writers = _files(request, settings, schema) | observers()
             writers |= {"totals": totals, "digest": report, "progress": ProgressWriter(bar, totals)}
-            run_to_end(Job(settings, schema, source, already_open(writers)), request.workers)
+            run_to_end(Job(settings, schema, source, already_open(writers), controls=controls), request.workers)
         return totals, report
 
     try:
@@ -94,5 +97,5 @@ def _files(request: ReplayRequest, settings: Settings, schema: FeatureSchema) ->
         path = out / "scores.parquet"
         writers["scores"] = ScoresWriter(path, schema, shadows, Redactor(settings))
     if request.alerts_as:
-        writers["table"] = AlertTable(out / f"alerts.{request.alerts_as}", schema.fields.entities)
+        writers["table"] = AlertTable(out / f"alerts.{request.alerts_as}", schema.fields)
     return writers

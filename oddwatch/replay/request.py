@@ -1,10 +1,11 @@
 """What to replay, and how to open it."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dataflows.core.errors import OddwatchError
+from dataflows.core.fields import Fields
 from dataflows.core.protocols import Input
 from dataflows.core.values import InvalidValueError, time_of
 from dataflows.settings import Settings
@@ -30,15 +31,16 @@ class ReplayRequest:
 
 
 def open_source(
-    request: ReplayRequest, location: Location, settings: Settings, order: str
+    request: ReplayRequest, location: Location, settings: Settings, fields: Fields, order: str
 ) -> Input:
     """Open the source, and raise now if it is unreadable, before any output is touched."""
     if location.file is None:
         until = _bound(request.until) if request.until else None
-        return topic_range(Topic.of(settings, request.workers), _bound(request.since or "0"), until)
+        topic = replace(Topic.of(settings, request.workers), fields=fields)
+        return topic_range(topic, _bound(request.since or "0"), until)
     if request.since or request.until:
         raise OddwatchError("--from and --until select a range of a topic, not of a file")
-    check_readable(location.file, fields := settings.record_fields)
+    check_readable(location.file, fields)
     return file_input(location.file, fields, settings.flow.batch_size, order, request.workers)
 
 

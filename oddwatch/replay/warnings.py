@@ -14,6 +14,10 @@ _WHEN_COMMON = {
     "reused_ids": "{:,} events have the id of another, so a label may go to the wrong one",
     "future": "{:,} events are dated ahead of what can be true",
 }
+_WHEN_ANY = {
+    "without_rate": "{:,} events are in a currency that currencies.rates lacks, so rules and features see no amount in them",
+    "short_windows": "for {:,} events a feature's window was cut short; raise profiles.window_events, window_events_per_key or capacity",
+}
 
 
 class GuardedCounts(RunCounts):
@@ -60,3 +64,8 @@ def conclude(totals: RunCounts) -> None:
     for name, warning in _WHEN_COMMON.items():
         if counts[name] > _COMMON * counts["read"]:
             say(f"Warning: {warning.format(counts[name])}.", style="yellow")
+    for name, warning in _WHEN_ANY.items():
+        if counts[name]:
+            say(f"Warning: {warning.format(counts[name])}.", style="yellow")
+    if counts["filtered"] == counts["read"] > 0:
+        say("Warning: every record was filtered; check events.keep.", style="yellow")
