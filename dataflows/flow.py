@@ -9,13 +9,11 @@ import bytewax.operators as op
 from bytewax.dataflow import Dataflow
 
 from dataflows.controls.current import Controls
-from dataflows.features.plan import tables_for
-from dataflows.steps.aggregate import Aggregates
-from dataflows.steps.amounts import Amounts
 from dataflows.core.health import Health
 from dataflows.core.protocols import In, Input, OpenWriter, Out, Step
 from dataflows.core.schema import FeatureSchema
 from dataflows.core.stop import StopRequest
+from dataflows.features.plan import tables_for
 from dataflows.privacy.redactor import Redactor
 from dataflows.runtime.execution import ClusterHooks, Recovery, execute
 from dataflows.runtime.operators import FlowBuilder
@@ -27,6 +25,8 @@ from dataflows.state.directory import ARRAYS, SNAPSHOTS
 from dataflows.state.folder import Folder
 from dataflows.state.model_file import load_models
 from dataflows.steps import deduplicate, profile
+from dataflows.steps.aggregate import Aggregates
+from dataflows.steps.amounts import Amounts
 from dataflows.steps.clock import Clock
 from dataflows.steps.decide import Decide
 from dataflows.steps.merge import MergeDeliveries
@@ -93,7 +93,9 @@ def build_flow(job: Job) -> FlowBuilder:
     patterns = large(DetectPatterns, settings.collective, schema, redactor)
     scored = flow.stateful("survey", scored, patterns)
     scored = flow.stateful("rules", scored, large(lambda: Rules(schema, controls(), redactor)))
-    outcomes = flow.stateful("decide", scored, lambda: Decide(settings, schema, controls(), redactor))
+    outcomes = flow.stateful(
+        "decide", scored, lambda: Decide(settings, schema, controls(), redactor)
+    )
 
     flow.write(flow.map("redact", outcomes, redactor), job.sinks)
     flow.feed_back("feedback", flow.map("pace", outcomes, lambda outcome: outcome.batch.feedback))

@@ -46,6 +46,10 @@ def rows_from(before: Sequence[str], after: Sequence[str]) -> Ints:
 
 def take_rows(matrix: NDArray[Any], rows: Ints) -> NDArray[Any]:
     """Return some rows of a matrix of floats, with NaN for row -1."""
-    taken = matrix.take(rows, axis=0) if len(matrix) else np.empty((len(rows), *matrix.shape[1:]), matrix.dtype)
+    taken = (
+        matrix.take(rows, axis=0)
+        if len(matrix)
+        else np.empty((len(rows), *matrix.shape[1:]), matrix.dtype)
+    )
     taken[rows < 0] = np.nan
     return taken

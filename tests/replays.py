@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from dataflows.core.batches import OUTCOMES
 from oddwatch.commands.replay import replay
 from oddwatch.replay.request import ReplayRequest
 from oddwatch.simulator.traffic import Scenario, traffic
@@ -30,7 +31,8 @@ def toml(**sections):
         return "{" + ", ".join(f'"{key}" = {text(own)}' for key, own in value.items()) + "}"
 
     return "".join(
-        f"[{name}]\n" + "".join(f"{key} = {text(value)}\n" for key, value in keys.items())
+        f"[{name}]\n"
+        + "".join(f"{key} = {text(value)}\n" for key, value in keys.items() if value is not None)
         for name, keys in sections.items()
     )
 
@@ -70,8 +72,7 @@ class Results:
     def __init__(self, folder):
         self.folder = folder
         self.summary = summary = json.loads((folder / "summary.json").read_text())
-        parts = ("scored", "warming_up", "rejected", "duplicates")
-        assert summary["read"] == sum(summary[part] for part in parts)
+        assert summary["read"] == sum(summary[part] for part in OUTCOMES)
         self.alerts, self.windows, self.rejected = (
             [json.loads(line) for line in (folder / f"{name}.jsonl").read_bytes().splitlines()]
             for name in ("alerts", "windows", "rejected")

@@ -3,12 +3,18 @@
 from typing import Any
 
 from dataflows.alerts.records import CandidateAlert, new_alert
-from dataflows.core.names import noun
 from dataflows.core.batches import Alert
+from dataflows.core.names import noun
 from detectors.collective.links import Case, Flag
 
 _MOST_LINKS = 20
-_RUNNING = ("burst", "daily_count", "daily_spend", "declines", "distinct")  # features that add up an entity's events
+_RUNNING = (
+    "burst",
+    "daily_count",
+    "daily_spend",
+    "declines",
+    "distinct",
+)  # features that add up an entity's events
 _CRITICAL_SURPRISE = 10  # a probability of 1e-10 by chance; set by judgement
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataflows.alerts.budget import Budget
 from dataflows.alerts.cases import case_alert, flag_of
 from dataflows.alerts.cooldown import Cooldown
-from dataflows.controls.mutes import RULE_KEY, Mutes
 from dataflows.alerts.records import SEVERITIES, CandidateAlert
 from dataflows.alerts.storm import Position, Storms
+from dataflows.controls.mutes import RULE_KEY, Mutes
 from dataflows.core.batches import Alert
 from dataflows.core.schema import FeatureSchema
 from dataflows.settings.detection import AlertSettings

@@ -98,10 +98,19 @@ class _Facts:
             return _short(value), _short(usual)
         if source.kind == "category_amount":
             level = math.exp(self._events.computed(f"{source.field}.level")[event])
-            return None if math.isnan(level) else (self._amount(event), self._in_own_currency(event, level))
+            return (
+                None
+                if math.isnan(level)
+                else (self._amount(event), self._in_own_currency(event, level))
+            )
         if source.kind == "feature":
-            value, usual = float(self._events.computed(source.name)[event]), float(self._typical[index, event])
-            return None if math.isnan(value) else (value, None if math.isnan(usual) else _short(usual))
+            value, usual = (
+                float(self._events.computed(source.name)[event]),
+                float(self._typical[index, event]),
+            )
+            return (
+                None if math.isnan(value) else (value, None if math.isnan(usual) else _short(usual))
+            )
         if source.kind == "currency":
             return None
         if source.kind in ("amount", "number", "category"):

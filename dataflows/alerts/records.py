@@ -9,12 +9,12 @@ import numpy as np
 from scipy.special import chdtrc
 
 from dataflows.alerts.details import details_of, texts_of
-from dataflows.features.values import EventValues
 from dataflows.alerts.reasons import message, reasons
 from dataflows.core.batches import Alert, ScoredBatch, Scores, Window
 from dataflows.core.events import Events, position
 from dataflows.core.schema import FeatureSchema
 from dataflows.core.values import iso_time
+from dataflows.features.values import EventValues
 from dataflows.privacy.redactor import Redactor
 from dataflows.settings import Settings
 from dataflows.settings.operation import Severity
@@ -84,7 +84,11 @@ class AlertWriter:
     """Describes findings in the terms of the configured fields."""
 
     def __init__(
-        self, schema: FeatureSchema, settings: Settings, redactor: Redactor, muted_fields: Callable[[], list[str]]
+        self,
+        schema: FeatureSchema,
+        settings: Settings,
+        redactor: Redactor,
+        muted_fields: Callable[[], list[str]],
     ) -> None:
         self._schema, self._redactor, self._muted_fields = schema, redactor, muted_fields
         self._rate, self._costs = settings.alerts.rate, settings.decisions.costs

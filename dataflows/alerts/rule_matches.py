@@ -48,9 +48,14 @@ def rule_matches(
             row=int(moments[0][i]),
             identity=f"{name} {identities[i]}",
             message=messages[i] if messages else f"matches the rule {name}",
-            about={field: contexts[i][field] for field in events.fields.entities if field in contexts[i]},
+            about={
+                field: contexts[i][field]
+                for field in events.fields.entities
+                if field in contexts[i]
+            },
             severity=rule.settings.severity,
-            details={"event_id": event_id, "position": place, "reasons": reasons, RULE: name} | details[i],
+            details={"event_id": event_id, "position": place, "reasons": reasons, RULE: name}
+            | details[i],
             context=contexts[i],
             clock=int(moments[1][i]),
             misdated=bool(moments[2][i]),

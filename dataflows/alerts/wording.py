@@ -100,7 +100,9 @@ class Wording:
             return self._velocity(source, value)
         return self._habit(source, value, typical)
 
-    def _feature(self, name: str, expression: Expression, value: float, typical: float | None) -> str:
+    def _feature(
+        self, name: str, expression: Expression, value: float, typical: float | None
+    ) -> str:
         if only_function(expression) not in (None, "previous"):
             (aggregate,) = expression.aggregates.values()
             if all(part.field for part in (*aggregate.by, aggregate.value) if part):
@@ -108,7 +110,11 @@ class Wording:
                 return text if _where(aggregate) in (None, "declined") else f"{name}: {text}"
         if expression.kind == "truth":
             return name if value else f"not {name}"
-        return f"{name} is {figure(value)}" if typical is None else _against_usual(name, value, typical)
+        return (
+            f"{name} is {figure(value)}"
+            if typical is None
+            else _against_usual(name, value, typical)
+        )
 
     def _aggregate(self, aggregate: Aggregate, value: float) -> str:
         *owners, last = (noun(str(part.field)) for part in aggregate.by)
@@ -128,13 +134,16 @@ class Wording:
                 counted = noun(field) if value == 1 else plural(noun(field))
                 return f"{value:,.0f} {counted} on {this} {period}"
         size = money(value) if field == self._fields.amount else figure(value)
-        kind = {"sum": "total", "mean": "mean", "min": "smallest", "max": "largest"}[aggregate.function]
+        kind = {"sum": "total", "mean": "mean", "min": "smallest", "max": "largest"}[
+            aggregate.function
+        ]
         return f"{kind} {self._name(field)} {size} for {this} {period}"
 
     def _velocity(self, source: FeatureSource, value: float) -> str:
         this = f"this {noun(source.field)}"
         if source.expression:
-            return self._aggregate(*source.expression.aggregates.values(), value)
+            (aggregate,) = source.expression.aggregates.values()
+            return self._aggregate(aggregate, value)
         match source.signal:
             case Velocity.EVENTS:
                 return f"{this} has had {value:.0f} earlier {self._events}"
@@ -191,7 +200,7 @@ class Wording:
 
 
 def _where(aggregate: Aggregate) -> str | None:
-    return aggregate.where and aggregate.where.text
+    return aggregate.where.text if aggregate.where else None
 
 
 def _against_usual(name: str, value: float, typical: float) -> str:

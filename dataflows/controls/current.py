@@ -31,7 +31,7 @@ class ConfigurationFile:
 class Controls:
     """Reads the files at once, and again between batches if they have changed.
 
-    `present` has the fields of the source's first records, or is None if those are checked elsewhere.
+    `present` has the fields of the source's first records, if names are to be checked.
     """
 
     def __init__(
@@ -58,8 +58,10 @@ class Controls:
 
     def refreshed(self, batch: Batch) -> Batch:
         """Read what has changed, and pass the batch on."""
-        for watched in filter(None, (self._book, self._mutes, self._rates)):
-            watched.refresh()
+        self._book.refresh()
+        self._mutes.refresh()
+        if self._rates:
+            self._rates.refresh()
         return batch
 
     @property
@@ -72,7 +74,7 @@ class Controls:
 
     @property
     def rates(self) -> Rates | None:
-        return self._rates and self._rates.content
+        return self._rates.content if self._rates else None
 
     def fields(self) -> RecordFields:
         """Return every field to read from a record."""
@@ -88,8 +90,12 @@ class Controls:
     def _edited_rules(self) -> RuleBook:
         assert self._configuration is not None
         edited, running = dict(self._configuration.load()), dict(self._settings)
-        if others := [key for key in edited if key not in _RELOADED and edited[key] != running[key]]:
-            _log.warning("The changes under [%s] take effect at the next start", "], [".join(others))
+        if others := [
+            key for key in edited if key not in _RELOADED and edited[key] != running[key]
+        ]:
+            _log.warning(
+                "The changes under [%s] take effect at the next start", "], [".join(others)
+            )
         settings = self._settings.model_copy(update={key: edited[key] for key in _RELOADED})
         for conflict in settings.conflicts():
             raise OddwatchError(conflict)
@@ -102,7 +108,12 @@ class Controls:
 
     def _check_mutable(self, field: str) -> None:
         settings = self._settings
-        known = {*self.book.fields.sources, *settings.events.names, *settings.features, *settings.derived}
+        known = {
+            *self.book.fields.sources,
+            *settings.events.names,
+            *settings.features,
+            *settings.derived,
+        }
         if settings.privacy.bars(field) or field == settings.labels.column:
             raise OddwatchError("matches a field that is barred")
         if self._present and field not in known and field not in self._present:

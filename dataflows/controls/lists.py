@@ -29,8 +29,14 @@ class ValueList:
         lines = lines.filter(pc.invert(pc.starts_with(lines, "#")))
         if path.suffix.lower() in (".csv", ".tsv"):
             lines = pc.utf8_rtrim(lines, ",;")
-            if (row := pc.index(pc.match_substring_regex(lines, '^("[^"]*"|[^",;\t]*)[,;\t]'), True).as_py()) >= 0:
-                raise OddwatchError(f"the list {path} must have one column; value {row + 1} has more")
+            if (
+                row := pc.index(
+                    pc.match_substring_regex(lines, '^("[^"]*"|[^",;\t]*)[,;\t]'), True
+                ).as_py()
+            ) >= 0:
+                raise OddwatchError(
+                    f"the list {path} must have one column; value {row + 1} has more"
+                )
         self._hashes = np.unique(np.append(hashes_of(pc.utf8_trim(lines, '"')), np.uint64(0)))
 
     def __len__(self) -> int:

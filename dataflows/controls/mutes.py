@@ -59,7 +59,9 @@ class Mutes:
                 for name in mute.match:
                     check(name)
                 options = {
-                    name: [token for value in values for token in redactor.matching_tokens(name, value)]
+                    name: [
+                        token for value in values for token in redactor.matching_tokens(name, value)
+                    ]
                     for name, values in sorted(mute.match.items())
                 } | ({} if mute.rule is None else {RULE_KEY: mute.rule})
                 if not options:

@@ -37,7 +37,9 @@ class Rates:
             order = times.argsort(kind="stable")
             self._tables[code] = times, rates = times[order], rates[order]
             if not code or (rates <= 0).any():
-                raise OddwatchError(f"{path} has a row without a currency, or without a rate above 0")
+                raise OddwatchError(
+                    f"{path} has a row without a currency, or without a rate above 0"
+                )
             if ((np.diff(times) == 0) & (np.diff(rates) != 0)).any():
                 remedy = "for one date" if dated else "and no column 'date'"
                 raise OddwatchError(f"{path} has two rates of {code[:12]!r} {remedy}")
@@ -60,12 +62,16 @@ class Rates:
 def _rows(path: Path, notation: InputSettings) -> tuple[Events, bool]:
     """Read the whole table, and say whether it has dates."""
     if path.stat().st_size > _LARGEST:
-        raise OddwatchError(f"{path} is over {_LARGEST // 10**6} MB, too large for a table of rates")
+        raise OddwatchError(
+            f"{path} is over {_LARGEST // 10**6} MB, too large for a table of rates"
+        )
     source = Source(path, InputSettings(decimal=notation.decimal, dates=notation.dates))
     found = spellings(["date", "currency", "rate"], field_names(first_records(source, 10)))
     if not found.keys() >= {"currency", "rate"}:
         raise OddwatchError(f"{path} needs rows with the columns date, currency and rate")
-    fields = Fields(time="date" if "date" in found else None, amount="rate", categories=("currency",))
+    fields = Fields(
+        time="date" if "date" in found else None, amount="rate", categories=("currency",)
+    )
     parts = list(LocalSource.open(file_input(source, fields, _ROWS_AT_ONCE, "time")))
     for rejection in (rejection for part in parts for rejection in part.rejections):
         cause = cause_of(rejection.field, rejection.reason)

@@ -39,7 +39,9 @@ class RuleBook:
             name: kept[version] if version in kept else ValueList(settings.lists[name])
             for name, version in versions.items()
         }
-        self._by_version: dict[object, ValueList] = {versions[name]: self.lists[name] for name in versions}
+        self._by_version: dict[object, ValueList] = {
+            versions[name]: self.lists[name] for name in versions
+        }
 
 
 def _available(settings: Settings, schema: FeatureSchema) -> dict[str, int]:

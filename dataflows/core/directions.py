@@ -55,7 +55,7 @@ def feature_of(source: FeatureSource, payer: str | None) -> Feature:
 
 
 def _configured(name: str, expression: Expression) -> Feature:
-    """More of a count, sum or maximum is suspicious, and less age. All else can be off both ways."""
+    """More of a count, sum or maximum is suspicious, and less age. Others have no direction."""
     function = only_function(expression)
     if expression.kind == "truth" or function == "is_new":
         return Feature(name, resolution=0.3, topic=Topic(name))

@@ -97,7 +97,9 @@ class Events:
     def with_columns(self, **columns: Any) -> "Events":
         table = self.table
         for name, values in columns.items():
-            table = table.append_column(name, values if isinstance(values, pa.Array) else pa.array(values))
+            table = table.append_column(
+                name, values if isinstance(values, pa.Array) else pa.array(values)
+            )
         return Events(self.fields, table)
 
     def with_extra(self, field: str, kind: Kind, values: Any) -> "Events":
@@ -212,12 +214,16 @@ class Events:
     def amounts(self) -> Floats:
         """The amounts, in the base currency if there are rates. Without its rate, one is NaN."""
         assert self.fields.amount
-        converted = "converted" in self._names
-        return self.table["converted"].to_numpy() if converted else self.number(self.fields.amount)  # type: ignore[no-any-return]
+        amounts = (
+            self.table["converted"]
+            if "converted" in self._names
+            else self.column(self.fields.amount)
+        )
+        return np.asarray(amounts)
 
     @property
     def exchange(self) -> Floats:
-        """The factors that put the amounts of all currencies on one scale, or 0 if none is known."""
+        """The factors that put the amounts of all currencies on one scale; 0 if not yet known."""
         return self._optional("exchange", np.float64(1))
 
     @cached_property

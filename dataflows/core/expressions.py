@@ -60,7 +60,9 @@ class Aggregate(NamedTuple):
     @property
     def name(self) -> str:
         """The name under which its results are fetched."""
-        parts = (part and (part.definition, part.kind) for part in (self.value, self.where, *self.by))
+        parts = (
+            part and (part.definition, part.kind) for part in (self.value, self.where, *self.by)
+        )
         return repr((self.function, self.within, *parts))
 
 
@@ -113,7 +115,9 @@ class Expression:
     @property
     def definition(self) -> str:
         """Its text with the definitions that it uses, whatever their spacing and quotes."""
-        used = (f"{name} = {ast.unparse(parse(self._named[name]))}" for name in self.definitions_used)
+        used = (
+            f"{name} = {ast.unparse(parse(self._named[name]))}" for name in self.definitions_used
+        )
         return "; ".join([self.text, *used])
 
     def __call__(self, fetch: Fetch, rows: int) -> Any:
@@ -203,7 +207,9 @@ class Expression:
             case ast.Call(ast.Name(name), operands, []) if name in FUNCTIONS:
                 return self._call(name, FUNCTIONS[name], operands)
             case ast.Call(ast.Name(name)) if name not in ("missing", "lookup", "field"):
-                raise ValueError(f"has no function {name!r}{suggestion(name, [*FUNCTIONS, *WINDOWED])}")
+                raise ValueError(
+                    f"has no function {name!r}{suggestion(name, [*FUNCTIONS, *WINDOWED])}"
+                )
         raise ValueError(f"cannot use {ast.unparse(node)[:60]!r}")
 
     def _call(self, name: str, function: Function, operands: list[ast.expr]) -> _Evaluator:
@@ -230,8 +236,10 @@ class Expression:
         def part(node: ast.expr, kind: Kind) -> Expression:
             return Expression(ast.unparse(node), kind, self._named, self._kinds)
 
-        value = call.value and part(call.value, "text" if call.function == "distinct" else kind)
-        by, where = tuple(part(key, "text") for key in call.by), call.where and part(call.where, "truth")
+        value_kind: Kind = "text" if call.function == "distinct" else kind
+        value = part(call.value, value_kind) if call.value else None
+        by = tuple(part(key, "text") for key in call.by)
+        where = part(call.where, "truth") if call.where else None
         aggregate = Aggregate(call.function, value, by, where, call.within)
         for inner in aggregate.parts:
             self.inputs |= inner.inputs

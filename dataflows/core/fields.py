@@ -103,7 +103,9 @@ class Fields(Section):
     @property
     def derived(self) -> dict[str, Expression]:
         """The derived fields that have a role."""
-        kinds: dict[str | None, Kind] = dict.fromkeys([*self.textual, self.currency, *self.show], "text")
+        kinds: dict[str | None, Kind] = dict.fromkeys(
+            [*self.textual, self.currency, *self.show], "text"
+        )
         kinds |= dict.fromkeys(self.numeric + (self.location or ()), "number")
         return {
             name: compiled(text, kinds[name], self.definitions)

@@ -32,7 +32,9 @@ def distance_km(latitude: Floats, longitude: Floats, *other: Floats) -> Floats:
     877
     """
     on_earth = (np.abs(latitude) <= 90) & (np.abs(other[0]) <= 90)
-    return np.where(on_earth, kilometres.py_func(*map(np.radians, (latitude, longitude, *other))), np.nan)
+    return np.where(
+        on_earth, kilometres.py_func(*map(np.radians, (latitude, longitude, *other))), np.nan
+    )
 
 
 def _domain(address: Any) -> Any:

@@ -9,7 +9,13 @@ from dataflows.core.batches import ProfiledBatch
 from dataflows.core.directions import feature_of
 from dataflows.core.errors import OddwatchError
 from dataflows.core.events import Events
-from dataflows.core.sources import FeatureSource, habit_sources, reading_sources, share_groups, velocity_sources
+from dataflows.core.sources import (
+    FeatureSource,
+    habit_sources,
+    reading_sources,
+    share_groups,
+    velocity_sources,
+)
 from dataflows.core.texts import hashes_of
 from dataflows.core.vocabulary import Vocabulary
 from detectors.arrays import DAY, Floats, Hashes, Singles
@@ -72,9 +78,17 @@ class FeatureSchema:
             *self.sources,
             FeatureSource("distance", "distance"),
             *([FeatureSource("hour", "hour")] if timed else []),
-            *(reading for name in fields.entities for reading in reading_sources(self.sources, name, timed=timed)),
+            *(
+                reading
+                for name in fields.entities
+                for reading in reading_sources(self.sources, name, timed=timed)
+            ),
             *(FeatureSource("history", *pair) for pair in product(fields.entities, LabelFeature)),
-            *(FeatureSource("fraud_share", group[0], share, *group[1:]) for group in self.share_groups for share in Share),
+            *(
+                FeatureSource("fraud_share", group[0], share, next(iter(group[1:]), None))
+                for group in self.share_groups
+                for share in Share
+            ),
         ]
         kinds = [source.kind for source in self.classifier_sources]
         self.categorical = np.isin(kinds, ["category", "currency", "hour"])
@@ -88,7 +102,11 @@ class FeatureSchema:
         """The rows of the classifier's features that state format 3 and model format 1 had."""
         kinds = "amount", "number", "category", "distance", "hour", "history"
         sources = enumerate(self.classifier_sources)
-        return [row for row, s in sources if s.kind in kinds or (s.kind == "entity" and isinstance(s.signal, Signal))]
+        return [
+            row
+            for row, s in sources
+            if s.kind in kinds or (s.kind == "entity" and isinstance(s.signal, Signal))
+        ]
 
     def matrix(self, events: Events, readings: list[Readings]) -> Floats:
         """Return the detector's features (p, n), given the `readings` of each entity field."""
@@ -126,7 +144,11 @@ class FeatureSchema:
         if self.timed:  # the hour at which its part of the day begins
             part_of_day = profiled.batch.events.local_time % DAY // (DAY // DAY_PARTS)
             matrix[p + 1] = part_of_day * (24 // DAY_PARTS)
-        for row, source in zip(matrix, self.classifier_sources if len(distances) else (), strict=False):
+        for row, source in zip(
+            matrix, self.classifier_sources if len(distances) else (), strict=False
+        ):
             if source.kind == "reading":
-                row[:] = profiled.readings[self.fields.entities.index(source.field)][:, source.reading, VALUE]
+                row[:] = profiled.readings[self.fields.entities.index(source.field)][
+                    :, source.reading, VALUE
+                ]
         return matrix

@@ -17,7 +17,15 @@ DetectorKind = Literal[
     "amount", "number", "category", "entity", "category_amount", "feature", "currency"
 ]
 ClassifierKind = Literal["distance", "hour", "reading", "history", "fraud_share"]
-_OF_AMOUNTS = {"AMOUNT", "DAILY_SPEND", "LARGE_RUN", "OVER_GENUINE", "LARGE_AMOUNTS", "FRAUD_AMOUNT", "PREVIOUS_AMOUNT"}
+_OF_AMOUNTS = {
+    "AMOUNT",
+    "DAILY_SPEND",
+    "LARGE_RUN",
+    "OVER_GENUINE",
+    "LARGE_AMOUNTS",
+    "FRAUD_AMOUNT",
+    "PREVIOUS_AMOUNT",
+}
 # The signals whose plain values a classifier and rules get, beside their departures.
 _READ = {"BURST", "DAILY_COUNT", "DAILY_SPEND", "DISTINCT", "DECLINES", "KILOMETRES", "SPEED"}
 _MOST_SHARED, _MOST_PAIRED = 6, 3  # fields whose shares of fraud are followed
@@ -29,7 +37,9 @@ class FeatureSource:
 
     kind: DetectorKind | ClassifierKind
     field: str
-    signal: Signal | Velocity | LabelFeature | Share | None = None  # of an entity, or of its history
+    signal: Signal | Velocity | LabelFeature | Share | None = (
+        None  # of an entity, or of its history
+    )
     other: str | None = None  # the field whose values the signal counts
     reading: int = 0  # the signal's place among its entity's readings
     expression: Expression | None = None  # of a configured feature, or of the signal's count
@@ -40,7 +50,8 @@ class FeatureSource:
         if self.kind == "category_amount":
             return f"{self.field}.amount"
         value = "value" if self.kind == "reading" else None
-        parts = self.field, self.signal is not None and self.signal.name.lower(), self.other, value
+        signal = None if self.signal is None else self.signal.name.lower()
+        parts = self.field, signal, self.other, value
         return ".".join(filter(None, parts))
 
     @cached_property
@@ -107,13 +118,17 @@ def velocity_sources(vocabulary: Vocabulary, entity: str, *, timed: bool) -> lis
         if fields.location and timed:
             signals += (Velocity.KILOMETRES, None, None), (Velocity.SPEED, None, None)
     sources = [
-        FeatureSource("entity", entity, signal, other, reading, vocabulary.expression(text) if text else None)
+        FeatureSource(
+            "entity", entity, signal, other, reading, vocabulary.expression(text) if text else None
+        )
         for reading, (signal, other, text) in enumerate(signals, len(Signal) + len(PLAIN))
     ]
     return sources if fields.amount and timed else sources[1:]
 
 
-def reading_sources(sources: list[FeatureSource], entity: str, *, timed: bool) -> Iterator[FeatureSource]:
+def reading_sources(
+    sources: list[FeatureSource], entity: str, *, timed: bool
+) -> Iterator[FeatureSource]:
     """List an entity's plain values, given the detector's `sources`."""
     for source in sources:
         if source.field == entity and source.signal is not None and source.signal.name in _READ:
@@ -125,7 +140,7 @@ def reading_sources(sources: list[FeatureSource], entity: str, *, timed: bool) -
 
 
 def share_groups(fields: Fields) -> list[tuple[str, ...]]:
-    """List the fields and pairs of fields whose shares of fraud are followed, the entities first."""
+    """List the fields and pairs whose shares of fraud are followed, the entities first."""
     singles = fields.entities + fields.categories[:_MOST_SHARED] * bool(fields.entities)
     partners = singles[1:][:_MOST_PAIRED]
     return [*((name,) for name in singles), *((singles[0], name) for name in partners)]

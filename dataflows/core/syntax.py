@@ -71,7 +71,9 @@ def aggregate_call(node: ast.expr) -> AggregateCall | None:
     usage = f"as in {function}({_EXAMPLES[function]})"
     allowed = {"by", "where", *(["within"] if function in WINDOWED else [])}
     for option in options.keys() - allowed:
-        raise ValueError(f"gives {function} the unknown option {option!r}{suggestion(option, allowed)}")
+        raise ValueError(
+            f"gives {function} the unknown option {option!r}{suggestion(option, allowed)}"
+        )
     needed = {"by", "within"} & allowed if function not in ("is_new", "age") else set()
     if len(operands) != (function != "count") or needed - options.keys():
         raise ValueError(f"must call {function} {usage}")

@@ -25,7 +25,9 @@ def pieces(template: str) -> list[Piece]:
     try:
         parts = list(Formatter().parse(template))
     except ValueError:
-        raise ValueError("has a message with a stray brace; write {{ or }} for a plain one") from None
+        raise ValueError(
+            "has a message with a stray brace; write {{ or }} for a plain one"
+        ) from None
     for _, name, form, conversion in parts:
         if name == "" or conversion or not _FORMAT.fullmatch(form or ""):
             raise ValueError("has a message whose placeholders are not like {name} or {name:,.2f}")

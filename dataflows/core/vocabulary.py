@@ -67,7 +67,9 @@ class Vocabulary:
         inputs = (self.meaning(name) for name in expression.names)
         is_local = any(kind == "local" for _, kind in expression.inputs)
         zone = [f"in {self.fields.zone}"] * is_local
-        refunds = [self.meaning("refund")] * any(map(self.skips_refunds, expression.aggregates.values()))
+        refunds = [self.meaning("refund")] * any(
+            map(self.skips_refunds, expression.aggregates.values())
+        )
         return " | ".join([expression.definition, *inputs, *zone, *refunds])
 
     def reads_amount(self, aggregate: Aggregate) -> bool:

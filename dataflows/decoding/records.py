@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataflows.core.currencies import currency_code, exponent
-from dataflows.core.texts import by_distinct
-from dataflows.decoding.local_time import in_zone
 from dataflows.core.events import Events, Records, Rejection
 from dataflows.core.expressions import Kind
 from dataflows.core.fields import Fields
 from dataflows.core.notation import Notation
+from dataflows.core.texts import by_distinct
 from dataflows.core.values import AMBIGUOUS_NUMBER
 from dataflows.decoding import columns
 from dataflows.decoding.columns import UNKNOWN_NOTATION, Column, Problems
+from dataflows.decoding.local_time import in_zone
 from detectors.arrays import SECOND, Floats, Ints, Mask
 
 
@@ -71,7 +71,9 @@ def validate(
     if fields.time:
         source_time = converted.pop(fields.time)
     time = offset * SECOND if source_time is None else source_time
-    time, utc_offset = in_zone(raw.columns[fields.time] if fields.time else pa.array(time), time, fields.zone)
+    time, utc_offset = in_zone(
+        raw.columns[fields.time] if fields.time else pa.array(time), time, fields.zone
+    )
     updates = np.zeros(len(offset), bool) if raw.updates is None else raw.updates
     conditions = {name: test(record.fetch, len(offset)) for name, test in fields.conditions.items()}
     kept = conditions.pop("keep", np.ones(len(offset), bool)).copy()
@@ -90,7 +92,9 @@ def validate(
     unwanted, rows = ~kept, [row for row in sorted(faults) if kept[row]]
     rejections = [Rejection(int(partition[row]), int(offset[row]), *faults[row]) for row in rows]
     kept[rows] = False
-    return Records(events[np.flatnonzero(kept)], rejections, None, rows, int(unwanted.sum()), unwanted)
+    return Records(
+        events[np.flatnonzero(kept)], rejections, None, rows, int(unwanted.sum()), unwanted
+    )
 
 
 class _Record:

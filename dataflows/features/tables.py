@@ -74,14 +74,18 @@ class Table(ABC):
     def shard(self) -> Step[Columns, NDArray[Any]]: ...
 
     @abstractmethod
-    def results(self, answer: NDArray[Any], timed: TimedBatch, values: EventValues) -> dict[str, Any]:
+    def results(
+        self, answer: NDArray[Any], timed: TimedBatch, values: EventValues
+    ) -> dict[str, Any]:
         """Return the values of each aggregate, by its name."""
 
 
 class WindowTable(Table):
     """All the sliding windows with one key."""
 
-    def __init__(self, vocabulary: Vocabulary, first: Aggregate, limits: Limits, *, built_in: bool) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, first: Aggregate, limits: Limits, *, built_in: bool
+    ) -> None:
         super().__init__(vocabulary, first, "windows", built_in)
         self._limits, self.built_in = limits, built_in
         self._columns: dict[str, Aggregate] = {}
@@ -98,8 +102,17 @@ class WindowTable(Table):
         events = values.events
         columns = np.empty((len(events), len(self._columns)))
         for index, aggregate in enumerate(self._columns.values()):
-            columns[:, index] = np.where(self._counted(aggregate, values), _entries(aggregate, values), np.nan)
-        return events.keys.view(np.int64), timed.time, timed.clock, timed.misdated, events.updates, columns
+            columns[:, index] = np.where(
+                self._counted(aggregate, values), _entries(aggregate, values), np.nan
+            )
+        return (
+            events.keys.view(np.int64),
+            timed.time,
+            timed.clock,
+            timed.misdated,
+            events.updates,
+            columns,
+        )
 
     def shard(self) -> "_WindowShard":
         return _WindowShard(self._windows, self._limits)
@@ -127,7 +140,11 @@ class SightingTable(Table):
     """The earliest event of each key, for `age` or `is_new`, or its newest, for `previous`."""
 
     def __init__(
-        self, vocabulary: Vocabulary, aggregate: Aggregate, settings: ProfileSettings, redactor: Redactor
+        self,
+        vocabulary: Vocabulary,
+        aggregate: Aggregate,
+        settings: ProfileSettings,
+        redactor: Redactor,
     ) -> None:
         self._vocabulary = vocabulary
         super().__init__(vocabulary, aggregate, aggregate.function, self._meaning(aggregate))
@@ -137,9 +154,15 @@ class SightingTable(Table):
 
     def question(self, timed: TimedBatch, values: EventValues) -> Columns:
         events, value = values.events, self._aggregate.value
-        learn, words = self._counted(self._aggregate, values) & ~timed.misdated, np.empty((len(events), 0), np.int64)
+        learn, words = (
+            self._counted(self._aggregate, values) & ~timed.misdated,
+            np.empty((len(events), 0), np.int64),
+        )
         if value and value.kind == "text":
-            hashes, texts = values.hashes(value), self._redactor.storable_texts(value, values.of(value))
+            hashes, texts = (
+                values.hashes(value),
+                self._redactor.storable_texts(value, values.of(value)),
+            )
             words = np.column_stack([hashes.view(np.int64), to_words(texts, _TEXT_WORDS)])
             learn &= hashes != ABSENT
         elif value:
@@ -151,13 +174,17 @@ class SightingTable(Table):
         capacity, expiry = self._settings.capacity // SHARDS, self._settings.expiry
         return _SightingShard(self._words, capacity, expiry, newest=bool(self._words))
 
-    def results(self, answer: NDArray[np.int64], timed: TimedBatch, values: EventValues) -> dict[str, Any]:
+    def results(
+        self, answer: NDArray[np.int64], timed: TimedBatch, values: EventValues
+    ) -> dict[str, Any]:
         events, aggregate = values.events, self._aggregate
         itself = events.updates & (answer[:, 1] == events.keys.view(np.int64))
         known = (answer[:, 0] != UNKNOWN) & ~itself
         result: Any
         if aggregate.value is None:
-            ages = np.where(known, (timed.time - np.where(known, answer[:, 0], 0)).clip(0) / SECOND, 0)
+            ages = np.where(
+                known, (timed.time - np.where(known, answer[:, 0], 0)).clip(0) / SECOND, 0
+            )
             result = ages if aggregate.function == "age" else ~known
             result = np.where(self.keys(values) == ABSENT, np.nan, result)
         elif aggregate.value.kind == "text":

@@ -1,6 +1,7 @@
 """Fetches the values that rules and features read from a batch of events."""
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ class EventValues:
         The others were decoded before an edit asked for one of them.
         """
         unread = [self._unread[pair] for pair in expression.inputs if pair in self._unread]
-        return ~np.any([np.zeros(len(self.events), bool), *unread], axis=0)
+        return reduce(np.logical_and, map(np.logical_not, unread), np.ones(len(self.events), bool))
 
     def _fetch(self, name: str, kind: Kind) -> Any:
         events, fields = self.events, self.events.fields

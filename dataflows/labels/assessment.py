@@ -1,6 +1,6 @@
 """Scores one batch with the classifiers, a round at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from dataflows.labels.verdicts import UNKNOWN, UNREADABLE, verdicts
 from detectors.arrays import Ints, Mask
 from detectors.classifiers.classifier import Classifier
 from detectors.classifiers.costs import guessed_log_odds
-from detectors.entities.history import Histories, LabelFeature
 from detectors.training.model_set import ModelSet
 
 _EXPLAINED_AT_ONCE = 256
@@ -58,7 +57,9 @@ class BatchScorer:
         features, sizes = np.ascontiguousarray(self.features[:, rows]), self._sizes[rows]
         label_rows, models = features[len(features) - self._known.rows :], self._models
         clock, misdated = self._profiled.clock[rows], self._profiled.misdated[rows]
-        self._known.read(np.ascontiguousarray(self._keys[:, rows]), clock, sizes, misdated, label_rows)
+        self._known.read(
+            np.ascontiguousarray(self._keys[:, rows]), clock, sizes, misdated, label_rows
+        )
         self.features[len(features) - len(label_rows) :, rows] = label_rows
 
         main, *shadows = models.classifiers

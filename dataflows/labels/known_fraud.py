@@ -40,7 +40,9 @@ class KnownFraud:
     def learn(self, entries: Entries, now: int) -> None:
         examples, times = entries["example"], entries["time"].copy()
         sizes: Floats = examples["size"].astype(np.float64)
-        verdicts = np.where(examples["fraud"], FRAUD, np.where(examples["corrected"], RETRACTED, GENUINE))
+        verdicts = np.where(
+            examples["fraud"], FRAUD, np.where(examples["corrected"], RETRACTED, GENUINE)
+        )
         keys = np.ascontiguousarray(entries["keys"].T)
         for histories, own in zip(self._histories, keys, strict=False):
             histories.learn(own, times, sizes, verdicts, now)
@@ -49,8 +51,12 @@ class KnownFraud:
 
     def snapshot(self) -> State:
         return {
-            "histories": [(key, x.snapshot()) for key, x in zip(self.meanings, self._histories, strict=False)],
-            "shares": [(key, x.snapshot()) for key, x in zip(self.meanings, self._shares, strict=True)],
+            "histories": [
+                (key, x.snapshot()) for key, x in zip(self.meanings, self._histories, strict=False)
+            ],
+            "shares": [
+                (key, x.snapshot()) for key, x in zip(self.meanings, self._shares, strict=True)
+            ],
             "amounts": self._amounts,
         }
 

@@ -32,7 +32,9 @@ class Layout:
         for distances in (features[self.dimensions], examples["distance"]):
             # Most are equal, or too small to matter, and each conversion is slow.
             distinct, places = np.unique(distances.round(1), return_inverse=True)
-            distances[:] = in_dimensions(distinct.astype(float), earlier.dimensions, self.dimensions)[places]
+            distances[:] = in_dimensions(
+                distinct.astype(float), earlier.dimensions, self.dimensions
+            )[places]
         # Distances below the tail are clipped to exactly its start.
         start = fixed_cutoff(TAIL, self.dimensions)
         features[self.dimensions, features[self.dimensions] < start + 0.2] = start

@@ -141,9 +141,13 @@ class Redactor:
             "message": masked(message),
             "reasons": reasons,
         }
-        redacted |= {key: change(None, alert[key]) for key in ("amount", "currency") if key in alert}
+        redacted |= {
+            key: change(None, alert[key]) for key in ("amount", "currency") if key in alert
+        }
         if "context" in alert:
-            redacted["context"] = {name: change(name, text) for name, text in alert["context"].items()}
+            redacted["context"] = {
+                name: change(name, text) for name, text in alert["context"].items()
+            }
         if "event_ids" in alert:
             redacted["event_ids"] = [change(self._id, text) for text in alert["event_ids"]]
         if "worst" in alert:

@@ -54,11 +54,13 @@ def scatter(
     for index, query in enumerate(queries):
         order, starts = by_shard(query.keys)
         orders.append(order)
-        columns = [column.take(order) for column in (query.keys, *query.columns)]
+        columns = [column.take(order, axis=0) for column in (query.keys, *query.columns)]
         for shard, (start, stop) in enumerate(itertools.pairwise(starts.tolist())):
             if start < stop:
                 share = tuple(column[start:stop] for column in columns)
-                questions.append((f"{query.name}/{shard}", Part(query.name, ticket, (index, start), share)))
+                questions.append(
+                    (f"{query.name}/{shard}", Part(query.name, ticket, (index, start), share))
+                )
     return _Pending(ticket, item, orders, len(questions)), questions
 
 

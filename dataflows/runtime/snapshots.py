@@ -129,22 +129,33 @@ class Snapshots:
         """Let `change` alter or delete the states, in place and in one transaction."""
         self._rewrite(lambda stored: unseal(s) if (s := self._verified(stored)) else None, change)
 
-    def _rewrite(self, load: Callable[[bytes], State | None], change: Callable[[States], None]) -> None:
+    def _rewrite(
+        self, load: Callable[[bytes], State | None], change: Callable[[States], None]
+    ) -> None:
         with self._opened() as database:
-            rows = {(step, key): (row, stored) for row, step, key, stored, _ in database.execute(_LATEST)}
+            rows = {
+                (step, key): (row, stored)
+                for row, step, key, stored, _ in database.execute(_LATEST)
+            }
             try:
                 loaded = {place: stored and load(stored) for place, (_, stored) in rows.items()}
-                states = {place: state for place, state in loaded.items() if isinstance(state, dict)}
+                states = {
+                    place: state for place, state in loaded.items() if isinstance(state, dict)
+                }
                 places = list(states)
                 change(states)
             except (pickle.UnpicklingError, EOFError, LookupError, TypeError, ValueError):
                 raise DamagedStateError(self._path) from None
             # Older snapshots, and the space they took, may hold values in clear.
             database.execute("pragma secure_delete = on")
-            database.execute(f"delete from snaps where rowid not in (select rowid from ({_LATEST}))")
+            database.execute(
+                f"delete from snaps where rowid not in (select rowid from ({_LATEST}))"
+            )
             dropped = ((rows[place][0],) for place in places if place not in states)
             database.executemany("delete from snaps where rowid = ?", dropped)
-            changes = ((pickle.dumps(seal(state)), rows[place][0]) for place, state in states.items())
+            changes = (
+                (pickle.dumps(seal(state)), rows[place][0]) for place, state in states.items()
+            )
             database.executemany("update snaps set ser_change = ? where rowid = ?", changes)
             database.commit()
             database.execute("vacuum")

@@ -107,7 +107,8 @@ def _in_expressions(settings: "Settings", compilers: _Compilers) -> Iterator[str
                 if key.startswith(("derived.", "events.")):
                     yield f"{key} cannot use a list; only rules and features can"
                 elif name not in settings.lists:
-                    yield f"{key} uses {name!r}, which is not under [lists]{suggestion(name, settings.lists)}"
+                    hint = suggestion(name, settings.lists)
+                    yield f"{key} uses {name!r}, which is not under [lists]{hint}"
             if key.startswith("features."):
                 for name in sorted(settings.feature_names.intersection(expression.names)):
                     yield f"{key} cannot use {name}, which only rules can"
@@ -126,7 +127,12 @@ def _forbidden(settings: "Settings", user: str, names: list[str]) -> Iterator[st
 
 def _in_privacy(settings: "Settings") -> Iterator[str]:
     events = settings.events
-    used = [*events.numeric, *events.textual, *(events.location or ()), *filter(None, [events.currency])]
+    used = [
+        *events.numeric,
+        *events.textual,
+        *(events.location or ()),
+        *filter(None, [events.currency]),
+    ]
     yield from _forbidden(settings, "[events]", used)
     if any(map(settings.is_sensitive, filter(None, (events.time, events.amount, events.currency)))):
         yield "privacy.sensitive cannot hash the time, amount or currency, or what they are part of"

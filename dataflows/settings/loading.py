@@ -57,7 +57,9 @@ def _describe(problem: ErrorDetails) -> str:
     if problem["type"] == "unexpected_keyword_argument":
         option = str(problem["loc"][-1])
         return f"{key}: unknown option {option!r}{suggestion(option, ModelConfig.__annotations__)}"
-    if (table := _TABLES.get(str(problem["loc"][:1] and problem["loc"][0]))) and len(problem["loc"]) == 3:
+    if (table := _TABLES.get(str(problem["loc"][:1] and problem["loc"][0]))) and len(
+        problem["loc"]
+    ) == 3:
         option = str(problem["loc"][2])
         if problem["type"] == "extra_forbidden":
             return f"{key}: unknown key {option!r}{suggestion(option, table.model_fields)}"

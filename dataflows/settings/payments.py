@@ -7,9 +7,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from dataflows.core.currencies import currency_code
 from dataflows.core.expressions import Expression
+from dataflows.core.fields import Name, Section
 from dataflows.core.templates import Piece, pieces
 from dataflows.core.vocabulary import Vocabulary
-from dataflows.core.fields import Name, Section
 from dataflows.settings.operation import Severity
 
 Currency = Annotated[Name, AfterValidator(currency_code)]

@@ -7,11 +7,10 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from dataflows.core.vocabulary import Vocabulary
-from dataflows.settings.conflicts import conflicts_in
-from dataflows.settings.payments import CurrencySettings, FeatureSettings, Rule, RuleSettings
 from dataflows.core.fields import Fields, Name, RecordFields, compiled
 from dataflows.core.schema import NOVELTY_SHARE, FeatureSchema
+from dataflows.core.vocabulary import Vocabulary
+from dataflows.settings.conflicts import conflicts_in
 from dataflows.settings.detection import (
     AlertSettings,
     ClassifierSettings,
@@ -34,6 +33,7 @@ from dataflows.settings.operation import (
     WebhookSettings,
     is_listed,
 )
+from dataflows.settings.payments import CurrencySettings, FeatureSettings, Rule, RuleSettings
 from detectors.classifiers.config import DecisionSettings
 from detectors.classifiers.costs import Costs
 from detectors.entities.habits import Signal
@@ -142,7 +142,9 @@ class Settings(BaseSettings):
         signals = [signal.name.lower() for signal in (*Signal, *LabelFeature)]
         of_entities = {f"{entity}.{name}" for entity in self.events.entities for name in signals}
         if self.events.textual:
-            sources = FeatureSchema(self.vocabulary, (), self.alerts.rate, set(), timed=True).classifier_sources
+            sources = FeatureSchema(
+                self.vocabulary, (), self.alerts.rate, set(), timed=True
+            ).classifier_sources
             of_entities |= {source.name for source in sources if source.name != source.field}
         own = {*self.events.names, *self.features}
         return (of_entities | {"distance", "hour", "fraud_probability"}) - own

@@ -70,7 +70,7 @@ def _escape_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 class AlertTable(Writer):
-    """Writes one alert a row, with a column for each entity or shown field, and nested values as JSON."""
+    """Writes one alert a row, with entities and context in columns, and other tables as JSON."""
 
     def __init__(self, path: Path, fields: Fields) -> None:
         self._schema = pa.schema(
@@ -90,7 +90,9 @@ class AlertTable(Writer):
             nested = {key: orjson.dumps(alert[key]) for key in _NESTED if alert.get(key)}
             tables = ((key, alert.get(key, {})) for key in ("entities", "context"))
             texts = {f"{key}.{name}": text for key, table in tables for name, text in table.items()}
-            amount = {"amount": None} if isinstance(alert.get("amount"), str) else {}  # a card number
+            amount = (
+                {"amount": None} if isinstance(alert.get("amount"), str) else {}
+            )  # a card number
             self._rows.append(alert | dict.fromkeys(_NESTED) | nested | texts | amount)
         if len(self._rows) >= _ROW_GROUP:
             self._flush()

@@ -7,6 +7,7 @@ step can do: dropping the states of fields and tables that are gone.
 import json
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from dataflows.core.fields import CONDITIONS, Fields
@@ -14,7 +15,6 @@ from dataflows.features.plan import tables_for
 from dataflows.privacy.redactor import Redactor
 from dataflows.runtime.snapshots import States
 from dataflows.settings import Settings
-from dataflows.settings.detection import DetectorSettings
 from dataflows.settings.operation import KafkaSettings
 from dataflows.settings.payments import CurrencySettings, FeatureSettings
 from detectors.arrays import HOUR, NEVER
@@ -27,11 +27,16 @@ def basis_of(settings: Settings) -> Basis:
     currencies = settings.currencies
     sections: dict[str, dict[str, Any]] = {
         "events": settings.events.model_dump(mode="json", exclude={"show"}),
-        "currencies": {"base": currencies.rates and currencies.base, "exponents": currencies.exponents},
+        "currencies": {
+            "base": currencies.rates and currencies.base,
+            "exponents": currencies.exponents,
+        },
         "derived": settings.derived,
         "features": {name: feature.model_dump() for name, feature in settings.features.items()},
     }
-    keys = {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}
+    keys = {
+        f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()
+    }
     return {"kafka.topic": settings.kafka.topic, "detector.cutoff": settings.detector.cutoff} | keys
 
 
@@ -40,12 +45,15 @@ def settings_of(basis: Basis, current: Settings) -> Settings:
 
     def section(name: str) -> dict[str, Any]:
         own = (key for key in basis if key.startswith(f"{name}."))
-        return {key.partition(".")[2]: basis[key] for key in own} | basis.get(name, {})
+        # Earlier formats have the derived fields as one table.
+        return {key.partition(".")[2]: basis[key] for key in own} | dict(basis.get(name, {}))
 
     currencies = section("currencies")
     earlier = {
         "events": Fields(**section("events")),
-        "currencies": CurrencySettings(**currencies, rates=currencies.get("base") and "rates"),
+        "currencies": CurrencySettings(
+            **currencies, rates=Path() if currencies.get("base") else None
+        ),
         "derived": section("derived"),
         "features": {name: FeatureSettings(**keys) for name, keys in section("features").items()},
         "detector": current.detector.model_copy(update=section("detector")),
@@ -67,7 +75,9 @@ def described(before: Settings, after: Settings, known: set[str]) -> list[str]:
     lines += [f"These features start afresh: {', '.join(fresh)}"] * bool(fresh)
     lines += [f"These features are dropped: {', '.join(gone)}"] * bool(gone)
     if before.events.id != after.events.id:
-        lines.append("Earlier ids are forgotten, so a label for an earlier event needs its earlier id")
+        lines.append(
+            "Earlier ids are forgotten, so a label for an earlier event needs its earlier id"
+        )
     kept = len(schema.meanings[:shown]) - len(fresh)
     return [*lines, f"The other {kept} features and the stored labels are kept"] if lines else []
 
@@ -112,7 +122,10 @@ def adapt(before: Settings, after: Settings, states: States) -> None:
             case "deduplicate":
                 valid = not has_changed("id")
                 if has_changed("time", "numeric", "textual"):
-                    state |= {"other_content": True, "unknown_until": latest_time(after.events, now)}
+                    state |= {
+                        "other_content": True,
+                        "unknown_until": latest_time(after.events, now),
+                    }
             case "survey":
                 watchers, by = state["watchers"], after.collective.grouping_field(after.events)
                 if has_changed("amount"):
@@ -122,7 +135,9 @@ def adapt(before: Settings, after: Settings, states: States) -> None:
                 if has_changed("numeric") or (by and by not in kept):
                     watchers.pop("extremes", None)
                 if digits := watchers.get("digits"):
-                    digits["tallies"] = [pair for pair in digits["tallies"] if pair[0] in {None, *kept}]
+                    digits["tallies"] = [
+                        pair for pair in digits["tallies"] if pair[0] in {"", *kept}
+                    ]
                 state["traffic"] = [pair for pair in state["traffic"] if pair[0] in kept]
         if not valid:
             del states[step, key]

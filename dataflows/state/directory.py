@@ -14,9 +14,9 @@ from dataflows.core.errors import DamagedStateError, OddwatchError
 from dataflows.runtime.snapshots import Snapshots
 from dataflows.settings import Settings
 from dataflows.state.array_store import files_of
+from dataflows.state.changes import adapt, basis_of, described, settings_of
 from dataflows.state.folder import write_whole
 from dataflows.state.migration import from_format_2, from_format_3
-from dataflows.state.changes import adapt, basis_of, described, settings_of
 
 FORMAT = 4
 SNAPSHOTS, ARRAYS, PENDING, OUTBOX = FOLDERS = "snapshots", "arrays", "pending", "outbox"

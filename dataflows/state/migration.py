@@ -55,8 +55,8 @@ def from_format_3(settings: Settings, states: States) -> None:
                 state |= query | {"rotations": (NEVER, NEVER)}
             case "profile":
                 counterparts = meaning(fields.counterpart_of(key.rpartition("/")[0]))
-                parts = {"amounts": meaning(fields.amount), "counterparts": counterparts}
-                parts |= dict.fromkeys(("counts", "categories", "places"), [])  # noqa: RUF024
+                parts: State = {"amounts": meaning(fields.amount), "counterparts": counterparts}
+                parts |= {"counts": [], "categories": [], "places": []}
                 state |= query | {"meanings": parts, "velocities": None}
             case "score":
                 state |= {"meanings": meanings[:dimensions], "method": None, "format": 4}
@@ -70,14 +70,12 @@ def from_format_3(settings: Settings, states: States) -> None:
                 state["shares"], state["inbox"]["ledger"]["generation"] = [], 0
             case "survey":
                 if digits := state["watchers"].get("digits"):
-                    digits["tallies"] = list(zip(_digit_fields(fields), digits["tallies"], strict=True))
+                    digits["tallies"] = list(
+                        zip(("", *fields.textual), digits["tallies"], strict=True)
+                    )
                 state["format"] = 4
             case "decide":
                 state["dimensions"] = dimensions
-
-
-def _digit_fields(fields: Fields) -> list[str | None]:
-    return [None, *fields.textual] if fields.amount else []
 
 
 def _model(model: State | None) -> None:

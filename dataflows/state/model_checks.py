@@ -39,7 +39,9 @@ def check_detector(model: Model, p: int) -> None:
 
 def _check_directed(directed: Directed) -> None:
     tails, k, topics = directed.tails, len(directed.rows), len(directed.averaged)
-    _require(tails.values.shape == tails.scores.shape == (k, KNOTS), _within(directed.topics, topics))
+    _require(
+        tails.values.shape == tails.scores.shape == (k, KNOTS), _within(directed.topics, topics)
+    )
     _require(tails.slopes.shape == tails.knees.shape == directed.topics.shape == (k,))
     _require(directed.ellipsoid.scatter.shape == (topics, topics))
     _require(directed.ellipsoid.location.shape == directed.averaged.shape == (topics,))

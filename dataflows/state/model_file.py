@@ -48,7 +48,9 @@ def _features(schema: FeatureSchema) -> list[str]:
     for source in schema.classifier_sources:
         other = source.other and roles.get(source.other, source.other)
         portable = replace(source, field=roles.get(source.field, source.field), other=other)
-        definition = source.expression.definition if source.kind == "feature" and source.expression else ""
+        definition = (
+            source.expression.definition if source.kind == "feature" and source.expression else ""
+        )
         names.append(f"{source.kind} {portable.name} {definition}".rstrip())
     return names
 
@@ -125,7 +127,9 @@ def load_models(
         theirs = content.get("features") or [ours[row] for row in schema.first_release]
         places = rows_from(ours, theirs)
         for row in np.flatnonzero(places < 0):
-            raise OddwatchError(f"the model in {path} does not fit: this run lacks its {theirs[row]!r}")
+            raise OddwatchError(
+                f"the model in {path} does not fit: this run lacks its {theirs[row]!r}"
+            )
         if (base := content.get("base_currency")) and base != schema.vocabulary.base:
             raise OddwatchError(f"the model in {path} does not fit: its amounts are in {base!r}")
         model, classifier = decode(content["detector"]), decode(content["classifier"])

@@ -27,7 +27,9 @@ class Aggregates:
     ) -> None:
         self._tables, self._lists, self._features = tables, lists, schema.vocabulary.features
         sources = (source for sources in schema.velocities.values() for source in sources)
-        self._counts = {s.name: next(iter(s.expression.aggregates)) for s in sources if s.expression}
+        self._counts = {
+            s.name: next(iter(s.expression.aggregates)) for s in sources if s.expression
+        }
 
     def ask(self, timed: TimedBatch) -> list[Query]:
         values = EventValues(timed.batch.events, self._lists())
@@ -45,16 +47,23 @@ class Aggregates:
             return timed
         configured: dict[str, Any] = {}
         built_in: dict[str, Any] = {}
-        values, short = EventValues(events, self._lists(), configured.get), np.zeros(len(events), bool)
+        values, short = (
+            EventValues(events, self._lists(), configured.get),
+            np.zeros(len(events), bool),
+        )
         for table, answer in zip(self._tables.values(), answers, strict=True):
-            (built_in if table.built_in else configured).update(table.results(answer, timed, values))
+            (built_in if table.built_in else configured).update(
+                table.results(answer, timed, values)
+            )
             if isinstance(table, WindowTable) and not table.built_in:
                 short |= answer[:, -1] == 1
         computed = {name: built_in[aggregate] for name, aggregate in self._counts.items()}
         for name, feature in self._features.items():
             result = values.of(feature)
             computed[name] = result if feature.kind == "text" else result.astype(np.float64)
-        batch = timed.batch.with_events(events.with_computed(computed), short_windows=int(short.sum()))
+        batch = timed.batch.with_events(
+            events.with_computed(computed), short_windows=int(short.sum())
+        )
         return _without_updates(replace(timed, batch=batch))
 
 

@@ -53,8 +53,10 @@ class Amounts:
         events = events.with_computed(dict(self._against_categories(events, timed.clock, learn)))
         return replace(timed, batch=timed.batch.with_events(events, **counts))
 
-    def _against_categories(self, events: Events, clock: Ints, learn: Mask) -> Iterator[tuple[str, Floats]]:
-        """Yield how far each amount is above the level of its category, in spreads, and that level."""
+    def _against_categories(
+        self, events: Events, clock: Ints, learn: Mask
+    ) -> Iterator[tuple[str, Floats]]:
+        """Yield how many spreads each amount is above its category's level, and that level."""
         if self._categories:
             logarithms = np.log(np.where(events.spending > 0, events.spending, np.nan))
         for name, (_, by_value) in self._categories.items():
@@ -71,7 +73,7 @@ class Amounts:
         if not negative.any():
             return negative
         share = (before[0] + (negative & learn).cumsum()) / (before[1] + learn.cumsum())
-        return negative & (share < _MOST_REFUNDS)
+        return np.where(share < _MOST_REFUNDS, negative, False)
 
     def _exchange(
         self, events: Events, timed: TimedBatch, amounts: Floats, rates: Floats, learn: Mask
@@ -102,3 +104,4 @@ class Amounts:
         for meaning, levels in self._categories.values():
             if meaning in saved:
                 levels.restore(saved[meaning])
+                levels.mark_all_changed()  # it is stored by its place, which may have changed

@@ -21,9 +21,8 @@ from dataflows.labels.pending import Conversion, PendingEvents
 from dataflows.settings import Settings
 from dataflows.state.directory import PENDING
 from dataflows.state.folder import Folder
-from detectors.arrays import DAY, HOUR, Floats, Ints, State
+from detectors.arrays import DAY, HOUR, Ints, State
 from detectors.classifiers.classifier import Classifier
-from detectors.entities.history import FRAUD, GENUINE, RETRACTED, Histories
 from detectors.training.model_set import ModelSet
 
 # Set by judgement.
@@ -65,7 +64,9 @@ class Classify:
     def __call__(self, scored_batch: ScoredBatch) -> ScoredBatch:
         batch, joiner = scored_batch.profiled.batch, self._joiner
         live, clock = batch.progress.live, scored_batch.profiled.clock
-        scorer = BatchScorer(self._schema, scored_batch, joiner.pending.entry, self._known, self._models)
+        scorer = BatchScorer(
+            self._schema, scored_batch, joiner.pending.entry, self._known, self._models
+        )
         joiner.counts["rejected"] += scorer.unreadable_labels
         joiner.counts["rejected"] += sum(rejection.label for rejection in batch.rejections)
         if batch.labels is not None:

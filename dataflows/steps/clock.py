@@ -67,7 +67,13 @@ class Clock:
 
 @njit(cache=True)
 def _advance(
-    states: NDArray[Any], times: Ints, sent: Ints, leaps: Verdicts, updates: Mask, host: int, lateness: int
+    states: NDArray[Any],
+    times: Ints,
+    sent: Ints,
+    leaps: Verdicts,
+    updates: Mask,
+    host: int,
+    lateness: int,
 ) -> tuple[Ints, Mask, int]:
     """Return the clock at each event, which are misdated, and how many are from the future.
 

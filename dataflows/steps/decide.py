@@ -6,14 +6,14 @@ from itertools import groupby
 
 import numpy as np
 
-from dataflows.controls.current import Controls
-from dataflows.privacy.redactor import Redactor
 from dataflows.alerts.policy import Policy
 from dataflows.alerts.records import AlertWriter, CandidateAlert
 from dataflows.alerts.rule_matches import RuleMatch
 from dataflows.alerts.storm import Position
+from dataflows.controls.current import Controls
 from dataflows.core.batches import Alert, Outcome, ScoredBatch, Window
 from dataflows.core.schema import FeatureSchema
+from dataflows.privacy.redactor import Redactor
 from dataflows.settings import Settings
 from detectors.arrays import HOUR, MINUTE, NEVER, Ints, State
 from detectors.collective.watcher import Pattern
@@ -29,7 +29,9 @@ _FAR_BEHIND = 10 * MINUTE  # too late to count in a burst
 class Decide:
     """Alerts on arrival for flagged events, and at a window's end for those beyond its cutoff."""
 
-    def __init__(self, settings: Settings, schema: FeatureSchema, controls: Controls, redactor: Redactor) -> None:
+    def __init__(
+        self, settings: Settings, schema: FeatureSchema, controls: Controls, redactor: Redactor
+    ) -> None:
         self._schema = schema
         self._writer = AlertWriter(schema, settings, redactor, lambda: controls.mutes.fields)
         horizon, cutoff = settings.collective.horizon, settings.detector.cutoff
@@ -172,5 +174,7 @@ class Decide:
         self._candidates = [CandidateAlert(*candidate) for candidate in state["suspects"]]
         dimensions = state["dimensions"], len(self._schema.features)
         for candidate in self._candidates:  # it will be held against the open window's cutoff
-            candidate.alert["distance"] = float(in_dimensions(candidate.alert["distance"], *dimensions))
+            candidate.alert["distance"] = float(
+                in_dimensions(candidate.alert["distance"], *dimensions)
+            )
         self._policy.restore(state["policy"])

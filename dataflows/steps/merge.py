@@ -66,7 +66,11 @@ class MergeDeliveries:
             for start, stop in itertools.pairwise(edges)
         ]
         batches[0] = replace(
-            batches[0], rejections=records.rejections, labels=records.labels, progress=progress, counts={"filtered": records.filtered}
+            batches[0],
+            rejections=records.rejections,
+            labels=records.labels,
+            progress=progress,
+            counts={"filtered": records.filtered},
         )
         feedback = Feedback(merge.plan, dict(self._merged), merge.is_holding, self._ended)
         batches[-1] = replace(batches[-1], last=merge.finished, feedback=feedback)

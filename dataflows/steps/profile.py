@@ -34,7 +34,14 @@ def ask(schema: FeatureSchema, timed: TimedBatch) -> list[Query]:
         return np.column_stack(columns) if columns else np.empty((len(events), 0), kind)
 
     queries = []
-    common = timed.time, timed.clock, events.spending, timed.misdated, events.declines, events.utc_offsets
+    common = (
+        timed.time,
+        timed.clock,
+        events.spending,
+        timed.misdated,
+        events.declines,
+        events.utc_offsets,
+    )
     for name in fields.entities if len(events) else ():
         counts = [events.computed(source.name) for source in _counts(schema, name)]
         categories = [events.hashes(source.other) for source in _of(schema, name, Velocity.NEW)]
@@ -72,7 +79,12 @@ class Shard:
         habits = self._habits.read(visits)
         amounts = habits[:, Signal.AMOUNT]
         known = ~np.isnan(amounts[:, DEPARTURE])
-        over_usual = np.divide(amounts[:, VALUE], amounts[:, USUAL], out=np.full(len(known), np.nan, np.float32), where=known)
+        over_usual = np.divide(
+            amounts[:, VALUE],
+            amounts[:, USUAL],
+            out=np.full(len(known), np.nan, np.float32),
+            where=known,
+        )
         events = visits.entity, visits.time, visits.clock, visits.misdated, visits.size, over_usual
         velocities = self._velocities.read(Moves(*events, *columns[len(visits) :]))
         return np.concatenate([habits, velocities], axis=1)
@@ -98,7 +110,9 @@ class Shard:
         if "counts" in changed:
             velocities.move_counts(rows_from(before["counts"], self._meanings["counts"]))
         if "categories" in changed:
-            velocities.move_categories(rows_from(before["categories"], self._meanings["categories"]))
+            velocities.move_categories(
+                rows_from(before["categories"], self._meanings["categories"])
+            )
 
 
 def assemble(schema: FeatureSchema, answered: tuple[TimedBatch, Answers]) -> ProfiledBatch:

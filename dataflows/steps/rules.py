@@ -42,7 +42,10 @@ class Rules:
         rows = np.arange(len(events))  # of the batch, for each of `events`
         if updates := profiled.updates:
             order = np.insert(rows, updates.rows, len(rows) + np.arange(len(updates.rows)))
-            events, rows = Events.join([events, updates.events])[order], np.append(rows, updates.rows)[order]
+            events, rows = (
+                Events.join([events, updates.events])[order],
+                np.append(rows, updates.rows)[order],
+            )
             clock = np.append(clock, updates.clock)[order]
             misdated = np.append(misdated, np.zeros(len(updates.rows), bool))[order]
         built_in = self._built_in(scored, events, rows)
@@ -51,7 +54,11 @@ class Rules:
             name: values.of(rule.condition) & values.were_read(rule.condition)
             for name, rule in book.rules.items()
         }
-        allowing = [matching.pop(name) for name, rule in book.rules.items() if rule.settings.action == "allow"]
+        allowing = [
+            matching.pop(name)
+            for name, rule in book.rules.items()
+            if rule.settings.action == "allow"
+        ]
         allowed = np.any([np.zeros(len(events), bool), *allowing], axis=0)
 
         fields, placed = self._controls.mutes.fields, list[tuple[int, RuleMatch]]()

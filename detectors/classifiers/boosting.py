@@ -50,8 +50,5 @@ def _flatten(node: dict[str, Any], nodes: list[Any]) -> int:
         nodes.append((0, node["leaf_value"], 0, (len(nodes), len(nodes))))
     else:
         children = _flatten(node["left_child"], nodes), _flatten(node["right_child"], nodes)
-        threshold = np.float32(node["threshold"])
-        if float(threshold) > node["threshold"]:  # rounding up would move a value to the left
-            threshold = np.nextafter(threshold, np.float32(-np.inf))
-        nodes.append((threshold, 0, node["split_feature"], children))
+        nodes.append((node["threshold"], 0, node["split_feature"], children))
     return len(nodes) - 1

@@ -66,7 +66,7 @@ class DigitWatch:
             while (full := _count(counter.slots, counter.blocks, keys, pairs, row + 1))[0] >= 0:
                 row, slot = full
                 if spike := counter.test_block(slot):
-                    whose = f"this {name}'s last" if name else "the last"
+                    whose = f"this {name.rpartition('.')[2]}'s last" if name else "the last"
                     message = (
                         f"{spike.observed} of {whose} {FEWEST:,} amounts start with {spike}, "
                         f"where {spike.expected:.0f} were expected"
@@ -82,15 +82,15 @@ class DigitWatch:
 
     def snapshot(self) -> State:
         saved = []
-        for counter in self._counters.values():
+        for name, counter in self._counters.items():
             used = np.flatnonzero(counter.slots["count"] | counter.slots["has_history"])
             blocks, histories = counter.blocks[used], counter.histories[used]
-            saved.append((counter.slots.copy(), used, blocks, histories))
+            saved.append((name, (counter.slots.copy(), used, blocks, histories)))
         return {"tallies": saved}
 
     def restore(self, state: State) -> None:
-        for counter, saved in zip(self._counters.values(), state["tallies"], strict=True):
-            slots, used, blocks, histories = saved
+        for name, (slots, used, blocks, histories) in state["tallies"]:
+            counter = self._counters[name]
             counter.slots = slots.copy()
             counter.blocks[used], counter.histories[used] = blocks, histories
 

@@ -42,7 +42,9 @@ class FraudShares(EntityTable):
 
 
 @njit(cache=True)
-def _read(rows: NDArray[Any], places: Ints, keys: Hashes, clock: Ints, out: Singles, start: int) -> None:
+def _read(
+    rows: NDArray[Any], places: Ints, keys: Hashes, clock: Ints, out: Singles, start: int
+) -> None:
     for i in range(len(places)):
         if places[i] == NOBODY:
             out[0, start + i] = out[1, start + i] = _PRIOR_SHARE
@@ -56,7 +58,9 @@ def _read(rows: NDArray[Any], places: Ints, keys: Hashes, clock: Ints, out: Sing
 
 
 @njit(cache=True)
-def _learn(rows: NDArray[Any], places: Ints, keys: Hashes, times: Ints, verdicts: Ints, now: int) -> None:
+def _learn(
+    rows: NDArray[Any], places: Ints, keys: Hashes, times: Ints, verdicts: Ints, now: int
+) -> None:
     for i in range(len(places)):
         if places[i] == NOBODY:
             continue

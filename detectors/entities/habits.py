@@ -167,7 +167,9 @@ def _surplus(count: float, usual: float) -> float:
 
 
 @njit(inline="always")
-def _compare_amount(profile: Record, size: float, silence: int, spent: bool, readings: Record) -> None:
+def _compare_amount(
+    profile: Record, size: float, silence: int, spent: bool, readings: Record
+) -> None:
     """Compare the amount, and the day's spending so far, with the entity's usual ones."""
     usual, seen = profile.usual_amount, profile.amounts
     profile.day_spend += size * spent

@@ -143,4 +143,6 @@ def _learn(
             row.run = 0
         row.last_genuine = max(row.last_genuine, time) if row.genuine else time
         row.genuine = min(row.genuine + 1, _MEMORY)
-        row.genuine_amount += (sizes[i] - row.genuine_amount) / (row.genuine if row.genuine_amount else 1)
+        row.genuine_amount += (sizes[i] - row.genuine_amount) / (
+            row.genuine if row.genuine_amount else 1
+        )

@@ -26,7 +26,8 @@ _PRIOR_SPREAD, _LEAST_SPREAD = 0.8, 0.02
 class Levels(EntityTable):
     """The robust mean of each group's logarithms of amounts, and their mean absolute deviation.
 
-    These rest on about `memory` amounts. The `reference` group is by default the first with a level.
+    These rest on about `memory` amounts. By default, the first group with a level is the
+    `reference`.
     """
 
     def __init__(self, memory: int, reference: int = ABSENT) -> None:
@@ -34,7 +35,7 @@ class Levels(EntityTable):
         self._memory, self._reference = memory, np.array([(reference, np.nan)], _REFERENCE)
 
     def read(self, groups: Hashes, clock: Ints, logarithms: Floats, learn: Mask) -> Floats:
-        """Return, as of each event, its group's level and spread and the reference's level (3, n)."""
+        """Return (3, n): each event's group's level and spread, and the reference's level."""
         out = np.full((3, len(groups)), np.nan)
         for run, places in self.find(groups, clock):
             events = groups[run], clock[run], logarithms[run], learn[run]

@@ -91,7 +91,9 @@ class Velocities(EntityTable):
 
     def read(self, moves: Moves) -> Readings:
         """Compare each event with its entity's earlier ones, in order, and learn from it."""
-        signals = _FIRST_COUNT + moves.counts.shape[1] + moves.categories.shape[1] + moves.place.shape[1]
+        signals = (
+            _FIRST_COUNT + moves.counts.shape[1] + moves.categories.shape[1] + moves.place.shape[1]
+        )
         readings = np.full((len(moves.entity), signals, 3), np.nan, np.float32)
         for run, places in self.find(moves.entity, moves.clock):
             part, state = Moves._make(x[run] for x in moves), (self.rows, self._population)
@@ -209,7 +211,10 @@ def _large_run(row: Record, over_usual: float, silence: int) -> float:
     excess = 0.0
     if over_usual > math.exp(_LARGE_FROM):
         excess = min(math.log(over_usual) - _LARGE_FROM, _LARGE_RANGE)
-    row.large, row.large_count = row.large * fading + excess, row.large_count * fading + (excess > 0)
+    row.large, row.large_count = (
+        row.large * fading + excess,
+        row.large_count * fading + (excess > 0),
+    )
     busy, row.recent = math.sqrt(1 + 0.1 * row.recent * fading), row.recent * fading + 1
     if over_usual != over_usual:
         return np.nan

@@ -66,4 +66,6 @@ def in_dimensions(squared_distances: Any, p: int, other: int) -> Any:
         return squared_distances
     rare = chdtrc(p, squared_distances)
     # Where the probability underflows, the distances only have to stay in order.
-    return np.where(rare > 0, chdtri(other, rare.clip(1e-320)), squared_distances + 2 * abs(other - p) + 1500)
+    return np.where(
+        rare > 0, chdtri(other, rare.clip(1e-320)), squared_distances + 2 * abs(other - p) + 1500
+    )

@@ -53,9 +53,13 @@ class Relations:
             weights[free] = of_free * (np.abs(of_free) > _COARSEST_ROUNDING)
             step = np.diff(np.unique(sample[free[pivot]])).min()
             rounding = max(error, min(step, _COARSEST_ROUNDING))
-            found.append((weights / scale, np.median(weights @ sample), rounding, rows[free[pivot]]))
+            found.append(
+                (weights / scale, np.median(weights @ sample), rounding, rows[free[pivot]])
+            )
             free = np.delete(free, pivot)
-        return cls(rows, powers, centre, *map(np.array, zip(*found, strict=True))) if found else None
+        return (
+            cls(rows, powers, centre, *map(np.array, zip(*found, strict=True))) if found else None
+        )
 
     def residuals(self, matrix: Floats) -> Floats:
         """Return how far each event is from each relation (relations, n), in rounding errors."""
@@ -63,19 +67,26 @@ class Relations:
         residuals = np.empty((len(self.weights), matrix.shape[1]))
         for index, weights in enumerate(self.weights):
             terms = deviations[weights != 0] * weights[weights != 0, None]
-            tolerance = np.maximum(self.roundings[index], _EXTRAPOLATION * np.abs(terms).max(axis=0))
+            tolerance = np.maximum(
+                self.roundings[index], _EXTRAPOLATION * np.abs(terms).max(axis=0)
+            )
             # Summed row by row, since NumPy would add in another order for a single event.
             residuals[index] = (sum(terms) - self.offsets[index]) / tolerance
         return residuals
 
     def obeyed_by(self, matrix: Floats, share: float) -> "Relations | None":
-        """Keep the relations that hold, within a few rounding errors, for that `share` of events."""
+        """Keep the relations that hold, within a few roundings, for that `share` of events."""
         kept = (np.abs(self.residuals(matrix)) > 2 * _KNEE).mean(axis=1) <= 1 - share
         parts = "weights", "offsets", "roundings", "last_rows"
-        return replace(self, **{name: getattr(self, name)[kept] for name in parts}) if kept.any() else None
+        return (
+            replace(self, **{name: getattr(self, name)[kept] for name in parts})
+            if kept.any()
+            else None
+        )
 
     def _squares(self, matrix: Floats) -> Floats:
-        return np.nan_to_num(_KNEE * np.arcsinh(self.residuals(matrix) / _KNEE)) ** 2
+        softened: Floats = _KNEE * np.arcsinh(self.residuals(matrix) / _KNEE)
+        return np.nan_to_num(softened) ** 2
 
     def distances(self, matrix: Floats) -> Floats:
         """Return how badly each event breaks the relations; 0 if a value is missing."""

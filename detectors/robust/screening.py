@@ -101,7 +101,9 @@ def screen(
     p, n = values.shape
     members, residuals = large_groups(groups), {}
     if relations := Relations.fit(values, np.arange(p), np.ones(p)):
-        residuals = dict(zip(relations.last_rows.tolist(), relations.residuals(values), strict=True))
+        residuals = dict(
+            zip(relations.last_rows.tolist(), relations.residuals(values), strict=True)
+        )
     if signed:
         values = np.vstack([np.abs(values[0]), values[1:]])
     if units is not None:

@@ -58,16 +58,22 @@ class TailScores:
             middle = (len(knots) - 1) // 2
             slope = (knots[-1] - knots[middle]) / max(ranked[-1] - ranked[middle], 0.5)
             slopes[row] = max(slope, least)
-            values[row], scores[row] = (np.pad(x, (0, KNOTS - len(x)), "edge") for x in (knots, ranked))
+            values[row], scores[row] = (
+                np.pad(x, (0, KNOTS - len(x)), "edge") for x in (knots, ranked)
+            )
         return cls(values, scores, slopes, knees)
 
     def __call__(self, features: Floats) -> Floats:
         """Score `features` (p, n). NaN stays NaN."""
-        return _scores(np.ascontiguousarray(features), self.values, self.scores, self.slopes, self.knees)
+        return _scores(
+            np.ascontiguousarray(features), self.values, self.scores, self.slopes, self.knees
+        )
 
 
 @njit(cache=True, error_model="numpy")
-def _scores(features: Floats, values: Floats, scores: Floats, slopes: Floats, knees: Floats) -> Floats:
+def _scores(
+    features: Floats, values: Floats, scores: Floats, slopes: Floats, knees: Floats
+) -> Floats:
     out = np.empty_like(features)
     for row in range(len(features)):
         feature, result, knots, last = features[row], out[row], values[row], values[row, -1]

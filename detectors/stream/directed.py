@@ -62,7 +62,9 @@ class Directed:
         return self.tails(_oriented(features, self.rows, self.falling))
 
     def distances(self, features: Floats) -> Floats:
-        return self.ellipsoid.distances(_by_topic(self.scores(features), self.topics, self.averaged))
+        return self.ellipsoid.distances(
+            _by_topic(self.scores(features), self.topics, self.averaged)
+        )
 
     def shares(self, features: Floats) -> Floats:
         """Split each topic's Shapley value among its features, by their squared scores."""
@@ -95,4 +97,4 @@ def _by_topic(scores: Floats, topics: Ints, averaged: Ints) -> Floats:
                 total[i] = own[i] if own[i] > total[i] else total[i]
     for topic in np.flatnonzero(averaged):
         combined[topic] = np.sqrt(combined[topic] / np.maximum(counts[topic], 1))
-    return combined  # type: ignore[no-any-return]
+    return combined

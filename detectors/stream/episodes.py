@@ -82,7 +82,9 @@ def _tag(
             key = entities[field, i] and entities[field, i] + np.uint64(field)
             slot = slots[key % np.uint64(_SLOTS)]
             # Another entity keeps the slot only while it is in an episode.
-            taken = slot.key != ABSENT and slot.strikes > 1 and abs(clock[i] - slot.start) < _LONGEST
+            taken = (
+                slot.key != ABSENT and slot.strikes > 1 and abs(clock[i] - slot.start) < _LONGEST
+            )
             if key != ABSENT and slot.key != key and not taken:
                 slot.key, slot.episode, slot.start, slot.strikes = key, episode, clock[i], 1
     return tags, confirming, count

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from detectors.arrays import Floats, Ints, Mask
-from detectors.robust.relations import Relations
-from detectors.stream.directed import Directed
 from detectors.robust.calibration import Calibration
 from detectors.robust.distance import Ellipsoid, as_if_left_out
 from detectors.robust.mcd import fit_standardised
+from detectors.robust.relations import Relations
 from detectors.robust.standardise import Standardiser
+from detectors.stream.directed import Directed
 from detectors.stream.features import Feature, Frequencies, with_rarity
 from detectors.stream.model import Model
 
@@ -52,7 +52,9 @@ def fit_model(
     training[(~np.isnan(training)).sum(axis=1) < min(_LEAST_OBSERVED, n)] = np.nan
     missing = np.isnan(training).mean(axis=1)
     judged = [not f.groups and (f.judged or not calibrate) for f in features]
-    directed = np.flatnonzero([j and calibrate and bool(f.topic) for j, f in zip(judged, features, strict=True)])
+    directed = np.flatnonzero(
+        [j and calibrate and bool(f.topic) for j, f in zip(judged, features, strict=True)]
+    )
     rows = np.setdiff1d(np.flatnonzero(judged), directed)
     standardiser = Standardiser.fit(
         training[rows],
@@ -73,7 +75,9 @@ def fit_model(
     relations = Relations.fit(training, summable, roots)
     model = replace(
         model,
-        directed=Directed.fit(sample.take(chosen, axis=1), features, directed) if len(directed) else None,
+        directed=Directed.fit(sample.take(chosen, axis=1), features, directed)
+        if len(directed)
+        else None,
         relations=relations and relations.obeyed_by(training, _OBEYING),
     )
     # Distances under different fits are not comparable, so the whole sample is scored again.
@@ -90,7 +94,12 @@ def fit_model(
 
 
 def _ellipsoid(
-    standardiser: Standardiser, training: Floats, last: Ellipsoid | None, support_fraction: float, *, warm: bool
+    standardiser: Standardiser,
+    training: Floats,
+    last: Ellipsoid | None,
+    support_fraction: float,
+    *,
+    warm: bool,
 ) -> tuple[Ellipsoid, Ints]:
     """Fit the MCD, and return it with the events that it rests on."""
     if not len(training):
@@ -107,7 +116,11 @@ def _ellipsoid(
         previous=(last.location, last.scatter) if last else None,
         effort="warm" if warm else "cold",
     )
-    scatter = _widened(fit.scatter, complete - fit.location[:, None]) if standardiser.soften else fit.scatter
+    scatter = (
+        _widened(fit.scatter, complete - fit.location[:, None])
+        if standardiser.soften
+        else fit.scatter
+    )
     return Ellipsoid(fit.location, scatter), np.flatnonzero(used)[fit.inliers]
 
 

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from detectors.arrays import Floats, Hashes, Ints, State, take_rows
+from detectors.stream.episodes import Episodes
 from detectors.stream.features import Feature
 from detectors.stream.fitting import AMPLE_ROWS_PER_FEATURE, fit_model
 from detectors.stream.model import Model
-from detectors.stream.episodes import Episodes
 from detectors.stream.segments import Segmentation
 
 # Set by judgement. All but the last are counts of events.
@@ -52,7 +52,9 @@ class Sample:
     def move_features(self, sources: Ints, before: int) -> None:
         """Give each feature the values of the one at its place in `sources`, or none for -1."""
         # State format 3 has no row of episodes.
-        self.chunks = [take_rows(c, np.append(sources, before if len(c) > before else -1)) for c in self.chunks]
+        self.chunks = [
+            take_rows(c, np.append(sources, before if len(c) > before else -1)) for c in self.chunks
+        ]
         for chunk in self.chunks if (sources < 0).any() else ():
             chunk[-1] = np.fmax(chunk[-1], _OTHER_FEATURES)
 
@@ -124,7 +126,11 @@ class Learner:
                 kept &= ~earlier
             else:
                 features[np.isnan(features[:, earlier]).all(axis=1)] = np.nan
-        return features.compress(kept, axis=1) if kept.sum() >= min(len(kept) / 2, _LEAST_KEPT) else features
+        return (
+            features.compress(kept, axis=1)
+            if kept.sum() >= min(len(kept) / 2, _LEAST_KEPT)
+            else features
+        )
 
     def _fit(self, extra: Sample, *, afresh: bool) -> None:
         size = max(min(self._span, _CAPACITY), warm_up_events(len(self.features)))

@@ -91,7 +91,11 @@ class Model:
     def raw_parts(self, rare: Floats) -> Iterator[Floats]:
         """Yield the terms of the raw distance, for features with rarities in place of codes."""
         yield self.ellipsoid.distances(self.standardiser(take_rows(rare, self.rows)))
-        yield from (part.distances(rare) for part in (self.directed, self.relations) if part)
+        yield from (part.distances(rare) for part in self._further_parts)
+
+    @property
+    def _further_parts(self) -> list[Directed | Relations]:
+        return [part for part in (self.directed, self.relations) if part]
 
     def _by_segment(self, ask: Callable[["Model", Floats], Floats], features: Floats) -> Floats:
         answers = ask(self, features)
@@ -114,7 +118,7 @@ class Model:
         rare = with_rarity(features, self.frequencies)
         shares = np.zeros((len(features) + 1, features.shape[1]))  # the last is for row -1
         shares[self.rows] = self.ellipsoid.shares(self.standardiser(take_rows(rare, self.rows)))
-        for part in filter(None, (self.directed, self.relations)):
+        for part in self._further_parts:
             shares[part.rows] += part.shares(rare)
         shares = shares[:-1].clip(0)
         # Summed row by row, since NumPy would add in another order for a single event.

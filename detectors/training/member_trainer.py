@@ -7,11 +7,11 @@ import numpy as np
 
 from detectors.arrays import Mask, Singles
 from detectors.classifiers.boosting import fit_boosted
-from detectors.classifiers.scorers import Boosted
 from detectors.classifiers.catalogue import build_members
 from detectors.classifiers.classifier import CompiledEnsemble, CompiledMember
 from detectors.classifiers.config import ModelConfig
 from detectors.classifiers.encoder import Encoder, fit_encoder
+from detectors.classifiers.scorers import Boosted
 from detectors.training.examples import Examples, draws, is_current, joined
 from detectors.training.training_set import TrainingSet
 
@@ -61,7 +61,10 @@ class MemberTrainer:
                         member.learn(rows[chosen], fraud[chosen])
                         yield
             self._learned = number + 1
-        if self._config.name in _BOOSTED and (due := _batches_to_boost(training_set)) != self._boosted_on:
+        if (
+            self._config.name in _BOOSTED
+            and (due := _batches_to_boost(training_set)) != self._boosted_on
+        ):
             examples = joined(training_set.batches[:due])
             examples = examples.compress(is_current(examples))
             encoded = self.encoder(examples["features"].T)[self.encoder.smooth]
@@ -85,7 +88,9 @@ class MemberTrainer:
             yield
         if self._boosted:
             offsets.append(offset := math.log(genuine_share))
-            members.append(CompiledMember(self._boosted, self.encoder.smooth, _TRUST, offset * corrected))
+            members.append(
+                CompiledMember(self._boosted, self.encoder.smooth, _TRUST, offset * corrected)
+            )
         return CompiledEnsemble(self.encoder, members), 0 if corrected else float(np.mean(offsets))
 
     def input_drift(self, genuine: Examples) -> float:
@@ -96,7 +101,9 @@ class MemberTrainer:
 
 def _batches_to_boost(training_set: TrainingSet) -> int:
     """Count the batches that the trees rest on. It depends only on the set, so a restart agrees."""
-    sizes = np.cumsum([(len(batch), batch["fraud"].sum()) for batch in training_set.batches], axis=0)
+    sizes = np.cumsum(
+        [(len(batch), batch["fraud"].sum()) for batch in training_set.batches], axis=0
+    )
     last = 0
     for number, size in enumerate(sizes):
         if (size >= _REFIT_GROWTH * sizes[last]).any():

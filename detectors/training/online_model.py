@@ -192,7 +192,9 @@ class OnlineModel:
 
     def restore(self, state: State, convert: Convert = lambda examples: examples) -> None:
         """Restore the examples and train on them again, so that no River object is stored."""
-        self.training_set = TrainingSet(list(map(convert, state["lessons"])), state["genuine_share"])
+        self.training_set = TrainingSet(
+            list(map(convert, state["lessons"])), state["genuine_share"]
+        )
         self.record = state["exam"] and PrequentialRecord(**state["exam"])
         self.record = self.record and replace(self.record, examples=convert(self.record.examples))
         self._waiting = [(convert(batch), convert(tests)) for batch, tests in state["waiting"]]

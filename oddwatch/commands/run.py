@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from dataflows.controls.current import ConfigurationFile, Controls
-from dataflows.state.directory import preview
-from dataflows.state.model_file import load_models
 from dataflows.core.batches import Outcome
 from dataflows.core.errors import OddwatchError
 from dataflows.core.protocols import Writer
@@ -18,6 +16,8 @@ from dataflows.runtime.supervisor import supervise
 from dataflows.runtime.workers import WorkerInfo, on_host, on_loopback
 from dataflows.settings import Settings, load_settings
 from dataflows.settings.operation import ClusterSettings
+from dataflows.state.directory import preview
+from dataflows.state.model_file import load_models
 from oddwatch.console.counts import RunCounts
 from oddwatch.console.terminal import say
 from oddwatch.inputs.fields import settle_fields
@@ -89,7 +89,15 @@ def _work(settings: Settings, config: Path | None, worker: WorkerInfo, *, accept
     on_stop(lambda *_: stop.is_set or os._exit(0))
     settle_fields(location := Location(settings, None))
     followed = ConfigurationFile(config, partial(_live_settings, config)) if config else None
-    monitor(settings, observers, worker, stop, accept_gap=accept_gap, present=location.field_names, configuration=followed)
+    monitor(
+        settings,
+        observers,
+        worker,
+        stop,
+        accept_gap=accept_gap,
+        present=location.field_names,
+        configuration=followed,
+    )
     say(f"Stopped, with the state saved. {totals}")
 
 

@@ -38,7 +38,9 @@ class RunCounts(Writer):
 
     def __str__(self) -> str:
         counts = self.counts
-        others = "".join(f", {counts[name]:,} {name}" for name in ("filtered", "updates") if counts[name])
+        others = "".join(
+            f", {counts[name]:,} {name}" for name in ("filtered", "updates") if counts[name]
+        )
         return (
             f"Read {counts['read']:,}: {counts['scored']:,} scored, "
             f"{counts['warming_up']:,} warming up, {counts['rejected']:,} rejected, "

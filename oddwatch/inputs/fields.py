@@ -16,7 +16,6 @@ from oddwatch.inputs.inference import InferredFields, infer_fields
 from oddwatch.inputs.location import Location
 
 
-
 def infer_from_sample(location: Location) -> InferredFields:
     """Infer the fields from the first records."""
     records, settings = location.sample(), location.settings

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from functools import cached_property
 from pathlib import Path
 
 from pydantic import ValidationError

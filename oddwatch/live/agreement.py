@@ -9,7 +9,16 @@ from dataflows.settings import Settings
 from dataflows.state.directory import CLUSTER_DIGEST
 from dataflows.state.folder import write_whole
 
-_SHARED_SECTIONS = {"events", "derived", "currencies", "features", "input", "profiles", "flow", "cluster"}
+_SHARED_SECTIONS = {
+    "events",
+    "derived",
+    "currencies",
+    "features",
+    "input",
+    "profiles",
+    "flow",
+    "cluster",
+}
 
 
 class Agreement:

@@ -66,7 +66,11 @@ def monitor(
         if worker.across_hosts:
             Agreement(settings, sinks).publish()
         _log.info("Reading %s; alerts go to %s", kafka.topic, kafka.alerts_topic)
-        run(replace(job, source=with_labels(events, settings, follow), sinks=sinks, controls=controls))
+        run(
+            replace(
+                job, source=with_labels(events, settings, follow), sinks=sinks, controls=controls
+            )
+        )
 
 
 def assist(settings: Settings, observers: Iterable[str], worker: WorkerInfo) -> None:

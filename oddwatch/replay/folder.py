@@ -48,7 +48,9 @@ def replay_into(
 
     def attempt(order: str) -> tuple[RunCounts, ReportData]:
         nonlocal has_written, settings
-        source = with_labels(open_source(request, location, settings, controls.fields(), order), settings)
+        source = with_labels(
+            open_source(request, location, settings, controls.fields(), order), settings
+        )
         moved = make_way(request.out, input_path, discard=has_written)
         has_written = True
         if (start := settings.detector.start_from) and start.resolve() in moved:
@@ -57,7 +59,10 @@ def replay_into(
         with progress_bar() as bar:
             writers = _files(request, settings, schema) | observers()
             writers |= {"totals": totals, "digest": report, "progress": ProgressWriter(bar, totals)}
-            run_to_end(Job(settings, schema, source, already_open(writers), controls=controls), request.workers)
+            run_to_end(
+                Job(settings, schema, source, already_open(writers), controls=controls),
+                request.workers,
+            )
         return totals, report
 
     try:

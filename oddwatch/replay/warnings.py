@@ -15,8 +15,10 @@ _WHEN_COMMON = {
     "future": "{:,} events are dated ahead of what can be true",
 }
 _WHEN_ANY = {
-    "without_rate": "{:,} events are in a currency that currencies.rates lacks, so rules and features see no amount in them",
-    "short_windows": "for {:,} events a feature's window was cut short; raise profiles.window_events, window_events_per_key or capacity",
+    "without_rate": "{:,} events are in a currency that currencies.rates lacks, so rules and "
+    "features see no amount in them",
+    "short_windows": "for {:,} events a feature's window was cut short; raise "
+    "profiles.window_events, window_events_per_key or capacity",
 }
 
 

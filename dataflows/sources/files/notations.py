@@ -38,8 +38,8 @@ class Notations:
     ) -> None:
         self._given, self._scan = settings.notation, scan
         self._settled: dict[str, Notation] = {}
-        used = [pair for expression in fields.derived.values() for pair in expression.inputs]
-        kinds: dict[Any, str] = dict(pair for pair in [*used, *fields.extras] if pair[1] != "text")
+        used = ((name, kind) for name, kind in fields.expression_inputs if kind != "text")
+        kinds: dict[Any, str] = {name: "time" if kind == "local" else kind for name, kind in used}
         kinds |= dict.fromkeys([*fields.numeric, fields.loss], "number") | {fields.time: "time"}
         given = {"number": settings.decimal, "time": settings.dates}
         read = kinds.keys() & fields.sources

@@ -63,7 +63,9 @@ class TopicMerge:
 
     @property
     def plan(self) -> FetchPlan:
-        return FetchPlan(dict(self._assignments), set(self._paused), self._end, self._topic.latest_fields())
+        return FetchPlan(
+            dict(self._assignments), set(self._paused), self._end, self._topic.latest_fields()
+        )
 
     @property
     def is_holding(self) -> bool:

@@ -154,8 +154,12 @@ class TopicReader:
             for rejection, row in zip(records.rejections, rejected, strict=True)
         ]
         unwanted = [] if records.unwanted is None else np.flatnonzero(records.unwanted).tolist()
-        sent = _sent(records.events.time, messages, np.delete(np.arange(len(messages)), rejected + unwanted))
-        return replace(records, events=records.events.with_columns(sent=sent), rejections=rejections)
+        sent = _sent(
+            records.events.time, messages, np.delete(np.arange(len(messages)), rejected + unwanted)
+        )
+        return replace(
+            records, events=records.events.with_columns(sent=sent), rejections=rejections
+        )
 
     def _new_epochs(self, partition: int, messages: Iterable[Message]) -> Iterator[EpochStart]:
         for message in messages:
