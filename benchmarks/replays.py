@@ -21,5 +21,5 @@ def replayed(table: pd.DataFrame, configuration: str = "") -> pd.DataFrame:
         alerts = map(json.loads, (folder / "alerts.jsonl").read_bytes().splitlines())
         id_field = json.loads((folder / "summary.json").read_text())["fields"]["id"]
     scores["alerted"] = scores.index.isin({alert["event_id"] for alert in alerts})
-    ids = pd.Index(table[id_field] if id_field else range(len(table)))
-    return scores.set_axis(scores.index.astype(int)).loc[ids].set_axis(table.index)
+    ids = table[id_field] if id_field else pd.Series(range(len(table)))
+    return scores.loc[ids.astype(str)].set_axis(table.index)
