@@ -170,6 +170,13 @@ def test_a_folder_of_daily_files_each_with_its_own_columns_and_total(
     assert replay(folder).scores.equals(clean.scores)
 
 
+def test_a_bad_amount_does_not_hide_the_subtotals(tmp_path):
+    text = FORMS["nameless subtotals"].replace("-1248.33", "#REF!")
+    audit(AuditRequest(saved(tmp_path, text), tmp_path, amount="amount"))
+    found = json.loads((tmp_path / "audit.json").read_text())
+    assert found["amount_total"] == pytest.approx(float(SUM) + 1248.33)
+
+
 def test_a_table_without_a_header(replay, tmp_path, clean, capsys):
     events = {"id": "column 1", "time": "column 2", "amount": "column 5"}
     results = replay(saved(tmp_path, BODY), events=events | {"entities": ["column 3", "column 4"]})

@@ -28,11 +28,13 @@ class _Misfits:
     def __call__(self, row: Any) -> str:
         text, missing = row.text.rstrip("\r\n"), row.expected_columns - row.actual_columns
         reason = f"has {row.actual_columns} values for {row.expected_columns} columns"
-        if missing > 0 and text.count('"') % 2 == 0 and "\n" not in text:
+        if not text.strip(f' "\t{self._delimiter}'):
+            reason = ""
+        elif missing > 0 and text.count('"') % 2 == 0 and "\n" not in text:
             self.short[row.number - 1] = text + self._delimiter * missing
         elif breaks := text.count("\n"):
             reason += f", over {breaks + 1:,} lines: is a quote left open?"
-        self.reasons[row.number - 1] = reason if text.strip(f' "\t{self._delimiter}') else ""
+        self.reasons[row.number - 1] = reason
         return "skip"
 
     def take(self, before: float) -> tuple[dict[int, str], dict[int, str]]:

@@ -97,13 +97,15 @@ class SummaryRows:
             running = self._sums[index] + cents.cumsum()
             own[index], before[index] = cents[rows].tolist(), (running - cents)[rows].tolist()
             self._sums[index] += cents.sum()
+        # Where most suspects close a group, one that does not has a bad value in its group.
+        are_subtotals = any(_most_close_a_group(own[index], before[index]) for index in own)
         removed = dict.fromkeys(own, 0.0)
         for place, row in enumerate(rows.tolist()):
             sums = {index: before[index][place] - removed[index] for index in own}
             adds_up = any(own[i][place] and sums[i] - own[i][place] in self._marks[i] for i in own)
             # The second row of a table may simply repeat the first.
             credible = self._found_total or row in named or self._rows + row > 1
-            if row in known or (adds_up and credible):
+            if row in known or (are_subtotals and row not in named) or (adds_up and credible):
                 for index in own:
                     removed[index] += own[index][place]
                     self._marks[index].add(int(sums[index]))
@@ -112,6 +114,13 @@ class SummaryRows:
                     yield row
         for index in own:
             self._sums[index] -= removed[index]
+
+
+def _most_close_a_group(values: list[float], sums_before: list[float]) -> bool:
+    """Return whether most of some rows hold the sum of the rows since the previous one."""
+    between = np.diff(sums_before) - values[:-1]
+    closing = np.count_nonzero((between == values[1:]) & (between != 0))
+    return bool(closing >= 3 and closing > 0.6 * len(between))
 
 
 def _mostly(test: Callable[[str], bool], cells: list[str]) -> bool:
