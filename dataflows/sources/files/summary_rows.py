@@ -22,6 +22,7 @@ _IS_BALANCE = rf"(?i)^\W*({_BALANCE})\W*$"
 _IS_TOTAL = (
     rf"(?i)^({TOTAL.pattern}|.{{1,40}} (sub)?total\W*|(count|average|rows|records|balance)\W*)$"
 )
+_IS_NAMED = f"{_IS_TOTAL}|{_IS_BALANCE.removeprefix('(?i)')}"
 _IS_TEXT = r"^\W*[A-Za-z]+\W* \S"
 _HAS_DATE = r"[0-9A-Za-z][-/. ]+[0-9A-Za-z]+[-/., ]+[0-9]"
 _MOST_SUMMED = 8  # columns
@@ -41,55 +42,60 @@ class SummaryRows:
         numeric = [i for i, cells in enumerate(filled) if _mostly(is_number, cells)]
         self._dates = [i for i in self._usual if _mostly(is_date, filled[i])]
         self._texts = [i for i in self._usual if i not in numeric]
-        with_fractions = sorted(numeric, key=lambda i: not any(map(mark_of, filled[i])))
+        self._words = [i for i in range(len(filled)) if i not in numeric + self._dates]
+        with_fractions = sorted(numeric, key=lambda i: not any(map(mark_of, filled[i][:20])))
         self._notations = {i: _notation(filled[i]) for i in with_fractions[:_MOST_SUMMED]}
         self._sums = dict.fromkeys(self._notations, 0.0)
         self._marks = {index: {0} for index in self._sums}  # the sums at earlier totals, in cents
         self._rows, self._summing, self._found_total = 0, True, False
-        named = re.compile(f"(?i){_IS_TOTAL[4:]}|{_IS_BALANCE[4:]}").match
+        named = re.compile(_IS_NAMED).match
         self._names_in = [i for i, cells in enumerate(filled) if any(map(named, set(cells)))]
 
     def find(self, batch: pa.RecordBatch) -> dict[int, str]:
         """Return the rows of the next block that are no events, and what each is."""
-        rows = self._candidates(batch)
-        # Sums are kept only for a file whose first block suggests that it has totals.
-        self._summing &= bool(self._rows or len(rows))
+        rows, bare = self._suspects(batch)
         found: dict[int, str] = {}
-        if len(rows) or self._summing:
+        named = np.zeros(0, bool)
+        if len(rows):
             cells = batch.take(rows).columns
-            filled = np.array([_lengths(column) > 0 for column in cells])
-            blanks = np.count_nonzero(~filled[self._usual], axis=0)
-            bare = (blanks > 0) & (blanks >= np.count_nonzero(filled[self._texts], axis=0))
-            named = _matching(cells, _IS_TOTAL)
+            named = _matching(cells, _IS_TOTAL, len(rows))
             dated = _matching([cells[index] for index in self._dates], _HAS_DATE, len(rows))
-            alone = (filled.sum(axis=0) == 1) & filled[0] & (len(self._usual) > 2)
+            alone = sum(_lengths(column) for column in cells[1:]) == 0
+            text = alone & _matching(cells[:1], _IS_TEXT, len(rows)) & (len(self._usual) > 2)
             for kind, chosen in (
-                ("a line of text", alone & _matching(cells[:1], _IS_TEXT)),
+                ("a line of text", text),
                 ("a total row", named & bare & ~dated),
-                ("a balance row", _matching(cells, _IS_BALANCE)),
+                ("a balance row", _matching(cells, _IS_BALANCE, len(rows))),
             ):
                 found |= dict.fromkeys(rows[chosen].tolist(), kind)
-            self._summing &= bool(self._rows or found or (named | bare).any())
-            if self._summing:
-                summed = self._adding_up(
-                    batch, rows[named | bare], set(rows[named].tolist()), found
-                )
-                found |= dict.fromkeys(list(summed), "a total row")
+        # Sums are kept only for a file whose first block suggests that it has totals.
+        self._summing &= bool(self._rows or len(rows))
+        if self._summing:
+            summed = self._adding_up(batch, rows, set(rows[named].tolist()), found)
+            found |= dict.fromkeys(list(summed), "a total row")
         self._rows += len(batch)
         return found
 
-    def _candidates(self, batch: pa.RecordBatch) -> Ints:
-        suspect = _matching([batch.column(i) for i in self._names_in], _IS_TOTAL, len(batch))
-        suspect |= _matching([batch.column(i) for i in self._names_in], _IS_BALANCE, len(batch))
-        for index in self._usual:
-            suspect |= _lengths(batch.column(index)) == 0
-        return np.flatnonzero(suspect)
+    def _suspects(self, batch: pa.RecordBatch) -> tuple[Ints, Mask]:
+        """Return the rows that are named like a summary or mostly empty, and which are empty."""
+        rows, cells = len(batch), batch.columns
+        suspect = _matching([cells[index] for index in self._names_in], _IS_NAMED, rows)
+        empty = {index: _lengths(cells[index]) == 0 for index in self._usual}
+        empty = {index: mask for index, mask in empty.items() if mask.any()}
+        bare = np.zeros(rows, bool)
+        if empty:
+            blanks = np.sum(list(empty.values()), axis=0)
+            texts = len(self._texts) - sum(empty[index] for index in self._texts if index in empty)
+            bare, gappy = (blanks > 0) & (blanks >= texts), np.flatnonzero(blanks)
+            words = [cells[index].take(gappy) for index in self._words]
+            suspect[gappy] |= _matching(words, _IS_NAMED, len(gappy))
+        found = np.flatnonzero(suspect | bare)
+        return found, bare[found]
 
     def _adding_up(
-        self, batch: pa.RecordBatch, suspects: Ints, named: set[int], known: dict[int, str]
+        self, batch: pa.RecordBatch, rows: Ints, named: set[int], known: dict[int, str]
     ) -> Iterator[int]:
-        """Yield the suspects that hold the sum of the events since the top or an earlier total."""
-        rows = np.union1d(suspects, list(known)).astype(np.int64)
+        """Yield the `rows` that hold the sum of the events since the top or an earlier total."""
         own, before = {}, {}
         for index, notation in self._notations.items():
             values = columns.leniently(batch.column(index), "number", notation)
@@ -128,7 +134,7 @@ def _mostly(test: Callable[[str], bool], cells: list[str]) -> bool:
 
 
 def _notation(cells: list[str]) -> Notation:
-    marks = Counter(map(mark_of, cells))
+    marks = Counter(map(mark_of, cells[:50]))
     return Notation("," if marks[","] > marks["."] else ".")
 
 
@@ -137,9 +143,9 @@ def _lengths(column: pa.Array) -> Ints:
     return lengths
 
 
-def _matching(cells: list[pa.Array], pattern: str, rows: int | None = None) -> Mask:
+def _matching(cells: list[pa.Array], pattern: str, rows: int) -> Mask:
     """Return the rows in which any of the columns matches."""
-    found = np.zeros(len(cells[0]) if rows is None else rows, bool)
+    found = np.zeros(rows, bool)
     for column in cells:
         found |= pc.match_substring_regex(column, pattern).to_numpy(False)
     return found
