@@ -74,12 +74,14 @@ def _is_entity(column: Column) -> bool:
     kinds = len(column.distinct) <= _FEW and len(column.texts) >= 100
     if kinds and nouns[-1] in {"device", "card"} and column.all_match("[A-Za-z _-]+"):
         return False
+    if column.is_numeric and not column.is_whole:
+        return False
     if v.ENTITY.issuperset(nouns) or not column.is_numeric:
         return True
     # `items_in_store` ends like an entity too.
     marked = bool(words & (v.IDENTIFIER | {"from", "to", "source", "target"}))
     marked &= not words & (v.MEASURE - {"num"}) and column.ordered_words[0] != "num"
-    return column.is_whole and (marked or column.all_match("[0-9]{6,}"))
+    return marked or column.all_match("[0-9]{6,}")
 
 
 def _is_time(column: Column) -> bool:

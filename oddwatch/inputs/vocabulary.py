@@ -34,7 +34,7 @@ PAYERS = CARDS | _words(
 )
 PAYEES = _words(
     "merchant terminal vendor supplier payee receiver dest store shop seller acceptor "
-    "beneficiary recipient creditor counterparty destination"
+    "beneficiary recipient creditor counterparty destination mid tid"
 )
 MEANS = "device", "ip", "email"  # by which a payment is made, the most telling first
 ENTITY = PAYERS | PAYEES | {*MEANS}
@@ -48,10 +48,10 @@ REFERENCE = _words("reference invoice receipt voucher sequence seq serial stan r
 RUNNING = _words("balance cumulative running")
 TECHNICAL = _words("webhooks livemode lsn exp")
 
-AMOUNT, TOTAL = _words("amount amt"), _words("total gross")
+AMOUNT, TOTAL = _words("amount amt money"), _words("total gross")
 PRICE = _words("price value sum cost net")
 MINOR = _words("minor cents pence")
-OF_AMOUNT = EVENT | MINOR | AMOUNT | TOTAL | _words("value in units paid grand order money")
+OF_AMOUNT = EVENT | MINOR | AMOUNT | TOTAL | _words("value in units paid grand order")
 PART = _words(
     "discount tax taxes vat fee fees tip shipping commission surcharge cashback balance limit "
     "avg average mean max min previous prev last count items quantity qty capturable"

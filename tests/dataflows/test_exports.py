@@ -202,6 +202,7 @@ def test_a_last_row_that_is_cut_off_is_rejected(replay, tmp_path):
 def test_a_payee_called_total_and_a_bad_extra_value_lose_no_payment(replay, tmp_path):
     rows = [f"2024-03-01,Shop,fuel,{n * 7 % 9}.5,{n}.25" for n in range(30)]
     rows[5:7] = "2024-03-01,Total,,1.5,60.00", "2024-03-01,Shop,fuel,*****,5.00"
+    rows[9] = "2024-03-01,New Balance,,1.5,80.00"
     results = replay(saved(tmp_path, "\n".join(["date,payee,kind,litres,amount", *rows])))
     assert (results.summary["read"], results.rejected) == (30, [])
 

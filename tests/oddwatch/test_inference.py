@@ -58,6 +58,8 @@ def part_of(name, values):
         ("Discount Amount", MEASURE, "numbers"),
         ("MCH.MERCHANT NAME", [f"shop {n}" for n in REPEATING], "entities"),
         ("device", np.where(REPEATING > 9, "mobile", "desktop"), "categories"),
+        ("mid", REPEATING, "entities"),
+        ("mid", MEASURE, "numbers"),
         ("items_in_store", REPEATING, "numbers"),
         ("product", [f"PEN{n:03}" for n in REPEATING], "categories"),
         ("signup_time", START + SERIAL, None),

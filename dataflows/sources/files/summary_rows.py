@@ -15,7 +15,7 @@ from dataflows.sources.files.total_rows import TOTAL
 from detectors.arrays import Ints, Mask
 
 _BALANCE = (
-    r"(opening|closing|beginning|ending|starting|previous|new|final) balance"
+    r"(opening|closing|beginning|ending|starting|previous|final) balance"
     r"|(balance )?(brought|carried) (forward|down)|balance( [bc]/[fd]| forward| as (at|of) .*)"
 )
 _IS_BALANCE = rf"(?i)^\W*({_BALANCE})\W*$"
@@ -41,9 +41,11 @@ class SummaryRows:
         self._usual = [i for i, cells in enumerate(filled) if len(cells) > len(by_column[i]) / 2]
         numeric = [i for i, cells in enumerate(filled) if _mostly(is_number, cells)]
         self._dates = [i for i in self._usual if _mostly(is_date, filled[i])]
-        self._texts = [i for i in self._usual if i not in numeric]
+        fractional = [i for i in numeric if any(map(mark_of, filled[i][:20]))]
+        # Beside sums of money, whole numbers are mostly ids and codes.
+        self._texts = [i for i in self._usual if i not in (fractional or numeric)]
         self._words = [i for i in range(len(filled)) if i not in numeric + self._dates]
-        with_fractions = sorted(numeric, key=lambda i: not any(map(mark_of, filled[i][:20])))
+        with_fractions = sorted(numeric, key=lambda i: i not in fractional)
         self._notations = {i: _notation(filled[i]) for i in with_fractions[:_MOST_SUMMED]}
         self._sums = dict.fromkeys(self._notations, 0.0)
         self._marks = {index: {0} for index in self._sums}  # the sums at earlier totals, in cents
@@ -68,11 +70,11 @@ class SummaryRows:
                 ("a balance row", _matching(cells, _IS_BALANCE, len(rows))),
             ):
                 found |= dict.fromkeys(rows[chosen].tolist(), kind)
-        # Sums are kept only for a file whose first block suggests that it has totals.
-        self._summing &= bool(self._rows or len(rows))
-        if self._summing:
+        if self._summing and (self._rows or len(rows)):
             summed = self._adding_up(batch, rows, set(rows[named].tolist()), found)
             found |= dict.fromkeys(list(summed), "a total row")
+        # Sums are kept only for a file whose first block has such rows.
+        self._summing &= bool(self._rows or found)
         self._rows += len(batch)
         return found
 
@@ -87,9 +89,9 @@ class SummaryRows:
             blanks = np.sum(list(empty.values()), axis=0)
             texts = len(self._texts) - sum(empty[index] for index in self._texts if index in empty)
             bare, gappy = (blanks > 0) & (blanks >= texts), np.flatnonzero(blanks)
-            words = [cells[index].take(gappy) for index in self._words]
+            words = [cells[index].take(gappy) for index in {0, *self._words}]
             suspect[gappy] |= _matching(words, _IS_NAMED, len(gappy))
-        found = np.flatnonzero(suspect | bare)
+        found = np.flatnonzero(suspect | (bare & self._summing))
         return found, bare[found]
 
     def _adding_up(
