@@ -65,7 +65,8 @@ class Column:
     def values(self) -> Floats:
         """Its cells as numbers, with NaN for the others. All are NaN unless most are numbers."""
         with suppress(ValueError):
-            return np.array([float(cell or "nan") for cell in self.cells])
+            values = np.array([float(cell or "nan") for cell in self.cells])
+            return np.where(np.isinf(values), np.nan, values)
         mark: Mark = "," if "," in map(mark_of, self.texts[:200]) else "."
         # PEN001 is a product, unless the name says that it is a sum in Peruvian soles.
         if not self.words & (vocabulary.AMOUNT | vocabulary.TOTAL | vocabulary.PRICE) and any(
