@@ -170,6 +170,13 @@ def test_a_folder_of_daily_files_each_with_its_own_columns_and_total(
     assert replay(folder).scores.equals(clean.scores)
 
 
+def test_a_bad_amount_does_not_hide_the_subtotals(tmp_path):
+    text = FORMS["nameless subtotals"].replace("-1248.33", "#REF!")
+    audit(AuditRequest(saved(tmp_path, text), tmp_path, amount="amount"))
+    found = json.loads((tmp_path / "audit.json").read_text())
+    assert found["amount_total"] == pytest.approx(float(SUM) + 1248.33)
+
+
 def test_a_table_without_a_header(replay, tmp_path, clean, capsys):
     events = {"id": "column 1", "time": "column 2", "amount": "column 5"}
     results = replay(saved(tmp_path, BODY), events=events | {"entities": ["column 3", "column 4"]})
@@ -195,6 +202,7 @@ def test_a_last_row_that_is_cut_off_is_rejected(replay, tmp_path):
 def test_a_payee_called_total_and_a_bad_extra_value_lose_no_payment(replay, tmp_path):
     rows = [f"2024-03-01,Shop,fuel,{n * 7 % 9}.5,{n}.25" for n in range(30)]
     rows[5:7] = "2024-03-01,Total,,1.5,60.00", "2024-03-01,Shop,fuel,*****,5.00"
+    rows[9] = "2024-03-01,New Balance,,1.5,80.00"
     results = replay(saved(tmp_path, "\n".join(["date,payee,kind,litres,amount", *rows])))
     assert (results.summary["read"], results.rejected) == (30, [])
 
