@@ -54,12 +54,19 @@ def simulated(_: Path, seeds: range = range(1, 4)) -> Results:
     """Replay the processor's form with no configuration."""
     tables = [charges(Scenario(200_000, seed=seed, form="payments")) for seed in seeds]
     runs = pd.concat(
-        [table.assign(flagged=replayed(table, _IDS_IN_CLEAR)["flagged"]) for table in tables], keys=seeds
+        [table.assign(flagged=replayed(table, _IDS_IN_CLEAR)["flagged"]) for table in tables],
+        keys=seeds,
     ).rename_axis(["seed", "row"])
     genuine = runs[runs["fraud"] == 0]
-    for name, group in (("currency", "data.object.currency"), ("day", genuine["created"] // 86_400)):
+    for name, group in (
+        ("currency", "data.object.currency"),
+        ("day", genuine["created"] // 86_400),
+    ):
         rates = genuine.groupby(["seed", group])["flagged"].mean()
-        yield f"genuine events flagged, by seed and {name}", f"{rates.min():.3%} to {rates.max():.3%}"
+        yield (
+            f"genuine events flagged, by seed and {name}",
+            f"{rates.min():.3%} to {rates.max():.3%}",
+        )
     yield "genuine events flagged", f"{genuine['flagged'].mean():.3%}"
     episodes = runs.groupby(["fraud_kind", "seed", "fraud_episode"])["flagged"].any()
     for kind, caught in episodes.groupby("fraud_kind"):

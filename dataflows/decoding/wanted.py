@@ -60,8 +60,8 @@ def wanted_fields(
     fields: Fields, spelling: Mapping[str, str], notation: Notation
 ) -> dict[str, Wanted]:
     """Describe each source of `fields`. `spelling` maps a field to its key in the messages."""
-    uses: list[tuple[str | None, str]] = [(fields.time, "time"), *fields.extras]
-    uses += [pair for expression in fields.derived.values() for pair in expression.inputs]
+    uses: list[tuple[str | None, str]] = [(fields.time, "time")]
+    uses += [(name, "time" if kind == "local" else kind) for name, kind in fields.expression_inputs]
     uses += [(name, "number") for name in (*fields.numeric, fields.loss, *(fields.location or ()))]
     uses += [(name, "text") for name in (fields.id, fields.label, *fields.textual)]
     wanted = {}

@@ -26,7 +26,8 @@ from dataflows.core.values import (
     text_of,
     time_of,
 )
-from dataflows.decoding.json_records import Record, lookup, parse_one
+from dataflows.decoding.envelopes import Envelope
+from dataflows.decoding.json_records import Record, parse_one
 from dataflows.privacy.card_numbers import MAY_HOLD_ONE, masked
 from dataflows.privacy.control_characters import quoted
 from dataflows.settings import Settings
@@ -179,7 +180,11 @@ class Redactor:
             readers = {self._label_id: readers[events.id]} if events.id else {}
         safe = {}
         for name, read in readers.items():
-            if name and name != rejection.field and (value := lookup(record, name)) is not None:
+            if (
+                name
+                and name != rejection.field
+                and (value := Envelope.of(record).get(name)) is not None
+            ):
                 with suppress(InvalidValueError):
                     safe[name] = read(value)
         return safe
