@@ -44,9 +44,11 @@ def reasons(
     schema: FeatureSchema, scored_batch: ScoredBatch, model: Model, rows: Ints, events: Events
 ) -> Iterator[list[Reason]]:
     """Yield the main reasons, largest first, for each of `rows`, whose `events` are given."""
-    features = scored_batch.profiled.features.take(rows, axis=1)
+    features = scored_batch.judged.take(rows, axis=1)
     readings = [readings[rows] for readings in scored_batch.profiled.readings]
-    facts = _Facts(schema, events, readings, model.typical(features))
+    # For a number that wanders, what is typical is its latest level.
+    wandered = np.nan_to_num(scored_batch.profiled.features.take(rows, axis=1) - features)
+    facts = _Facts(schema, events, readings, model.typical(features) + wandered)
     explained = [scored_batch.explanations.get(row) for row in rows.tolist()]
     # The distance is no reason in itself, so its share goes to the features behind it.
     p, shares = len(schema.sources), np.zeros((len(rows), len(schema.classifier_sources)))
@@ -145,12 +147,15 @@ def _short(number: float) -> float:
     return float(f"{number:.6g}")
 
 
-def message(schema: FeatureSchema, found: list[Reason], currency: str) -> str:
+def message(schema: FeatureSchema, found: list[Reason], currency: str, *, breach: bool) -> str:
     """Word the leading reasons as one line, with one reason for each topic.
 
     Within a topic, an entity's reason is preferred to the overall amount, and the payer's to any
-    other entity's.
+    other entity's. With `breach`, the reasons are the fields of a broken relation.
     """
+    wording = Wording(schema.fields, currency)
+    if breach:
+        return wording.breach([(reason.source, reason.value) for reason in found])
     by_topic: dict[object, Reason] = {}
     for reason in [r for r in found if r.share >= _LEAST_SPOKEN_SHARE] or found[:1]:
         source, other = reason.source, by_topic.get(reason.source.topic)
@@ -158,6 +163,5 @@ def message(schema: FeatureSchema, found: list[Reason], currency: str) -> str:
         if not other or other.source.kind.endswith("amount") or is_closer:
             by_topic[source.topic] = reason
     leading = list(by_topic.values())[:_MOST_PHRASES]
-    wording = Wording(schema.fields, currency)
     phrases = [wording.phrase(r.source, r.value, r.typical) for r in leading]
     return "; ".join(phrases) or "an unusual combination of ordinary values"

@@ -109,6 +109,7 @@ class AlertWriter:
         positions = list(map(position, events.partition.tolist(), events.offset.tolist()))
         figures = self._figures(scored_batch.scores, rows)
         values = self._values(scored_batch.scores, rows, events).tolist()
+        breaches = model.breaches(scored_batch.judged.take(rows, axis=1))
         for i, found in enumerate(reasons(schema, scored_batch, model, rows, events)):
             row = rows[i]
             measured = {name: x[i] for name, x in figures.items() if not math.isnan(x[i])}
@@ -123,7 +124,12 @@ class AlertWriter:
                 time=self._time(times[i]),
                 entities=entities[i],
                 severity=level,
-                message=message(schema, found, details[i].get("currency") or ""),
+                message=message(
+                    schema,
+                    found,
+                    details[i].get("currency") or "",
+                    breach=breaches[i] and not explanation,
+                ),
                 reasons=[reason.as_json() for reason in found],
                 model_version=explanation.version if explanation else model.version,
                 position=positions[i],

@@ -68,6 +68,14 @@ class Wording:
         shown, usual = money(amount, self._currency), money(typical, self._currency)
         return f"amount {shown} is {comparison} {baseline} {usual}"
 
+    def breach(self, values: list[tuple[FeatureSource, Any]]) -> str:
+        shown = (
+            self._name(s.field) + ("" if s.sensitive else f" {value:.10g}")
+            for s, value in values
+            if s.kind in ("amount", "number")
+        )
+        return f"{', '.join(shown)}: these do not add up as they do in other events"
+
     def phrase(self, source: FeatureSource, value: Any, typical: float | None) -> str:
         """Word one reason as part of an alert's message."""
         name = self._name(source.field)

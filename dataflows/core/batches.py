@@ -149,6 +149,7 @@ class ScoredBatch:
     """A batch with the findings of the robust detector, the classifier and the rules."""
 
     profiled: ProfiledBatch
+    judged: Floats  # the features as the distance took them
     findings: list[ScoredRows | ClosedWindow]
     scores: Scores
     status: Status

@@ -10,8 +10,8 @@ from detectors.stream.features import Feature, Topic
 # money counts most, and what honest people often do counts least. See docs/benchmarks.md.
 _SIZE = Topic("size", weight=1.1, averaged=True, knee=1)
 _AGAINST_PAYER = Topic("amount against the payer's", weight=1.1, knee=1)
-_LARGE_RUN = Topic("large amounts", weight=1.2)
-_PACE = Topic("pace", knee=1)
+_LARGE_RUN = Topic("large amounts", weight=1.3)
+_PACE = Topic("pace")
 _TRAVEL = Topic("speed", knee=2)
 _WEAK = Topic("circumstances", weight=0.6, knee=1)
 _TOPICS = {
@@ -28,6 +28,7 @@ _TOPICS = {
     "SPEED": _TRAVEL,
 }
 _OF_THE_PAYER = {"AMOUNT": _AGAINST_PAYER, "LARGE_RUN": _LARGE_RUN}
+_SURGING = {"BURST", "DAILY_COUNT", "DISTINCT", "DECLINES", "LARGE_RUN", "NEW_COUNTERPARTS"}
 _COARSE = (Signal.SILENCE, Signal.TIME_OF_DAY)
 
 
@@ -35,7 +36,11 @@ def feature_of(source: FeatureSource, payer: str | None) -> Feature:
     name = source.name
     match source.kind:
         case "amount":
-            return Feature(name, relative_resolution=0.005, topic=_SIZE, root=3)
+            return Feature(
+                name, relative_resolution=0.005, topic=_SIZE, may_wander=payer is None, root=3
+            )
+        case "number":
+            return Feature(name, may_wander=True)
         case "category_amount":
             return Feature(name, resolution=0.5, topic=_SIZE)
         case "category":
@@ -48,7 +53,13 @@ def feature_of(source: FeatureSource, payer: str | None) -> Feature:
             topic = topics.get(source.signal.name)
             resolution = 1 if any(source.signal is signal for signal in _COARSE) else 0.5
             resolution = 0.25 if source.signal is Velocity.LARGE_RUN else resolution
-            return Feature(name, resolution=resolution, topic=topic, judged=topic is not None)
+            return Feature(
+                name,
+                resolution=resolution,
+                topic=topic,
+                judged=topic is not None,
+                surges=source.signal.name in _SURGING,
+            )
         case "feature" if source.expression:
             return _configured(name, source.expression)
     return Feature(name)

@@ -59,7 +59,12 @@ def from_format_3(settings: Settings, states: States) -> None:
                 parts |= {"counts": [], "categories": [], "places": []}
                 state |= query | {"meanings": parts, "velocities": None}
             case "score":
-                state |= {"meanings": meanings[:dimensions], "method": None, "format": 4}
+                state |= {
+                    "meanings": meanings[:dimensions],
+                    "method": None,
+                    "adjustments": {"parts": []},
+                    "format": 4,
+                }
                 state["learner"]["episodes"] = Episodes().snapshot()
                 _model(state["learner"]["model"])
             case "classify":

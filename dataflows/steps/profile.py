@@ -71,7 +71,10 @@ class Shard:
     def __init__(self, settings: ProfileSettings, schema: FeatureSchema, entity: str) -> None:
         limits = settings.capacity // SHARDS, settings.expiry
         floors = [float(source.signal is Velocity.DISTINCT) for source in _counts(schema, entity)]
-        self._habits, self._velocities = Profiles(*limits), Velocities(*limits, floors)
+        self._habits, self._velocities = (
+            Profiles(*limits),
+            Velocities(*limits, floors, alike=entity == schema.fields.payer),
+        )
         self._meanings = meanings(schema, entity)
 
     def __call__(self, columns: Columns) -> Readings:
@@ -85,7 +88,15 @@ class Shard:
             out=np.full(len(known), np.nan, np.float32),
             where=known,
         )
-        events = visits.entity, visits.time, visits.clock, visits.misdated, visits.size, over_usual
+        events = (
+            visits.entity,
+            visits.time,
+            visits.clock,
+            visits.misdated,
+            visits.size,
+            visits.declined,
+            over_usual,
+        )
         velocities = self._velocities.read(Moves(*events, *columns[len(visits) :]))
         return np.concatenate([habits, velocities], axis=1)
 

@@ -11,6 +11,7 @@ from dataflows.core.sources import FeatureSource
 from dataflows.settings.detection import DetectorSettings
 from dataflows.state.acceptance import AcceptanceRequests
 from detectors.arrays import State, rows_from
+from detectors.stream.adjustments import Adjustments
 from detectors.stream.model import Model
 from detectors.stream.monitor import Monitor, Observations, Options, ScoredRows
 from detectors.stream.segments import Segmentation
@@ -42,11 +43,13 @@ class Score(Monitor):
         self._cutoff, self._start_from = schema.cutoff, settings.start_from
         self._requests = AcceptanceRequests(state)
         self._accepting = False
+        self._adjustments = Adjustments(schema.features if settings.cutoff == "calibrated" else ())
         self._meanings, self._method = schema.meanings[: len(schema.sources)], settings.cutoff
 
     def __call__(self, profiled: ProfiledBatch) -> ScoredBatch:
         keys, clock = profiled.batch.events.keys, profiled.clock
-        events = Observations(profiled.features, keys, profiled.entities, clock)
+        judged = self._adjustments(profiled.features, profiled.misdated)
+        events = Observations(judged, keys, profiled.entities, clock)
         findings = list(self.observe(events, profiled.misdated))
         self._accepting |= self._requests.is_pending()
         if profiled.batch.last or self._accepting:
@@ -62,21 +65,24 @@ class Score(Monitor):
         scores = Scores(distances, distances, distances > self._cutoff)
         ages = self.model_age, self.refit_after
         status = Status(self.warm_up_left, self.model, *ages, self.held_for)
-        return ScoredBatch(profiled, findings, scores, status)
+        return ScoredBatch(profiled, judged, findings, scores, status)
 
     def snapshot(self) -> State:
         return super().snapshot() | {
             "accepted": (self._requests.handled, self._accepting),
             "meanings": self._meanings,
             "method": self._method,
+            "adjustments": self._adjustments.snapshot(),
         }
 
     def restore(self, state: State) -> None:
         loaded = self.model
         super().restore(state)
         self._requests.handled, self._accepting = state["accepted"]
+        sources = rows_from(state["meanings"], self._meanings)
+        self._adjustments.restore(state["adjustments"], sources)
         if (state["meanings"], state["method"]) != (self._meanings, self._method):
-            self.adapt(rows_from(state["meanings"], self._meanings), len(state["meanings"]))
+            self.adapt(sources, len(state["meanings"]))
         if loaded:
             _log.warning(
                 "The state has its own robust model, so the one in %s is not used. To start from "

@@ -76,6 +76,7 @@ class Moves(NamedTuple):
     clock: Ints
     misdated: Mask
     size: Floats
+    declined: Mask
     over_usual: Singles  # the amount over the entity's usual one, or NaN
     counts: Floats  # (events, counts)
     categories: Hashes  # (events, categories)
@@ -83,10 +84,15 @@ class Moves(NamedTuple):
 
 
 class Velocities(EntityTable):
-    """Follows up to `capacity` entities. `floors` has the least usual value of each count."""
+    """Follows up to `capacity` entities. `floors` has the least usual value of each count.
 
-    def __init__(self, capacity: int, expiry: int, floors: list[float]) -> None:
+    If the entities are `alike`, as cards are, a new one is expected to do as the others. If not,
+    as with merchants, it is expected to stay as quiet as it has been so far.
+    """
+
+    def __init__(self, capacity: int, expiry: int, floors: list[float], *, alike: bool) -> None:
         super().__init__(_ROW, capacity, expiry)
+        self._alike = alike
         self._floors, self._population = np.array(floors, float), np.zeros(1, _POPULATION)
 
     def read(self, moves: Moves) -> Readings:
@@ -97,7 +103,7 @@ class Velocities(EntityTable):
         readings = np.full((len(moves.entity), signals, 3), np.nan, np.float32)
         for run, places in self.find(moves.entity, moves.clock):
             part, state = Moves._make(x[run] for x in moves), (self.rows, self._population)
-            _compare(*state, places, part, self._floors, self.expiry, readings[run])
+            _compare(*state, places, part, self._floors, self._alike, self.expiry, readings[run])
         return readings
 
     def forget_amounts(self) -> None:
@@ -135,10 +141,13 @@ def _compare(
     places: Ints,
     moves: Moves,
     floors: Floats,
+    alike: bool,
     expiry: int,
     out: Readings,
 ) -> None:
-    entities, times, clocks, misdated, sizes, over_usual, counts, categories, place = moves
+    entities, times, clocks, misdated, sizes, declined, over_usual, counts, categories, place = (
+        moves
+    )
     population, blank = populations[0], np.zeros(1, rows.dtype)
     for i in range(len(places)):
         if places[i] == NOBODY:
@@ -157,7 +166,9 @@ def _compare(
             out[i, _GAP, VALUE] = abs(times[i] - row.last_seen) / SECOND
             out[i, _PREVIOUS_AMOUNT, VALUE] = row.amount
         row.amount = sizes[i]
-        out[i, _LARGE_RUN, DEPARTURE] = _large_run(row, over_usual[i], now - row.last_seen)
+        out[i, _LARGE_RUN, DEPARTURE] = _large_run(
+            row, over_usual[i], declined[i], now - row.last_seen
+        )
         out[i, _LARGE_RUN, VALUE], out[i, _LARGE_RUN, USUAL] = row.large_count, 0
 
         if not 0 <= clocks[i] - row.day_start < DAY:
@@ -168,8 +179,14 @@ def _compare(
                 continue
             row.peaks[k] = max(row.peaks[k], count)
             population.counts[k] += (count - population.counts[k]) / population.events
-            # An entity without a finished day was quiet until now, unless the stream is as new.
-            if row.days or now - population.started > DAY or population.counts[k] <= _QUIET:
+            if alike:
+                usual += (max(population.counts[k], usual) - usual) / (row.days + 1)
+            # One that came in the stream's first day is judged early only if all traffic is quiet.
+            if (
+                row.days
+                or row.day_start - population.started > DAY
+                or population.counts[k] <= _QUIET
+            ):
                 usual = max(usual, floors[k]) if usual == usual else usual
                 noise = math.sqrt(usual - floors[k] + 0.5 + (0.3 * usual) ** 2)
                 out[i, _FIRST_COUNT + k, DEPARTURE] = (count - usual) / noise
@@ -205,11 +222,12 @@ def _compare(
 
 
 @njit(inline="always")
-def _large_run(row: Record, over_usual: float, silence: int) -> float:
+def _large_run(row: Record, over_usual: float, declined: bool, silence: int) -> float:
     """Add up the recent large amounts, if this is one. Each is capped, so that it takes several."""
     fading = math.exp(-max(silence, 0) / DAY)
     excess = 0.0
-    if over_usual > math.exp(_LARGE_FROM):
+    # A declined amount is not added, because an honest customer tries it again.
+    if over_usual > math.exp(_LARGE_FROM) and not declined:
         excess = min(math.log(over_usual) - _LARGE_FROM, _LARGE_RANGE)
     row.large, row.large_count = (
         row.large * fading + excess,

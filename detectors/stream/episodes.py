@@ -13,7 +13,7 @@ _SLOT = np.dtype([("key", "u8"), ("episode", "i8"), ("start", "i8"), ("strikes",
 _SLOTS = 1 << 12
 _REMEMBERED = 20_000  # episodes; as many as a sample can have rows
 # Set by judgement.
-_STRIKES = 3  # outliers that make an episode
+_STRIKES = 5  # outliers that make an episode
 _FORGIVEN = 0.1  # of a strike, for each ordinary event of the entity
 _LONGEST = DAY  # an entity that is still outlying after this long is taken to be different
 
@@ -25,9 +25,9 @@ class Episodes:
     model that is fitted without the episodes does not take one kind of fraud as the measure of the
     others.
 
-    >>> episodes, cards = Episodes(), np.array([[1, 2, 1, 1, 1]], np.uint64)
-    >>> episodes.are_confirmed(episodes.tag(cards, np.arange(5), np.arange(5) != 3))
-    array([ True, False,  True, False,  True])
+    >>> episodes, cards = Episodes(), np.array([[1, 2, 1, 1, 1, 1]], np.uint64)
+    >>> episodes.are_confirmed(episodes.tag(cards, np.arange(1, 7), np.ones(6, bool)))
+    array([ True, False,  True,  True,  True,  True])
     """
 
     def __init__(self) -> None:
@@ -61,6 +61,8 @@ def _tag(
 ) -> tuple[Floats, Mask, int]:
     tags, confirming = np.full(len(clock), np.nan), np.zeros(len(clock), np.bool_)
     for i in range(len(clock) if len(entities) else 0):
+        if clock[i] % DAY == 0:  # with dates alone, a day's postings cannot be told from a burst
+            continue
         episode, strongest = 0, 0.0
         for field in range(len(entities)):
             key = entities[field, i] and entities[field, i] + np.uint64(field)

@@ -31,6 +31,8 @@ class Feature:
     falling: bool = False  # within its topic, less is more suspicious
     judged: bool = True  # if not, the calibrated distance leaves it out
     groups: bool = False  # its values are codes of groups that are each calibrated apart
+    surges: bool = False  # it is a departure that rises with the volume of all traffic
+    may_wander: bool = False  # it is a measurement, which may be a time series
     root: int = 1  # it is this root of a field, which may be the sum of other fields
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.arrays import Floats, Ints, State, take_rows
+from detectors.arrays import Floats, Ints, Mask, State, take_rows
 from detectors.robust.calibration import Calibration
 from detectors.robust.distance import Ellipsoid
 from detectors.robust.relations import Relations
@@ -81,6 +81,13 @@ class Model:
     def typical(self, features: Floats) -> Floats:
         """Return each feature's typical value: its median, or its category's share of events."""
         return self._by_segment(Model._typical, features)
+
+    def breaches(self, features: Floats) -> Mask:
+        """Mark the events whose distance comes mostly from breaking an exact relation."""
+        if self.relations is None:
+            return np.zeros(features.shape[1], bool)
+        *others, breach = self.raw_parts(with_rarity(features, self.frequencies))
+        return np.asarray(breach > sum(others))
 
     def standard(self, features: Floats) -> Floats:
         """Return the judged features in standard units."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectors.arrays import Floats, Hashes, Ints, Mask, State
+from detectors.arrays import DAY, HOUR, Floats, Hashes, Ints, Mask, State
 from detectors.robust.cutoff import TAIL, fixed_cutoff, in_dimensions
 from detectors.stream.features import Feature
 from detectors.stream.learner import Learner, Sample, warm_up_events
@@ -18,6 +18,7 @@ from detectors.stream.verdict import Method, WindowTest, WindowVerdict
 from detectors.stream.windows import Schedule, WindowCounts
 
 _ESTABLISHED = 2000  # events, as in a usual window
+_SETTLING = 3 * DAY
 _OUTLYING = 0.005  # the share of events that can be part of an episode; set by judgement
 _HORIZON_WINDOWS = 30  # that the model's sample should span; set by judgement
 
@@ -192,7 +193,7 @@ class Monitor:
         # While profiles fill up, distances grow only because more features are present.
         outgrown = self._drawn.knows_more_than(model)
         under_way, length = quarantine.active, self._clock - counts.start
-        comparable = under_way or not outgrown
+        comparable = under_way or not (outgrown or self._is_settling(length))
         verdict = self._test(counts, model, length, comparable=comparable, under_way=under_way)
         self._windowed += counts.count
         usual_count = self._windowed // (counts.number + 1)
@@ -264,11 +265,18 @@ class Monitor:
         """Whether enough has been learned to say what is normal. At first, profiles are filling."""
         return self._learner.sample.events >= _ESTABLISHED
 
+    def _is_settling(self, window_length: int) -> bool:
+        """Whether features that span a day are still filling, and faster than refits can follow."""
+        young = self._clock - int(self._first_clocks[-1]) < _SETTLING
+        return young and window_length > HOUR and any(f.surges for f in self._learner.features)
+
     def _is_suspicious(self, model: Model) -> bool:
         """Whether the open window would be kept from the model if it closed now."""
         if not (self._calibrated and self._is_established) or self._drawn.knows_more_than(model):
             return False
         counts, length = self._counts, self._clock - self._counts.start
+        if self._is_settling(length):
+            return False
         verdict = self._test(counts, model, length, comparable=True, under_way=False, final=False)
         return verdict.condition != "clean"
 
