@@ -57,7 +57,8 @@ class Budget:
     def advance(self, now: int | None) -> Iterator[Alert]:
         """Close the day if `now` is None or in another day, and yield the alerts that fit."""
         day = None if now is None else now // DAY
-        if day == self.day:
+        # A silence may have ended a day whose last events were only delayed.
+        if day == self.day or (day is not None and day + 1 == self.day):
             return
         if self._offered and self.day is not None:
             best = heapq.nlargest(self._size - self._sent, self._waiting)

@@ -160,12 +160,12 @@ class AlertWriter:
             "expected_saving": scores.savings,
         }
         figures = {name: x[rows].tolist() for name, x in columns.items() if x is not None}
-        figures["p_value"] = chdtrc(len(self._schema.features), figures["distance"]).tolist()
+        figures["p_value"] = chdtrc(self._schema.freedom, figures["distance"]).tolist()
         return figures
 
     def _values(self, scores: Scores, rows: Ints, events: Events) -> Floats:
         """Return each alert's priority in a budget: its expected saving, or else its log-odds."""
-        log_odds = guessed_log_odds(scores.distances[rows], len(self._schema.features))
+        log_odds = guessed_log_odds(scores.distances[rows], self._schema.freedom)
         if scores.probabilities is not None:
             log_odds = np.fmax(log_odds, scores.ranking[rows])
         if self._costs is None:

@@ -76,6 +76,7 @@ class TimedBatch:
     misdated: Mask  # these events are scored, and must change no state
     future: int  # how many are dated in the future
     updates: Updates | None  # once they have been taken out of the batch
+    idle_until: int | None  # in an empty batch, the time up to which no event has come
 
 
 @dataclass(frozen=True)

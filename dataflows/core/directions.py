@@ -42,11 +42,11 @@ def feature_of(source: FeatureSource, payer: str | None) -> Feature:
         case "number":
             return Feature(name, may_wander=True)
         case "category_amount":
-            return Feature(name, resolution=0.5, topic=_SIZE)
+            return Feature(name, resolution=0.5, topic=_SIZE, refines=True)
         case "category":
             return Feature(name, categorical=True, resolution=1, topic=Topic(name))
         case "currency":
-            return Feature(name, judged=False, groups=True)
+            return Feature(name, judged=False, groups=True, refines=True)
         case "entity" if source.signal is not None:
             topics = _TOPICS | _OF_THE_PAYER if source.field == payer else _TOPICS
             # Any other is left to the classifier: a running total would condemn the next customers.
@@ -58,6 +58,7 @@ def feature_of(source: FeatureSource, payer: str | None) -> Feature:
                 resolution=resolution,
                 topic=topic,
                 judged=topic is not None,
+                refines=isinstance(source.signal, Velocity),
                 surges=source.signal.name in _SURGING,
             )
         case "feature" if source.expression:

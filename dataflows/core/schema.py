@@ -24,7 +24,7 @@ from detectors.entities.habits import DAY_PARTS, DEPARTURE, VALUE, Readings, Sig
 from detectors.entities.hashing import ABSENT
 from detectors.entities.history import LabelFeature
 from detectors.robust.cutoff import TAIL, fixed_cutoff
-from detectors.stream.features import LARGEST_NUMBER
+from detectors.stream.features import LARGEST_NUMBER, degrees_of_freedom
 
 NOVELTY_SHARE = 0.1  # the distance's share of the alert rate once a classifier decides
 _MOST_PRICED = 4  # categories within which amounts are compared
@@ -93,7 +93,7 @@ class FeatureSchema:
         kinds = [source.kind for source in self.classifier_sources]
         self.categorical = np.isin(kinds, ["category", "currency", "hour"])
         self.meanings = [source.meaning(vocabulary) for source in self.classifier_sources]
-        p = len(self.features)
+        self.freedom = p = degrees_of_freedom(self.features)
         self.cutoff, self.tail_start = fixed_cutoff(rate, p), fixed_cutoff(TAIL, p)
         self.novelty_cutoff = fixed_cutoff(rate * NOVELTY_SHARE, p)
 

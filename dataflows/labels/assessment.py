@@ -99,7 +99,7 @@ class BatchScorer:
     def scores(self) -> Scores:
         ranking, guessed = self._log_odds.copy(), ~self._decided | np.isnan(self._distances)
         if guessed.any():
-            p = len(self._schema.features)
+            p = self._schema.freedom
             ranking[guessed] = guessed_log_odds(self._distances[guessed], p)
         shadows = {name: expit(log_odds) for name, log_odds in self._shadows.items()}
         return Scores(

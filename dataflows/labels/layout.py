@@ -16,7 +16,8 @@ class Layout:
     """The meanings of the columns of a stored event."""
 
     features: list[str]
-    dimensions: int  # the detector's features, which come first; then comes the distance
+    distance_row: int
+    freedom: int  # the distance's degrees of freedom
     keys: list[str]
 
     @property
@@ -29,15 +30,15 @@ class Layout:
             return stored
         examples = _with_common_fields(stored, example_type(len(self.features)), "features")
         features = take_rows(stored["features"].T, rows_from(earlier.features, self.features))
-        for distances in (features[self.dimensions], examples["distance"]):
-            # Most are equal, or too small to matter, and each conversion is slow.
-            distinct, places = np.unique(distances.round(1), return_inverse=True)
-            distances[:] = in_dimensions(
-                distinct.astype(float), earlier.dimensions, self.dimensions
-            )[places]
-        # Distances below the tail are clipped to exactly its start.
-        start = fixed_cutoff(TAIL, self.dimensions)
-        features[self.dimensions, features[self.dimensions] < start + 0.2] = start
+        if earlier.freedom != self.freedom:
+            for distances in (features[self.distance_row], examples["distance"]):
+                # Each conversion is slow, and most distances are nearly equal.
+                distinct, places = np.unique(distances.round(1), return_inverse=True)
+                converted = in_dimensions(distinct.astype(float), earlier.freedom, self.freedom)
+                distances[:] = converted[places]
+            # Distances below the tail are clipped to exactly its start.
+            start, clipped = fixed_cutoff(TAIL, self.freedom), features[self.distance_row]
+            clipped[clipped < start + 0.2] = start
         examples["features"] = features.T
         return examples
 

@@ -62,7 +62,7 @@ class DetectionMetrics(Writer):
         for condition in ("clean", "contaminated", "shifted"):
             self._windows.labels(condition)
 
-        bounds = (round(fixed_cutoff(share, len(schema.features)), 2) for share in _TAIL_SHARES)
+        bounds = (round(fixed_cutoff(share, schema.freedom), 2) for share in _TAIL_SHARES)
         self._distances = BulkHistogram("distance", "Squared distances.", bounds, registry)
         meaning = "From producing an event to deciding on it, for a sample of them."
         self._latency = BulkHistogram("latency_seconds", meaning, _LATENCIES, registry)

@@ -32,7 +32,7 @@ class ScoresWriter(Writer):
             | {"flagged": pa.bool_()}
             | {f"shadows.{name}": pa.float64() for name in shadows}
         )
-        self._dimensions = len(schema.features)
+        self._dimensions = schema.freedom
         self._file = pyarrow.parquet.ParquetWriter(path, self._schema, use_dictionary=False)
         self._waiting: list[pa.RecordBatch] = []
         self._in_windows: list[Mask] = []  # for each waiting row, whether a window counts it

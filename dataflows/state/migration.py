@@ -62,6 +62,7 @@ def from_format_3(settings: Settings, states: States) -> None:
                 state |= {
                     "meanings": meanings[:dimensions],
                     "method": None,
+                    "freedom": dimensions,
                     "adjustments": {"parts": []},
                     "format": 4,
                 }
@@ -69,7 +70,12 @@ def from_format_3(settings: Settings, states: States) -> None:
                 _model(state["learner"]["model"])
             case "classify":
                 keys = [meaning(name) for name in fields.entities]
-                layout = {"features": meanings, "dimensions": dimensions, "keys": keys}
+                layout = {
+                    "features": meanings,
+                    "distance_row": dimensions,
+                    "freedom": dimensions,
+                    "keys": keys,
+                }
                 state |= {"layout": layout, "amounts": meaning(fields.amount), "format": 4}
                 state["histories"] = list(zip(keys, state["histories"], strict=True))
                 state["shares"], state["inbox"]["ledger"]["generation"] = [], 0
@@ -80,7 +86,7 @@ def from_format_3(settings: Settings, states: States) -> None:
                     )
                 state["format"] = 4
             case "decide":
-                state["dimensions"] = dimensions
+                state["freedom"] = dimensions
 
 
 def _model(model: State | None) -> None:

@@ -17,7 +17,7 @@ from dataflows.state.model_checks import check_classifier, check_detector
 from dataflows.state.model_codec import decode, encode
 from detectors.arrays import State, rows_from
 from detectors.classifiers.classifier import Classifier
-from detectors.stream.features import Frequencies
+from detectors.stream.features import Frequencies, degrees_of_freedom
 from detectors.stream.model import Model
 
 MODEL_FILE = "model.json"
@@ -138,9 +138,10 @@ def load_models(
         if classifier is not None:
             check_classifier(classifier, len(theirs))
         if theirs != ours:
-            model = model.on_features(places[:dimensions], len(schema.features))
-            distance = len(schema.features), dimensions
-            classifier = classifier and classifier.on_features(places, len(ours), *distance)
+            own, p = places[:dimensions], len(schema.features)
+            freedom = degrees_of_freedom(schema.features[row] for row in own), schema.freedom
+            model = model.on_features(own, p, freedom)
+            classifier = classifier and classifier.on_features(places, len(ours), p, freedom)
     except OddwatchError:
         raise
     except Exception:  # a file from elsewhere can be wrong in any way at all

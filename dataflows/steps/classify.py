@@ -49,7 +49,9 @@ class Classify:
     ) -> None:
         self._schema = schema
         self._known = KnownFraud(schema, settings.profiles)
-        self._layout = Layout(schema.meanings, len(schema.features), self._known.meanings)
+        self._layout = Layout(
+            schema.meanings, len(schema.features), schema.freedom, self._known.meanings
+        )
         folder = Folder(settings.state.directory / PENDING, durable=durable)
         pending = PendingEvents(folder, self._layout.entry, settings.labels.megabytes * 10**6)
         self._joiner = LabelJoiner(settings.labels, pending)

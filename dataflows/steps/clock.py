@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from dataflows.core.batches import Batch, TimedBatch
 from dataflows.core.events import FILE
+from dataflows.core.health import Health
 from dataflows.sources.leaps import CONFIRMED, LEAP, MAJORITY, REFUTED, SKEW, VOTERS, Verdicts
-from detectors.arrays import DAY, HOUR, Ints, Mask, State
+from detectors.arrays import DAY, HOUR, SECOND, Ints, Mask, State
 
 Record = Any  # one element of a structured array
 
@@ -34,6 +35,7 @@ _USUAL_STEPS = 20  # a longer step is a leap
 _LONG_LEAP = 3 * DAY  # longer than a weekend
 _TIME_ZONES = DAY  # a local time that is taken for UTC is wrong by less
 _MOST_SUPPORT = 100_000
+_IDLE_AFTER = 8  # seconds, by which events may be delayed; a lost broker is noticed sooner
 
 
 class Clock:
@@ -43,8 +45,9 @@ class Clock:
     but changes no state. Once such events outnumber the others, they count as ordinary.
     """
 
-    def __init__(self, allowed_lateness: int) -> None:
-        self._lateness = allowed_lateness
+    def __init__(self, allowed_lateness: int, health: Health) -> None:
+        self._lateness, self._health = allowed_lateness, health
+        self._silent_since = time.monotonic()
         self._state = np.zeros(1, _STATE)
         self._state["now"], self._state["support"] = _UNSET, MAJORITY
 
@@ -55,7 +58,15 @@ class Clock:
         times = events.time.copy()
         evidence = events.sent.copy(), events.leaps.copy(), events.updates.copy()
         clock, misdated, future = _advance(self._state, times, *evidence, host, self._lateness)
-        return TimedBatch(batch, clock, times, misdated, future, None)
+        return TimedBatch(batch, clock, times, misdated, future, None, self._idle_until(batch))
+
+    def _idle_until(self, batch: Batch) -> int | None:
+        """While a topic is read to its end and silent, let event time go on with the host's clock."""
+        progress, now = batch.progress, int(self._state["now"][0])
+        if len(batch.events) or not progress.live or progress.lag or self._health.kafka_problem:
+            self._silent_since = time.monotonic()
+        silence = time.monotonic() - self._silent_since - _IDLE_AFTER
+        return now + round(silence * SECOND) if silence > 0 and now != _UNSET else None
 
     def snapshot(self) -> State:
         return {name: int(self._state[name][0]) for name in _STATE.names or ()}

@@ -65,6 +65,9 @@ class Decide:
             alerts += [*self._policy.review_storm(None), *self._policy.advance(None)]
         elif len(clock):
             alerts += self._policy.advance(int(clock[-1]))
+        elif (idle := scored.profiled.idle_until) is not None:
+            alerts += self._policy.advance(idle)
+            alerts += self._policy.review_storm(Position(idle, self._windowed))
         lateness = clock - batch.events.time
         counts = {
             "scored": scored_count,
@@ -121,7 +124,11 @@ class Decide:
         while patterns and patterns[0][1].row <= last_row:
             kind, pattern = patterns.popleft()
             in_batch = pattern.row < len(clock)
-            now = int(clock[pattern.row]) if in_batch else self._closed_at
+            now = (
+                int(clock[pattern.row])
+                if in_batch
+                else scored.profiled.idle_until or self._closed_at
+            )
             misdated = in_batch and bool(scored.profiled.misdated[pattern.row])
             if isinstance(pattern, RuleMatch):
                 now, misdated = pattern.clock, pattern.misdated
@@ -165,16 +172,16 @@ class Decide:
             "progress": (self._windowed, self._suspicious_at, self._alerted_at),
             "suspects": [tuple(candidate) for candidate in self._explained()],
             "policy": self._policy.snapshot(),
-            "dimensions": len(self._schema.features),
+            "freedom": self._schema.freedom,
         }
 
     def restore(self, state: State) -> None:
         self._flagged = state["flagged"]
         self._windowed, self._suspicious_at, self._alerted_at = state["progress"]
         self._candidates = [CandidateAlert(*candidate) for candidate in state["suspects"]]
-        dimensions = state["dimensions"], len(self._schema.features)
+        freedom = state["freedom"], self._schema.freedom
         for candidate in self._candidates:  # it will be held against the open window's cutoff
             candidate.alert["distance"] = float(
-                in_dimensions(candidate.alert["distance"], *dimensions)
+                in_dimensions(candidate.alert["distance"], *freedom)
             )
         self._policy.restore(state["policy"])

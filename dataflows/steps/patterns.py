@@ -34,7 +34,8 @@ class DetectPatterns:
 
     def __call__(self, scored: ScoredBatch) -> ScoredBatch:
         events, clock = scored.profiled.batch.events, scored.profiled.clock
-        if not len(events) and not scored.findings:
+        idle_until = scored.profiled.idle_until
+        if not len(events) and not scored.findings and idle_until is None:
             return scored
         ends, dated = np.array(_window_ends(scored), np.int64), None
         if scored.profiled.misdated.any():
@@ -48,6 +49,8 @@ class DetectPatterns:
         patterns: list[tuple[str, Pattern]] = []
         for kind, watcher in self._watchers.items():
             patterns += ((kind, pattern) for pattern in watcher.observe(rows))
+            if idle_until is not None:
+                patterns += ((kind, pattern) for pattern in watcher.idle(idle_until))
         patterns.sort(key=lambda pair: pair[1].row)
         shares = {name: t.shares(texts[name].keys, clock) for name, t in self._traffic.items()}
         if dated is not None:  # renumber for the whole batch, which has the misdated events too

@@ -51,6 +51,8 @@ class Score(Monitor):
         judged = self._adjustments(profiled.features, profiled.misdated)
         events = Observations(judged, keys, profiled.entities, clock)
         findings = list(self.observe(events, profiled.misdated))
+        if profiled.idle_until is not None:
+            findings += self.idle(profiled.idle_until)
         self._accepting |= self._requests.is_pending()
         if profiled.batch.last or self._accepting:
             closed = list(self.close(accept=self._accepting))
@@ -72,6 +74,7 @@ class Score(Monitor):
             "accepted": (self._requests.handled, self._accepting),
             "meanings": self._meanings,
             "method": self._method,
+            "freedom": self._p,
             "adjustments": self._adjustments.snapshot(),
         }
 
@@ -82,7 +85,7 @@ class Score(Monitor):
         sources = rows_from(state["meanings"], self._meanings)
         self._adjustments.restore(state["adjustments"], sources)
         if (state["meanings"], state["method"]) != (self._meanings, self._method):
-            self.adapt(sources, len(state["meanings"]))
+            self.adapt(sources, len(state["meanings"]), state["freedom"])
         if loaded:
             _log.warning(
                 "The state has its own robust model, so the one in %s is not used. To start from "

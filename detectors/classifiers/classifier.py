@@ -73,11 +73,12 @@ class Classifier:
             return replace(self, by_threshold=False)
         return replace(self, threshold=float(logit(decision.threshold)), by_threshold=True)
 
-    def on_features(self, places: Ints, p: int, dimensions: int, before: int) -> "Classifier":
+    def on_features(
+        self, places: Ints, p: int, distance_row: int, freedom: tuple[int, int]
+    ) -> "Classifier":
         """Return the model for `p` features, among which it has its own at `places`.
 
-        The distance follows the detector's features, of which there were `before` and are now
-        `dimensions`.
+        `freedom` has the distance's degrees of freedom before and after.
         """
 
         def spread(values: Singles, blank: float) -> Singles:
@@ -86,7 +87,7 @@ class Classifier:
             return wide
 
         encoder, knots = self.ensemble.encoder, np.append(np.geomspace(1, 2000, 200), 1e30)
-        own = in_dimensions(knots, dimensions, before)
+        own = in_dimensions(knots, *freedom[::-1])
         if encoder.distance_map is not None:
             own = np.interp(own, *encoder.distance_map)
         encoder = replace(
@@ -94,11 +95,11 @@ class Classifier:
             sources=places[encoder.sources],
             centre=spread(encoder.centre, 0),
             scale=spread(encoder.scale, 1),
-            distance_row=dimensions,
-            distance_map=np.array([knots, own]),
+            distance_row=distance_row,
+            distance_map=None if np.array_equal(knots, own) else np.array([knots, own]),
         )
         typical = spread(self.typical, np.nan)
-        typical[dimensions] = in_dimensions(typical[dimensions], before, dimensions)
+        typical[distance_row] = in_dimensions(typical[distance_row], *freedom)
         return replace(self, ensemble=replace(self.ensemble, encoder=encoder), typical=typical)
 
     def log_odds(self, features: Singles) -> Floats:

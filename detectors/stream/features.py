@@ -1,5 +1,6 @@
 """What the model is told about each feature, and how categories become numbers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,9 +32,15 @@ class Feature:
     falling: bool = False  # within its topic, less is more suspicious
     judged: bool = True  # if not, the calibrated distance leaves it out
     groups: bool = False  # its values are codes of groups that are each calibrated apart
+    refines: bool = False  # it is left out of the textbook distance, and adds no degree of freedom
     surges: bool = False  # it is a departure that rises with the volume of all traffic
     may_wander: bool = False  # it is a measurement, which may be a time series
     root: int = 1  # it is this root of a field, which may be the sum of other fields
+
+
+def degrees_of_freedom(features: Iterable[Feature]) -> int:
+    """Return those of the chi-square distribution that distances follow."""
+    return sum(not feature.refines for feature in features)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from detectors.robust.mcd import fit_standardised
 from detectors.robust.relations import Relations
 from detectors.robust.standardise import Standardiser
 from detectors.stream.directed import Directed
-from detectors.stream.features import Feature, Frequencies, with_rarity
+from detectors.stream.features import Feature, Frequencies, degrees_of_freedom, with_rarity
 from detectors.stream.model import Model
 
 # Set by judgement.
@@ -51,7 +51,7 @@ def fit_model(
     training = sample.take(chosen, axis=1)
     training[(~np.isnan(training)).sum(axis=1) < min(_LEAST_OBSERVED, n)] = np.nan
     missing = np.isnan(training).mean(axis=1)
-    judged = [not f.groups and (f.judged or not calibrate) for f in features]
+    judged = [feature.judged if calibrate else not feature.refines for feature in features]
     directed = np.flatnonzero(
         [j and calibrate and bool(f.topic) for j, f in zip(judged, features, strict=True)]
     )
@@ -83,12 +83,12 @@ def fit_model(
     # Distances under different fits are not comparable, so the whole sample is scored again.
     distances, *others = model.raw_parts(sample)
     distances[chosen[inliers]] = as_if_left_out(distances[chosen[inliers]])
-    distances = sum(others, distances)
-    model = replace(model, calibration=Calibration.fit(distances, p))
+    distances, freedom = sum(others, distances), degrees_of_freedom(features)
+    model = replace(model, calibration=Calibration.fit(distances, freedom))
     for row in np.flatnonzero([feature.groups for feature in features]).tolist():
         table = Frequencies.fit(sample[row])
         codes = table.codes[(table.counts >= _FEWEST_OF_A_GROUP) & (table.counts < n)].tolist()
-        own = {code: Calibration.fit(distances[sample[row] == code], p) for code in codes}
+        own = {code: Calibration.fit(distances[sample[row] == code], freedom) for code in codes}
         model = replace(model, group_row=row, group_calibrations=own)
     return model
 

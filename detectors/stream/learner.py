@@ -8,7 +8,7 @@ import numpy as np
 
 from detectors.arrays import Floats, Hashes, Ints, State, take_rows
 from detectors.stream.episodes import Episodes
-from detectors.stream.features import Feature
+from detectors.stream.features import Feature, degrees_of_freedom
 from detectors.stream.fitting import AMPLE_ROWS_PER_FEATURE, fit_model
 from detectors.stream.model import Model
 from detectors.stream.segments import Segmentation
@@ -86,12 +86,16 @@ class Learner:
         self._segmentation = segmentation
 
     @property
+    def warm_up(self) -> int:
+        return warm_up_events(degrees_of_freedom(self.features))
+
+    @property
     def next_fit(self) -> int:
         """The count of learned events at which a new fit is worth its cost."""
         if self.model is None:
-            return warm_up_events(len(self.features))
+            return self.warm_up
         if self.fitted_on == 0:  # it is borrowed, and fewer events would give a worse one
-            return min(max(self.model.sample_size, warm_up_events(len(self.features))), _CAPACITY)
+            return min(max(self.model.sample_size, self.warm_up), _CAPACITY)
         return self.fitted_on + min(self.fitted_on // 4, max(self._span // 3, _LEAST_HORIZON // 2))
 
     def draw(self, features: Floats, keys: Hashes, episodes: Floats | None = None) -> Sample:
@@ -133,7 +137,7 @@ class Learner:
         )
 
     def _fit(self, extra: Sample, *, afresh: bool) -> None:
-        size = max(min(self._span, _CAPACITY), warm_up_events(len(self.features)))
+        size = max(min(self._span, _CAPACITY), self.warm_up)
         rows = np.concatenate([*self.sample.keep_newest(size), *extra.chunks], axis=1)[:, -size:]
         fit = partial(
             fit_model,
@@ -143,14 +147,14 @@ class Learner:
         )
         self.model = fit(rows := self._usable(rows), previous=self.model, afresh=afresh)
         if self._segmentation:
-            fewest = 2 * warm_up_events(len(self.features))
+            fewest = 2 * self.warm_up
             fit_segment = partial(fit, previous=None)
             self.model = self._segmentation.apply(self.model, rows, fewest, fit_segment)
 
     def start_over(self, recent: Sample) -> None:
         """Take `recent` as the new normal. Some of the old stays, in case it comes back."""
         count = sum(chunk.shape[1] for chunk in recent.keep_newest(_CAPACITY))
-        self.sample.keep_newest(max(count // 2, warm_up_events(len(self.features))))
+        self.sample.keep_newest(max(count // 2, self.warm_up))
         self.sample = Sample(self.sample.chunks + recent.chunks, recent.events)
         self.fit(afresh=True)
 

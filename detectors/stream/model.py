@@ -142,18 +142,21 @@ class Model:
             typical[row] = table.share(features[row])
         return typical
 
-    def on_features(self, places: Ints, p: int) -> "Model":
-        """Return the model for a matrix of `p` features, which has its own at `places`, or -1."""
-        moved, before = np.append(places, -1), len(self.missing)
+    def on_features(self, places: Ints, p: int, freedom: tuple[int, int]) -> "Model":
+        """Return the model for a matrix of `p` features, which has its own at `places`, or -1.
+
+        `freedom` has the degrees of freedom before and after.
+        """
+        moved, changes = np.append(places, -1), freedom[0] != freedom[1]
         missing = np.ones(p + 1)
         missing[places] = self.missing
-        calibration = self.calibration or (Calibration.unchanged() if p != before else None)
+        calibration = self.calibration or (Calibration.unchanged() if changes else None)
         group_row = -1 if self.group_row is None else int(moved[self.group_row])
         groups = self.group_calibrations.items() if group_row >= 0 else ()
         segments = self.segments
         if segments:
             row = None if segments.row is None else int(moved[segments.row])
-            models = [model.on_features(places, p) for model in segments.models]
+            models = [model.on_features(places, p, freedom) for model in segments.models]
             segments = None if row == -1 else Segments(row, segments.places, models)
         return replace(
             self,
@@ -162,9 +165,9 @@ class Model:
             rows=moved[self.rows],
             directed=self.directed and replace(self.directed, rows=moved[self.directed.rows]),
             relations=self.relations and replace(self.relations, rows=moved[self.relations.rows]),
-            calibration=calibration and calibration.in_dimensions(before, p),
+            calibration=calibration and calibration.in_dimensions(*freedom),
             group_row=group_row if groups else None,
-            group_calibrations={code: own.in_dimensions(before, p) for code, own in groups},
+            group_calibrations={code: own.in_dimensions(*freedom) for code, own in groups},
             segments=segments,
         )
 

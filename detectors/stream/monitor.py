@@ -9,8 +9,8 @@ import numpy as np
 
 from detectors.arrays import DAY, HOUR, Floats, Hashes, Ints, Mask, State
 from detectors.robust.cutoff import TAIL, fixed_cutoff, in_dimensions
-from detectors.stream.features import Feature
-from detectors.stream.learner import Learner, Sample, warm_up_events
+from detectors.stream.features import Feature, degrees_of_freedom
+from detectors.stream.learner import Learner, Sample
 from detectors.stream.model import Model
 from detectors.stream.quarantine import Hold, Quarantine
 from detectors.stream.segments import Segmentation
@@ -80,7 +80,7 @@ class Monitor:
     def __init__(
         self, features: Sequence[Feature], options: Options, borrowed: Model | None = None
     ) -> None:
-        self._options, self._p = options, len(features)
+        self._options, self._p = options, degrees_of_freedom(features)
         self._calibrated = options.method == "calibrated"
         self._tail_start = fixed_cutoff(TAIL, self._p)
         self._outlying = fixed_cutoff(_OUTLYING, self._p) if self._calibrated else math.inf
@@ -147,7 +147,7 @@ class Monitor:
 
     def _observe(self, events: Observations) -> Iterator[ScoredRows | ClosedWindow]:
         start, size, learner = 0, len(events.keys), self._learner
-        if size and (opening := warm_up_events(self._p) - len(self._first_clocks)) > 0:
+        if size and (opening := learner.warm_up - len(self._first_clocks)) > 0:
             start = min(size, opening)
             yield from self._warm_up(events.part(slice(start)))
         if learner.model is None or start == size:
@@ -175,6 +175,11 @@ class Monitor:
                 self.model_age = 0
             yield scored
             start = rows.stop
+
+    def idle(self, now: int) -> Iterator[ClosedWindow]:
+        """End the open window if its time is over by `now`, although no event has come."""
+        if self._schedule and self._schedule.has_ended(self._counts.count, self._clock, now):
+            yield from self.close()
 
     @property
     def held_for(self) -> int | None:
@@ -206,7 +211,7 @@ class Monitor:
         if not self._is_established and verdict.condition == "shifted":
             hold = Hold(time=0, events=0)  # or a first, poor model would be kept for hours
         new_normal = accepted or quarantine.has_lasted(hold, usual_count)
-        due = warm_up_events(self._p) if outgrown and not quarantine.active else learner.next_fit
+        due = learner.warm_up if outgrown and not quarantine.active else learner.next_fit
         if new_normal:
             learner.start_over(quarantine.held)
             self._quarantine = Quarantine()
@@ -301,19 +306,20 @@ class Monitor:
         self._windowed, self.model_age = state["windowed"], state["model_age"]
         self._test.restore(state["judge"])
 
-    def adapt(self, sources: Ints, before: int) -> None:
+    def adapt(self, sources: Ints, before: int, freedom: int) -> None:
         """Go on after `restore` with other features or options.
 
-        `sources` has each feature's place among the `before` earlier ones, or -1.
+        `sources` has each feature's place among the `before` earlier ones, or -1. Those had that
+        many degrees of `freedom`.
         """
         learner, counts = self._learner, self._counts
         for sample in (learner.sample, self._drawn, self._quarantine.held):
             sample.move_features(sources, before)
-        counts.tail = [in_dimensions(tail, before, self._p) for tail in counts.tail]
+        counts.tail = [in_dimensions(tail, freedom, self._p) for tail in counts.tail]
         if learner.model:
             places = np.full(before + 1, -1)
-            places[sources] = np.arange(self._p)
-            learner.model = learner.model.on_features(places[:-1], self._p)
+            places[sources] = np.arange(len(sources))
+            learner.model = learner.model.on_features(places[:-1], len(sources), (freedom, self._p))
         if learner.model is None and self.warm_up_left <= 0:
             learner.fit()
         elif learner.fitted_on:

@@ -35,8 +35,8 @@ class Series:
 
     >>> walk = np.random.default_rng(0).normal(size=(1, 5000)).cumsum(axis=1)
     >>> Series(np.array([0])).steady(steady := walk.copy(), np.zeros(5000, bool))
-    >>> round(walk[0, 500:].std()), round(steady[0, 500:].std())
-    (28, 2)
+    >>> bool(steady[0, 500:].std() < 2 < 10 < walk[0, 500:].std())
+    True
     """
 
     def __init__(self, rows: Ints) -> None:

@@ -44,6 +44,14 @@ class Schedule:
                 return cls(nearest, _FEWEST_EVENTS, _MOST_EVENTS)
         return cls(None, _AIMED_EVENTS, _AIMED_EVENTS)
 
+    def has_ended(self, count: int, last: int, now: int) -> bool:
+        """Return whether a window of `count` events is over, after a silence from `last` to `now`."""
+        if self.length is None:
+            return now - last >= HOUR
+        if count >= self.fewest:
+            return now // self.length > last // self.length
+        return now - last >= max(self.length, MINUTE)
+
     def boundaries(self, clock: Ints, previous: int) -> Ints:
         """Return the places of events that fall in another period than the event before."""
         if self.length is None:

@@ -33,11 +33,11 @@ def test_an_alert_says_what_happened(replay, table):
 
 
 def test_a_new_card_is_compared_with_everyone(replay, table):
-    table.loc[5000, ["card", "amount"]] = [9999, -40_000]
+    table.loc[5000, ["card", "amount"]] = [9999, 40_000]
     first = replay(table, events=PAYMENT_FIELDS | {"entities": ["card"]}).alert_for(5000)[
         "reasons"
     ][0]
-    assert (first["feature"], first["value"]) == ("amount", -40_000)
+    assert (first["feature"], first["value"]) == ("amount", 40_000)
     assert first["typical"] == pytest.approx(table["amount"].median(), rel=0.1)
 
 

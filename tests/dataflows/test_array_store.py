@@ -17,7 +17,7 @@ def visits(entities, start):
     time = (start + np.arange(len(entities))) * MINUTE
     keys = hash_numbers(entities)
     return Visits(
-        keys, keys[::-1].copy(), time, time, entities % 97 + 1.0, np.zeros(len(time), bool)
+        keys, keys[::-1].copy(), time, time, entities % 97 + 1.0, time < 0, time < 0, 0 * time
     )
 
 

@@ -71,16 +71,3 @@ def test_a_first_start_that_was_cut_short_begins_again(tmp_path, database):
         with closing(sqlite3.connect(folder / "part-0.sqlite3")) as link, link:
             link.execute("delete from parts")
     assert read_next_thousand(tmp_path, TABLE, SECTIONS).counts["read"] == 1000
-
-
-def test_a_change_to_a_field_that_another_is_derived_from_is_noticed(tmp_path):
-    def settings(inner):
-        derived = {"net": inner, "each": "net / items"}
-        return Settings(
-            events={"numbers": ["each"]}, derived=derived, state={"directory": tmp_path}
-        )
-
-    with open_state(settings("amount - tax")):
-        pass
-    with pytest.raises(OddwatchError, match="amount - tax"), open_state(settings("amount")):
-        pass

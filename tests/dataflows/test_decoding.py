@@ -31,7 +31,8 @@ ODD_VALUES = [
 def decoded(payloads):
     rows = np.arange(len(payloads))
     records = validate(parse(Messages.of(payloads), FIELDS), FIELDS, rows * 0, rows)
-    outcomes = {event.pop("offset"): event for event in records.events.table.to_pylist()}
+    table = records.events.without("utc_offset", "update").table
+    outcomes = {event.pop("offset"): event for event in table.to_pylist()}
     outcomes |= {r.offset: (r.field, r.reason) for r in records.rejections}
     return [repr(outcomes[row]).replace("-0.0", "0.0") for row in rows]
 

@@ -1,6 +1,9 @@
+from functools import partial
+
 import pytest
 
-from dataflows.alerts import mutes
+from dataflows.controls import watching
+from dataflows.controls.mutes import Mutes
 from dataflows.core.errors import OddwatchError
 from dataflows.core.health import Health
 from dataflows.privacy.redactor import Redactor
@@ -84,14 +87,16 @@ def test_an_error_is_one_line_and_quotes_no_value(alerted, entry):
 
 
 def test_a_file_that_can_no_longer_be_examined_keeps_the_earlier_mutes(tmp_path, monkeypatch):
-    monkeypatch.setattr(mutes, "_CHECK_EVERY", 0)
+    monkeypatch.setattr(watching, "_CHECK_EVERY", 0)
     (path := tmp_path / "mutes.toml").write_text("[[mute]]\nmatch.card = 1")
-    followed = mutes.Mutes(path, ("card",), Redactor(Settings()), health := Health())
+    read = partial(Mutes, path, Redactor(Settings()), lambda _: None)
+    followed = watching.Watched("mutes", lambda: [path], read, health := Health())
     path.unlink()
     path.symlink_to("x" * 300)  # `stat` fails, as in a folder without rights, even for root
     followed.refresh()
-    assert health.mutes_problem
-    assert followed.cover({"card": "1"}, 0)
+    followed.refresh()
+    assert "mutes" in health.file_problems
+    assert followed.content.cover({"card": "1"}, 0)
 
 
 def test_a_running_detector_follows_the_file_and_survives_a_broken_edit(live):
@@ -102,7 +107,7 @@ def test_a_running_detector_follows_the_file_and_survives_a_broken_edit(live):
     live.send(messages[:1200])
     live.await_read(1200)
     path.write_text("[[mute]]\nmatch.card = [1, 2]")
-    wait_for(lambda: "mutes.toml again" in live.log())
+    wait_for(lambda: "the mutes again" in live.log())
     path.write_text("[[mute")
     wait_for(lambda: live.metric("mutes_valid") == 0)
     live.send(messages[1200:])

@@ -158,7 +158,7 @@ def test_a_number_inside_a_sensitive_field_is_not_shown(replay):
         "event",
         "rule",
     }
-    assert "holder.income is unusual" in json.dumps(results.alerts)
+    assert "income is unusual" in json.dumps(results.alerts)
     assert not re.search("765,?432", everything(results.folder))
 
 

@@ -23,7 +23,7 @@ NAN = float("nan")
 
 def evaluated(text, kind):
     result = Expression(text, kind, {"twice": "2 * a", "loop": "1 + loop"})(
-        lambda name, wanted: leniently(pa.array(COLUMNS[name]), wanted), 4
+        lambda name, wanted: leniently(pa.array(COLUMNS[name]), wanted.replace("local", "time")), 4
     )
     return result.tolist()
 
@@ -205,7 +205,7 @@ def test_a_derived_field_scores_as_a_real_column_would(replay):
             "must be sensitive",
         ),
         ({"rules": {"known": "card.fraud_run > 0"}}, "needs labels"),
-        ({"rules": {"typo": "amuont > 5"}}, "no column 'amuont'; did you mean 'amount'"),
+        ({"rules": {"typo": "amuont > 5"}}, "uses 'amuont'.*did you mean 'amount'"),
         ({"rules": {"half": "amount >"}}, "rules.half is no expression"),
     ],
 )

@@ -16,7 +16,7 @@ def visits(entities, times, sizes=10.0, counterparts=0):
         (hash_numbers(entities), hash_numbers(counterparts)),
         np.zeros(len(times), bool),
     )
-    return Visits(*keys, times, times, sizes * 1.0, misdated)
+    return Visits(*keys, times, times, sizes * 1.0, misdated, np.zeros_like(misdated), 0 * times)
 
 
 def test_keys_never_change_because_stored_state_holds_them():
@@ -83,14 +83,17 @@ def test_batches_and_restarts_change_no_reading_even_while_evicting(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_an_event_within_the_horizon_is_always_a_duplicate_and_a_new_one_never(seed):
     random = np.random.default_rng(seed)
-    ids, contents = hash_numbers(random.integers(500, size=5000)), random.integers(1, 4, 5000, "u8")
+    ids, contents = (
+        hash_numbers(random.integers(500, size=5000)),
+        hash_numbers(random.integers(3, size=5000)),
+    )
     times, recent, pieces = np.zeros(5000, np.int64), RecentEvents(200), []
     for rows in np.split(np.arange(5000), np.sort(random.integers(5000, size=9))):
-        pieces.append(recent.check(ids[rows], contents[rows], times[rows]))
+        pieces.append(recent.check(ids[rows], contents[rows], times[rows], times[rows] < 0))
         state, recent = recent.snapshot(), RecentEvents(200)
         recent.restore(state)
     outcomes = np.concatenate(pieces)
-    assert np.array_equal(outcomes, RecentEvents(200).check(ids, contents, times))
+    assert np.array_equal(outcomes, RecentEvents(200).check(ids, contents, times, times < 0))
     admitted = []
     for event, outcome in zip(
         zip(ids.tolist(), contents.tolist(), strict=True), outcomes, strict=True
