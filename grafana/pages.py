@@ -83,7 +83,7 @@ def _alerts() -> Dashboard:
         ),
         graph(
             "Cases and patterns",
-            "Alerts about many events: linked flags, digits, totals and extremes.",
+            "Alerts about many events: linked flags, digits, totals, silences and extremes.",
             "short",
             {"{{kind}}": f"round(sum by (kind) (increase({collective}[$__rate_interval])))"},
         ).span(24),
@@ -263,6 +263,21 @@ def _pipeline() -> Dashboard:
                 "state": "sum(oddwatch_state_bytes)",
             },
         ).span(24),
+        graph(
+            "Incomplete features",
+            "Events in a currency that the rates lack, or whose window a limit cut short.",
+            "cpm",
+            {
+                "without a rate": f"60 * {_rate('events_without_rate_total')}",
+                "short window": f"60 * {_rate('short_windows_total')}",
+            },
+        ),
+        graph(
+            "Broken edits",
+            "1 while an edit cannot be used, and the earlier version stays in force.",
+            "none",
+            {name: f"1 - min(oddwatch_{name}_valid)" for name in ("rules", "mutes", "rates")},
+        ),
     ]
     return page("Pipeline", panels)
 

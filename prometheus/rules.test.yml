@@ -21,6 +21,12 @@ tests:
       - {series: 'oddwatch_sink_failures_total{sink="webhook"}', values: 4x60}
       - {series: 'oddwatch_snapshot_timestamp_seconds', values: 0+60x60}
       - {series: 'oddwatch_mutes_valid', values: 1x60}
+      - {series: 'oddwatch_rules_valid', values: 1x60}
+      - {series: 'oddwatch_rates_valid', values: 1x60}
+      - {series: 'oddwatch_events_total{outcome="filtered"}', values: 0+9000x60}
+      - {series: 'oddwatch_events_total{outcome="updates"}', values: 0+6000x60}
+      - {series: 'oddwatch_events_without_rate_total', values: 7x60}
+      - {series: 'oddwatch_short_windows_total', values: 7x60}
     promql_expr_test:
       - expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 60m
@@ -74,10 +80,24 @@ tests:
         exp_samples:
           - {labels: '{alertname="OddwatchSilent"}', value: 1}
 
-  - name: rejects
+  - name: every message is filtered
+    interval: 1m
+    input_series:
+      - {series: 'oddwatch_events_total{outcome="scored"}', values: 0+100x10 1000x60}
+      - {series: 'oddwatch_events_total{outcome="filtered"}', values: 0+100x70}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 50m
+      - expr: *firing
+        eval_time: 58m
+        exp_samples:
+          - {labels: '{alertname="OddwatchAllFiltered"}', value: 1}
+
+  - name: rejects, however many messages are filtered
     interval: 1m
     input_series:
       - {series: 'oddwatch_events_total{outcome="scored"}', values: 0+1000x40}
+      - {series: 'oddwatch_events_total{outcome="filtered"}', values: 0+50000x40}
       - {series: 'oddwatch_events_total{outcome="rejected"}', values: 0x20 50+50x20}
     promql_expr_test:
       - expr: *firing
@@ -188,10 +208,12 @@ tests:
         exp_samples:
           - {labels: '{alertname="OddwatchSnapshotOld"}', value: 1}
 
-  - name: a broken file of mutes
+  - name: broken edits of the mutes, rules and rates
     interval: 1m
     input_series:
       - {series: 'oddwatch_mutes_valid', values: 1 0x10}
+      - {series: 'oddwatch_rules_valid', values: 1 0x10}
+      - {series: 'oddwatch_rates_valid', values: 1 0x10}
     promql_expr_test:
       - expr: *firing
         eval_time: 3m
@@ -199,6 +221,32 @@ tests:
         eval_time: 8m
         exp_samples:
           - {labels: '{alertname="OddwatchMutesInvalid"}', value: 1}
+          - {labels: '{alertname="OddwatchRulesInvalid"}', value: 1}
+          - {labels: '{alertname="OddwatchRatesInvalid"}', value: 1}
+
+  - name: one event without a rate counts for an hour
+    interval: 1m
+    input_series:
+      - {series: 'oddwatch_events_without_rate_total', values: 0x5 1x70}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="OddwatchRateMissing"}', value: 1}
+      - expr: *firing
+        eval_time: 70m
+
+  - name: windows are cut short for a moment, and later for good
+    interval: 1m
+    input_series:
+      - {series: 'oddwatch_short_windows_total', values: 0x5 90x40 100+10x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+      - expr: *firing
+        eval_time: 80m
+        exp_samples:
+          - {labels: '{alertname="OddwatchWindowsCutShort"}', value: 1}
 
   - name: a crash loop counts as down, though every scrape finds a process
     interval: 1m

@@ -37,10 +37,20 @@ groups:
         annotations:
           summary: No event has come for a long time
 
+      - alert: OddwatchAllFiltered
+        expr: >-
+          sum without (outcome) (increase(oddwatch_events_total{outcome!~"filtered|updates"}[30m])) == 0
+          and sum without (outcome) (increase(oddwatch_events_total[30m])) > 0
+        for: 15m
+        labels: {severity: page}
+        annotations:
+          summary: Messages come, but none has been a new event for a long time
+
       - alert: OddwatchRejects
         expr: >-
           sum without (outcome) (increase(oddwatch_events_total{outcome="rejected"}[10m]))
-          > 10 + 0.01 * sum without (outcome) (increase(oddwatch_events_total[10m]))
+          > 10 + 0.01
+          * sum without (outcome) (increase(oddwatch_events_total{outcome!="filtered"}[10m]))
         for: 5m
         labels: {severity: page}
         annotations:
@@ -133,3 +143,30 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: The file of mutes cannot be used
+
+      - alert: OddwatchRulesInvalid
+        expr: oddwatch_rules_valid == 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: An edit of the rules or lists cannot be used
+
+      - alert: OddwatchRatesInvalid
+        expr: oddwatch_rates_valid == 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: The file of rates cannot be used
+
+      - alert: OddwatchRateMissing
+        expr: increase(oddwatch_events_without_rate_total[1h]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Events come in a currency that the rates lack
+
+      - alert: OddwatchWindowsCutShort
+        expr: increase(oddwatch_short_windows_total[10m]) > 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: A limit is cutting the windows of features short
