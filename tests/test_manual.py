@@ -1,4 +1,4 @@
-"""The manual's links resolve, and its tutorial runs and prints what it shows."""
+"""The manual's links resolve, and its tutorials run and print what they show."""
 
 import os
 import re
@@ -44,9 +44,9 @@ def broken_links(page):
     return broken
 
 
-def tutorial_steps():
+def tutorial_steps(name):
     """Each shell block of the numbered sections, and the output that is shown after it."""
-    sections = re.split(r"^## ", (ROOT / "docs/tutorial.md").read_text(), flags=re.MULTILINE)
+    sections = re.split(r"^## ", (ROOT / "docs" / name).read_text(), flags=re.MULTILINE)
     blocks = CODE_BLOCK.findall("".join(text for text in sections if text[0].isdigit()))
     assert [language for language, _ in blocks] == ["sh", "text"] * (len(blocks) // 2)
     texts = [text for _, text in blocks]
@@ -77,9 +77,10 @@ def test_the_readme_lists_every_page():
 
 
 @pytest.mark.slow
-def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
+@pytest.mark.parametrize("name", ["tutorial.md", "payments_tutorial.md"])
+def test_a_tutorial_runs_and_prints_what_it_shows(name, tmp_path):
     environment = {key: text for key, text in os.environ.items() if not key.startswith("ODDWATCH_")}
-    steps = tutorial_steps()
+    steps = tutorial_steps(name)
     assert steps
     for commands, shown in steps:
         done = subprocess.run(
