@@ -183,3 +183,8 @@ def test_previous_stores_and_shows_no_secret(replay):
 def test_mistakes_are_named(replay, sections, complaint):
     with pytest.raises(OddwatchError, match=complaint):
         replay(payments(5), events=EVENTS, **sections)
+
+
+def test_a_window_that_is_still_filling_raises_no_flood(replay):
+    features = {"n": 'count(by=merchant, within="30d")', "s": 'sum(amount, by=card, within="30d")'}
+    assert replay(payments(20_000), events=EVENTS, features=features).rate < 0.003

@@ -12,9 +12,10 @@ from dataflows.core.events import Events
 from dataflows.core.schema import FeatureSchema
 from dataflows.core.sources import FeatureSource
 from detectors.arrays import Floats, Ints
-from detectors.entities.habits import Readings, Signal
+from detectors.entities.habits import VALUE, Readings, Signal
 from detectors.entities.history import LONG_AGO, LabelFeature
 from detectors.entities.velocity import Velocity
+from detectors.stream.adjustments import unadjusted
 from detectors.stream.model import Model
 
 # Set by judgement, to keep alerts short.
@@ -22,6 +23,7 @@ _MOST_REASONS = 5
 _LEAST_SHARE = 0.03
 _MOST_PHRASES = 3
 _LEAST_SPOKEN_SHARE = 0.1
+_SEVERAL = 1.5  # large amounts, which fade with age
 _LEAST_FRAUD_SHARE = 0.011  # a key without labels has 0.01
 
 
@@ -46,9 +48,13 @@ def reasons(
     """Yield the main reasons, largest first, for each of `rows`, whose `events` are given."""
     features = scored_batch.judged.take(rows, axis=1)
     readings = [readings[rows] for readings in scored_batch.profiled.readings]
-    # For a number that wanders, what is typical is its latest level.
-    wandered = np.nan_to_num(scored_batch.profiled.features.take(rows, axis=1) - features)
-    facts = _Facts(schema, events, readings, model.typical(features) + wandered)
+    plain = scored_batch.profiled.features.take(rows, axis=1)
+    facts = _Facts(
+        schema,
+        events,
+        readings,
+        unadjusted(schema.features, model.typical(features), plain, features),
+    )
     explained = [scored_batch.explanations.get(row) for row in rows.tolist()]
     # The distance is no reason in itself, so its share goes to the features behind it.
     p, shares = len(schema.sources), np.zeros((len(rows), len(schema.classifier_sources)))
@@ -58,6 +64,7 @@ def reasons(
             shares[event] = explanation.shares
     shares[:, :p] += shares[:, p, None] * model.shares(features).T
     shares[:, p] = 0
+    _merge_single_large_amounts(schema, readings, shares)
     rankings = np.argsort(-shares, axis=1, kind="stable")[:, :_MOST_REASONS]
     leading = np.take_along_axis(shares, rankings, axis=1)
     for event, ranked in enumerate(zip(rankings.tolist(), leading.tolist(), strict=True)):
@@ -68,6 +75,18 @@ def reasons(
             if compared := facts.compare(event, index, explained[event]):
                 found.append(Reason(schema.classifier_sources[index], *compared, share))
         yield found
+
+
+def _merge_single_large_amounts(
+    schema: FeatureSchema, readings: list[Readings], shares: Floats
+) -> None:
+    """Give the share of a run of just one large amount to that amount."""
+    places = {source.name: index for index, source in enumerate(schema.sources)}
+    for entity, own in zip(schema.fields.entities, readings, strict=True):
+        if (run := places.get(f"{entity}.large_run")) is not None:
+            single = own[:, schema.sources[run].reading, VALUE] < _SEVERAL
+            shares[single, places[f"{entity}.amount"]] += shares[single, run]
+            shares[single, run] = 0
 
 
 class _Facts:

@@ -1,6 +1,5 @@
 """Says in plain words why a feature stands out."""
 
-import math
 from typing import Any
 
 from dataflows.core.currencies import exponent
@@ -159,10 +158,8 @@ class Wording:
                 return f"{duration(value)} since {this}'s last event"
             case Velocity.PREVIOUS_AMOUNT:
                 return f"{this}'s previous amount was {money(value, self._currency)}"
-            case Velocity.LARGE_RUN if value > 1.2:
-                return f"about {math.ceil(value)} large amounts for {this} lately"
             case Velocity.LARGE_RUN:
-                return f"a large amount for {this}"
+                return f"about {value:.0f} large amounts for {this} lately"
             case Velocity.NEW:
                 return f"a new {self._name(str(source.other))} for {this}"
             case Velocity.KILOMETRES:

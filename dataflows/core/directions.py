@@ -7,7 +7,7 @@ from detectors.entities.velocity import Velocity
 from detectors.stream.features import Feature, Topic
 
 # Features of one topic tell the same story, so they count once. The weights are set by judgement:
-# money counts most, and what honest people often do counts least. See docs/benchmarks.md.
+# money counts most, and what honest people often do counts least. See docs/method.md.
 _SIZE = Topic("size", weight=1.1, averaged=True, knee=1)
 _AGAINST_PAYER = Topic("amount against the payer's", weight=1.1, knee=1)
 _LARGE_RUN = Topic("large amounts", weight=1.3)
@@ -72,12 +72,14 @@ def _configured(name: str, expression: Expression) -> Feature:
     if expression.kind == "truth" or function == "is_new":
         return Feature(name, resolution=0.3, topic=Topic(name))
     if function in ("count", "distinct"):
-        return Feature(name, resolution=0.5, topic=Topic(name))
+        return Feature(name, resolution=0.5, topic=Topic(name), is_total=True)
     if function in ("sum", "max", "mean"):
-        return Feature(name, relative_resolution=0.01, topic=Topic(name, knee=1))
+        return Feature(
+            name, relative_resolution=0.01, topic=Topic(name, knee=1), is_total=function != "mean"
+        )
     if function == "age":
         return Feature(name, resolution=1, topic=Topic(name, knee=1), falling=True)
-    return Feature(name)
+    return Feature(name, may_wander=True)
 
 
 def only_function(expression: Expression) -> str | None:

@@ -6,7 +6,7 @@ never executed.
 
 import ast
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +107,11 @@ class Expression:
             raise ValueError("is nested too deeply") from None
         self.field = name_of(root)  # if it is nothing but a name
         self.is_aggregate = aggregate_call(root) is not None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Have another process compile it again, since its closures cannot be pickled."""
+        make = partial(Expression, may_aggregate=self._may_aggregate)
+        return make, (self.text, self.kind, self._named, self._kinds)
 
     @property
     def names(self) -> list[str]:

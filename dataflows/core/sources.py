@@ -61,6 +61,8 @@ class FeatureSource:
             return Signal.AMOUNT.name
         if self.signal is not None and "FRAUD" in self.signal.name:
             return f"frauds of {self.field}"
+        if self.signal is Velocity.DISTINCT:
+            return f"{self.other} on {self.field}"
         if self.kind in ("entity", "reading") and self.signal is not None:
             return self.signal.name
         return self.name

@@ -61,7 +61,7 @@ class Clock:
         return TimedBatch(batch, clock, times, misdated, future, None, self._idle_until(batch))
 
     def _idle_until(self, batch: Batch) -> int | None:
-        """While a topic is read to its end and silent, let event time go on with the host's clock."""
+        """While a topic that is read to its end is silent, let time pass by the host's clock."""
         progress, now = batch.progress, int(self._state["now"][0])
         if len(batch.events) or not progress.live or progress.lag or self._health.kafka_problem:
             self._silent_since = time.monotonic()

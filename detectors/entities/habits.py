@@ -119,6 +119,7 @@ def compare(
             for signal in range(_SIGNALS):
                 reading.table[signal, DEPARTURE] = np.nan
             if places[i] == NOBODY:
+                reading.table[:, VALUE] = np.nan
                 continue
         profile, now = profiles[places[i]], min(times[i], clocks[i])
         if now - profile.last_seen > expiry and not misdated[i]:

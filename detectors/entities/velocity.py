@@ -55,7 +55,9 @@ _ROW = np.dtype(
     ],
     align=True,
 )
-_POPULATION = np.dtype([("started", "i8"), ("events", "f8"), ("counts", "f8", MOST_COUNTS)])
+_POPULATION = np.dtype(
+    [("started", "i8"), ("events", "f8"), ("excess", "f8"), ("counts", "f8", MOST_COUNTS)]
+)
 Record = Any  # one element of a structured array
 
 # These, and the factors that scale each departure below, are set by judgement.
@@ -164,10 +166,10 @@ def _compare(
         out[i, _EVENTS, VALUE] = min(row.events, _MOST_EVENTS)
         if row.events:
             out[i, _GAP, VALUE] = abs(times[i] - row.last_seen) / SECOND
-            out[i, _PREVIOUS_AMOUNT, VALUE] = row.amount
+            out[i, _PREVIOUS_AMOUNT, VALUE] = row.amount or np.nan
         row.amount = sizes[i]
         out[i, _LARGE_RUN, DEPARTURE] = _large_run(
-            row, over_usual[i], declined[i], now - row.last_seen
+            row, population, over_usual[i], declined[i], now - row.last_seen
         )
         out[i, _LARGE_RUN, VALUE], out[i, _LARGE_RUN, USUAL] = row.large_count, 0
 
@@ -222,7 +224,9 @@ def _compare(
 
 
 @njit(inline="always")
-def _large_run(row: Record, over_usual: float, declined: bool, silence: int) -> float:
+def _large_run(
+    row: Record, population: Record, over_usual: float, declined: bool, silence: int
+) -> float:
     """Add up the recent large amounts, if this is one. Each is capped, so that it takes several."""
     fading = math.exp(-max(silence, 0) / DAY)
     excess = 0.0
@@ -236,7 +240,10 @@ def _large_run(row: Record, over_usual: float, declined: bool, silence: int) -> 
     busy, row.recent = math.sqrt(1 + 0.1 * row.recent * fading), row.recent * fading + 1
     if over_usual != over_usual:
         return np.nan
-    return row.large / busy if excess else 0.0
+    # Some amounts are large by chance, and a busy entity has more of those.
+    by_chance = population.excess * (row.recent - 1)
+    population.excess += (excess - population.excess) / population.events
+    return max(row.large - by_chance, 0.0) / busy if excess else 0.0
 
 
 @njit(inline="always")

@@ -12,7 +12,8 @@ from detectors.stream.surges import Surges
 
 class Adjustments:
     def __init__(self, features: Sequence[Feature]) -> None:
-        self._surges = Surges(np.flatnonzero([feature.surges for feature in features]))
+        rows = np.flatnonzero([feature.surges or feature.is_total for feature in features])
+        self._surges = Surges(rows, np.array([features[row].is_total for row in rows], bool))
         self._series = Series(np.flatnonzero([feature.may_wander for feature in features]))
 
     def __call__(self, features: Floats, misdated: Mask) -> Floats:
@@ -31,3 +32,14 @@ class Adjustments:
         for part, (rows, states) in zip(parts, state["parts"], strict=False):
             for place, earlier in np.argwhere(sources[part.rows, None] == rows):
                 part.states[place] = states[earlier]
+
+
+def unadjusted(
+    features: Sequence[Feature], values: Floats, plain: Floats, adjusted: Floats
+) -> Floats:
+    """Undo for `values` (p, n) what turned some events' `plain` features into the `adjusted`."""
+    are_totals = np.array([[feature.is_total] for feature in features])
+    factors = np.divide(
+        plain, adjusted, out=np.ones_like(plain), where=are_totals & (adjusted != 0)
+    )
+    return np.where(are_totals, values * factors, values + np.nan_to_num(plain - adjusted))

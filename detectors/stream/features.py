@@ -34,6 +34,7 @@ class Feature:
     groups: bool = False  # its values are codes of groups that are each calibrated apart
     refines: bool = False  # it is left out of the textbook distance, and adds no degree of freedom
     surges: bool = False  # it is a departure that rises with the volume of all traffic
+    is_total: bool = False  # it is a count, sum or maximum over a window
     may_wander: bool = False  # it is a measurement, which may be a time series
     root: int = 1  # it is this root of a field, which may be the sum of other fields
 

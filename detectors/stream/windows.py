@@ -45,7 +45,7 @@ class Schedule:
         return cls(None, _AIMED_EVENTS, _AIMED_EVENTS)
 
     def has_ended(self, count: int, last: int, now: int) -> bool:
-        """Return whether a window of `count` events is over, after a silence from `last` to `now`."""
+        """Return whether a window of `count` events is over, if none came from `last` to `now`."""
         if self.length is None:
             return now - last >= HOUR
         if count >= self.fewest:

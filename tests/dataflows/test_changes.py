@@ -11,7 +11,9 @@ from tests.dataflows.test_stored_state import read_next_thousand
 from tests.labelled import FIELDS, labelled
 from tests.replays import oddwatch, toml
 
-TABLE = labelled(6000).assign(device=lambda t: t["card"] // 2, y=lambda t: t["id"] % 7, currency="EUR")
+TABLE = labelled(6000).assign(
+    device=lambda t: t["card"] // 2, y=lambda t: t["id"] % 7, currency="EUR"
+)
 TABLE.loc[3300, "amount"] = 90_000
 COUNT = {"n": 'count(by=merchant, within="7d")'}
 BEFORE = {
@@ -54,7 +56,9 @@ def test_detection_labels_windows_and_profiles_go_on(folder, change):
     assert results.labels["joined"] > 900 - 120  # more than these events alone could bring
     assert results.statuses[0].proved
     (shown,) = (alert["reasons"] for alert in results.alerts if alert["kind"] == "rule")
-    same_merchant, same_card = (TABLE[name][:3002].eq(TABLE[name][3001]).sum() for name in ("merchant", "card"))
+    same_merchant, same_card = (
+        TABLE[name][:3002].eq(TABLE[name][3001]).sum() for name in ("merchant", "card")
+    )
     assert [reason["value"] for reason in shown] == [3001, same_merchant, same_card - 1]
     if change != "a currency is added":  # amounts start afresh then
         assert "3300" in {alert["event_id"] for alert in results.alerts}
@@ -89,7 +93,9 @@ def test_check_says_it_beforehand_and_changes_nothing(folder):
         return {path: path.read_bytes() for path in (folder / "state").rglob("*.*")}
 
     before, config = stored(), folder / "config.toml"
-    config.write_text(toml(events=FIELDS | {"numbers": ["y"]}, features=COUNT, state={"directory": "state"}))
+    config.write_text(
+        toml(events=FIELDS | {"numbers": ["y"]}, features=COUNT, state={"directory": "state"})
+    )
     done = oddwatch("run", "--check", "--config", config)
     assert done.returncode == 0, done.stderr
     said = done.stdout + done.stderr

@@ -52,7 +52,9 @@ def test_a_list_of_a_million_values_allows_even_an_outlier(replay, tmp_path):
     table = payments(900)
     table.loc[[700, 800], ["card", "amount"]] = [[24, 90_000], [25, 90_000]]
     rules = {"trusted": {"when": "card in cards", "action": "allow"}}
-    results = replay(table, events=PAYMENT_FIELDS, rules=rules, lists={"cards": tmp_path / "cards.txt"})
+    results = replay(
+        table, events=PAYMENT_FIELDS, rules=rules, lists={"cards": tmp_path / "cards.txt"}
+    )
     assert results.flagged[[700, 800]].all()
     assert {"700", "800"} & {alert["event_id"] for alert in results.alerts} == {"700"}
 
@@ -61,13 +63,18 @@ def test_a_rule_has_its_severity_and_message(replay):
     rule = {"when": "id < 1", "severity": "critical", "message": "{{{card}}} {amount:,.0f} {email}"}
     table = TABLE.assign(amount=1234.4, email="4111 1111 1111 1111\x1b[2J\n")
     (alert,) = replay(table, events=PAYMENT_FIELDS, rules={"r": rule}).alerts
-    assert (alert["severity"], alert["message"]) == ("critical", r"{c1} 1,234 4111 11** **** 1111\x1b[2J")
+    assert (alert["severity"], alert["message"]) == (
+        "critical",
+        r"{c1} 1,234 4111 11** **** 1111\x1b[2J",
+    )
 
 
 def test_a_rule_can_use_the_probability_of_fraud(replay):
     table = payments(3000).assign(fraud=lambda t: (t["amount"] > 100).astype(int))
     sections = {"labels": {"column": "fraud"}, "alerts": {"cooldown": "0"}}
-    results = replay(table, events=PAYMENT_FIELDS, rules={"r": "fraud_probability > 0.5"}, **sections)
+    results = replay(
+        table, events=PAYMENT_FIELDS, rules={"r": "fraud_probability > 0.5"}, **sections
+    )
     expected = results.scores.query("fraud_probability > 0.5")["id"].tolist()
     assert [alert["event_id"] for alert in results.of_kind("rule")] == expected != []
 
@@ -108,7 +115,10 @@ def test_mistakes_are_named(replay, rule, complaint):
 def test_rules_lists_and_rates_follow_their_files_and_survive_broken_edits(live):
     (cards := live.folder / "cards.txt").write_text("1")
     (rates := live.folder / "rates.csv").write_text("currency,rate\nUSD,1")
-    sections = {"lists": {"cards": "cards.txt"}, "currencies": {"base": "EUR", "rates": "rates.csv"}}
+    sections = {
+        "lists": {"cards": "cards.txt"},
+        "currencies": {"base": "EUR", "rates": "rates.csv"},
+    }
     sections["alerts"] = {"file": "alerts.jsonl", "cooldown": "0"}
     live.configure(PAYMENT_FIELDS | {"currency": "currency"}, more=sections)
     without_rules = live.config.read_text()
@@ -131,7 +141,9 @@ def test_rules_lists_and_rates_follow_their_files_and_survive_broken_edits(live)
     edit(cards, "1\n2", "Read the rules again")
     assert rules_matched() == ["web", "listed"]
     edit(rates, "currency,rate\nUSD,2", "Read the rates again")
-    edit(live.config, without_rules + toml(rules={"web": "channel =="}), "Keeping the earlier rules")
+    edit(
+        live.config, without_rules + toml(rules={"web": "channel =="}), "Keeping the earlier rules"
+    )
     edit(rates, "currency,rate\nUSD,", "Keeping the earlier rates")
     assert rules_matched() == ["web", "listed", "big"]
     assert (live.metric("rules_valid"), live.metric("rates_valid")) == (0, 0)
@@ -144,11 +156,15 @@ def test_a_window_a_cooldown_and_a_budgets_day_end_when_no_event_comes(live):
     table = payments(900).assign(time=lambda t: 20_000 * 86_400 - 1 - (899 - t["id"]) / 10)
     table.loc[897:, ["card", "amount"]] = [[1, 90_000], [1, 90_000], [2, 80_000]]
     alerts = {"file": "alerts.jsonl", "cooldown": "1s", "budget": 1, "rate": 1e-6}
-    live.configure(more={"alerts": alerts, "detector": {"window": "1h"}, "collective": {"detectors": []}})
+    live.configure(
+        more={"alerts": alerts, "detector": {"window": "1h"}, "collective": {"detectors": []}}
+    )
     live.produce([(0, message) for message in as_messages(table)])
     live.start()
     live.await_read(900)
     assert (live.filed(), live.metric("windows_total")) == ([], 0)
-    wait_for(lambda: {alert["kind"] for alert in live.filed()} >= {"event", "repeats", "budget"}, 30)
+    wait_for(
+        lambda: {alert["kind"] for alert in live.filed()} >= {"event", "repeats", "budget"}, 30
+    )
     wait_for(lambda: live.metric("windows_total") == 1, 5)
     live.stop()

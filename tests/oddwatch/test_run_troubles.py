@@ -19,7 +19,7 @@ def event_alerts(alerts):
     return [alert["alert_id"] for alert in alerts if alert["kind"] == "event"]
 
 
-def test_a_second_instance_or_other_fields_are_refused_and_the_state_is_private(live):
+def test_a_second_instance_or_another_topic_is_refused_and_the_state_is_private(live):
     live.send(as_messages(payments(20_000, cards=20_000)))
     live.start()
     assert "another Oddwatch is using the state" in live.refusal()
@@ -38,7 +38,10 @@ def test_a_second_instance_or_other_fields_are_refused_and_the_state_is_private(
     live.stop()
 
     live.configure(events=PAYMENT_FIELDS | {"entities": ["card"]})
-    assert 'built with events.entities = ["card", "merchant"]' in live.refusal()
+    live.start()
+    assert 'events.entities changes from ["card", "merchant"] to ["card"]' in live.stop()
+    live.configure(topic=live.broker.topic())
+    assert f'built with kafka.topic = "{live.topic}"' in live.refusal()
 
 
 def test_messages_lost_to_retention_are_skipped_only_when_asked(live):
