@@ -37,6 +37,7 @@ bench: .venv/installed-dev .venv/installed-peers
 bench-detection: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.detection $(DATA)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.learning $(DATA)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.transactions $(DATA)
 
 phua: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.phua $(DATA)

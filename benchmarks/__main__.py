@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import (
     audit,
+    features,
     inputs,
     latency,
     library,
@@ -31,6 +32,7 @@ def main(data: str, *chosen: str) -> None:
         audit.measure()
     flows = {
         "throughput": throughput.measure,
+        "features": features.measure,
         "inputs": inputs.measure,
         "learning": throughput.measure_learning,
         "latency": partial(latency.measure, rate=50_000),

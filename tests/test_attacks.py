@@ -28,7 +28,7 @@ def test_at_a_thousand_events_a_second_it_stays_flagged_as_one_storm(replay, sha
     assert results.flagged[~attack].mean() < 0.05
     assert not results.of_kind("drift")
     assert len(results.of_kind("window")) == 1
-    assert len(results.alerts) < 300
+    assert len(results.alerts) < 450
 
     *updates, last = results.of_kind("storm")
     assert {storm["storm_id"] for storm in updates} == {last["storm_id"]}

@@ -9,6 +9,7 @@ import pytest
 from dataflows.core.batches import Batch, Progress
 from dataflows.core.events import Events
 from dataflows.core.fields import Fields
+from dataflows.core.health import Health
 from dataflows.steps.clock import Clock
 from detectors.arrays import DAY, SECOND
 from oddwatch.simulator.traffic import FIELDS
@@ -81,7 +82,7 @@ def read_live(clock, times):
 
 
 def test_no_number_of_live_events_moves_the_clock_into_the_future():
-    clock, now = Clock(3 * DAY), time.time_ns() // 1000
+    clock, now = Clock(3 * DAY, Health()), time.time_ns() // 1000
     read_live(clock, now - np.arange(1000, 0, -1) * SECOND)
     timed = read_live(clock, now + 60 * DAY + np.arange(20_000) * SECOND)
     assert timed.future == 20_000
@@ -89,7 +90,7 @@ def test_no_number_of_live_events_moves_the_clock_into_the_future():
 
 
 def test_a_stored_clock_that_is_in_the_future_comes_back():
-    clock, now = Clock(3 * DAY), time.time_ns() // 1000
+    clock, now = Clock(3 * DAY, Health()), time.time_ns() // 1000
     clock.restore({"now": now + 365 * DAY, "usual_step": SECOND, "support": 100_000})
     times = now - np.arange(1000, 0, -1) * SECOND
     timed = read_live(clock, times)

@@ -115,7 +115,7 @@ def test_a_refund_is_not_spending(replay, amount, told):
     table = payments(4000).assign(kind="charge")
     table.loc[3000, ["amount", "kind"]] = [amount, "refund"]
     features = {"spent": 'sum(amount, by=merchant, within="1h")'}
-    rules = {"total": "merchant.daily_spend.value > 4000 and spent > 2000"}
+    rules = {"total": "merchant.daily_spend.value > spent > 2000"}
     results = replay(table, events=PAYMENT_FIELDS | told, features=features, rules=rules)
     assert not results.flagged[3000]
     assert not results.of_kind("rule")

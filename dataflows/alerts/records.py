@@ -13,6 +13,7 @@ from dataflows.alerts.reasons import message, reasons
 from dataflows.core.batches import Alert, ScoredBatch, Scores, Window
 from dataflows.core.events import Events, position
 from dataflows.core.schema import FeatureSchema
+from dataflows.core.sources import FeatureSource
 from dataflows.core.values import iso_time
 from dataflows.features.values import EventValues
 from dataflows.privacy.redactor import Redactor
@@ -22,6 +23,7 @@ from detectors.arrays import SECOND, Floats, Ints
 from detectors.classifiers.costs import guessed_log_odds
 from detectors.collective.registry import WATCHERS
 from detectors.collective.watcher import Pattern
+from detectors.entities.habits import Signal
 from detectors.stream.model import Model
 from detectors.stream.monitor import ClosedWindow
 
@@ -74,6 +76,11 @@ def severity(p_value: float, rate: float) -> str:
     ['low', 'medium', 'high', 'critical']
     """
     return SEVERITIES[(p_value < rate) + (p_value < rate / 10) + (p_value < rate / 100)]
+
+
+def _storm_topic(source: FeatureSource) -> str:
+    """All features of amounts rise in one attack, so they make one storm."""
+    return Signal.AMOUNT.name if source.is_of_amounts else source.topic
 
 
 def _by_probability(probability: float) -> str:
@@ -147,7 +154,7 @@ class AlertWriter:
                 value=values[i],
                 categories=self._redactor.tokens(categories[i]),
                 shares={name: float(column[row]) for name, column in scored_batch.shares.items()},
-                topic=found[0].source.topic if found else "",
+                topic=_storm_topic(found[0].source) if found else "",
                 misdated=bool(scored_batch.profiled.misdated[row]),
                 allowed=allowed is not None and bool(allowed[row]),
             )

@@ -18,7 +18,8 @@ _OPTIONS = {
     "max_depth": _DEPTH,
     "max_bin": 63,
     "feature_fraction": 0.5,
-    "lambda_l2": 5,
+    "lambda_l2": 15,
+    "max_delta_step": 1.5,  # where fraud is rare, a full Newton step overshoots
     "min_data_in_leaf": 10,
     "bin_construct_sample_cnt": 5000,
     "use_missing": False,

@@ -56,16 +56,25 @@ _ROW = np.dtype(
     align=True,
 )
 _POPULATION = np.dtype(
-    [("started", "i8"), ("events", "f8"), ("excess", "f8"), ("counts", "f8", MOST_COUNTS)]
+    [
+        ("started", "i8"),
+        ("latest", "i8"),
+        ("events", "f8"),
+        ("excess", "f8"),
+        ("counts", "f8", MOST_COUNTS),
+    ]
 )
 Record = Any  # one element of a structured array
 
 # These, and the factors that scale each departure below, are set by judgement.
 _DAYS_REMEMBERED, _POPULATION_MEMORY = 8, 4096
 _MOST_EVENTS = 30  # that are reported, so that the value does not grow with the stream's age
+_FRESH_START = 7 * DAY  # after a longer gap in the stream, nothing is known to have been quiet
 _QUIET = 2  # a mean count up to this is usable in a stream's first day
 _LEAST_HISTORY = 5  # events, before a category can be new
 _LARGE_FROM, _LARGE_RANGE = 0.5, 1.5  # logarithms of an amount over the usual one
+_USUAL_EXCESS = 0.3  # more does not count as chance, so that an attack does not excuse itself
+_MOST_GAIN = 4  # earlier large amounts can multiply an amount's own excess by this
 _SAME_REGION = 100  # kilometres by which the places of one person may differ
 _AIRLINER = 900  # kilometres an hour
 
@@ -160,8 +169,9 @@ def _compare(
             row.key, row.last_seen, row.day_start = entities[i], clocks[i], now
         if misdated[i]:
             continue
-        if population.events == 0 or now < population.started - DAY:
+        if population.events == 0 or abs(clocks[i] - population.latest) > _FRESH_START:
             population.started = now
+        population.latest = clocks[i]
         population.events = min(population.events + 1, _POPULATION_MEMORY)
         out[i, _EVENTS, VALUE] = min(row.events, _MOST_EVENTS)
         if row.events:
@@ -180,7 +190,8 @@ def _compare(
             if count != count:
                 continue
             row.peaks[k] = max(row.peaks[k], count)
-            population.counts[k] += (count - population.counts[k]) / population.events
+            # A short memory, because counts grow while the stream is in its first day.
+            population.counts[k] += (count - population.counts[k]) / (1 + population.events / 16)
             if alike:
                 usual += (max(population.counts[k], usual) - usual) / (row.days + 1)
             # One that came in the stream's first day is judged early only if all traffic is quiet.
@@ -242,8 +253,8 @@ def _large_run(
         return np.nan
     # Some amounts are large by chance, and a busy entity has more of those.
     by_chance = population.excess * (row.recent - 1)
-    population.excess += (excess - population.excess) / population.events
-    return max(row.large - by_chance, 0.0) / busy if excess else 0.0
+    population.excess += (min(excess, _USUAL_EXCESS) - population.excess) / population.events
+    return min(max(row.large - by_chance, 0.0) / busy, _MOST_GAIN * excess)
 
 
 @njit(inline="always")

@@ -13,7 +13,9 @@ from detectors.stream.surges import Surges
 class Adjustments:
     def __init__(self, features: Sequence[Feature]) -> None:
         rows = np.flatnonzero([feature.surges or feature.is_total for feature in features])
-        self._surges = Surges(rows, np.array([features[row].is_total for row in rows], bool))
+        self._surges = Surges(
+            rows, np.array([features[row].is_total for row in rows.tolist()], bool)
+        )
         self._series = Series(np.flatnonzero([feature.may_wander for feature in features]))
 
     def __call__(self, features: Floats, misdated: Mask) -> Floats:

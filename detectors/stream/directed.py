@@ -26,7 +26,7 @@ class Directed:
     falling: Ints  # the places in `rows` of the features for which less is suspicious
     tails: TailScores
     topics: Ints  # of each of `rows`
-    averaged: Ints  # 1 for a topic whose score is the root mean square, and not the maximum
+    averaged: Ints  # 1 for a topic whose squared score lies halfway from the mean to the highest
     ellipsoid: Ellipsoid  # of the topics' scores
 
     @classmethod
@@ -85,16 +85,15 @@ def _oriented(features: Floats, rows: Ints, falling: Ints) -> Floats:
 
 @njit(cache=True, error_model="numpy")
 def _by_topic(scores: Floats, topics: Ints, averaged: Ints) -> Floats:
-    combined, counts = np.zeros((2, len(averaged), scores.shape[1]))
+    highest, squares, counts = np.zeros((3, len(averaged), scores.shape[1]))
     for row, topic in enumerate(topics):
-        own, total, count = scores[row], combined[topic], counts[topic]
-        if averaged[topic]:
-            for i in range(len(own)):
-                total[i] += own[i] ** 2 if own[i] > 0 else 0.0
-                count[i] += own[i] >= 0
-        else:
-            for i in range(len(own)):
-                total[i] = own[i] if own[i] > total[i] else total[i]
+        own, high, total, count = scores[row], highest[topic], squares[topic], counts[topic]
+        for i in range(len(own)):
+            high[i] = own[i] if own[i] > high[i] else high[i]
+        for i in range(len(own) if averaged[topic] else 0):
+            total[i] += own[i] ** 2 if own[i] > 0 else 0.0
+            count[i] += own[i] >= 0
     for topic in np.flatnonzero(averaged):
-        combined[topic] = np.sqrt(combined[topic] / np.maximum(counts[topic], 1))
-    return combined
+        means = squares[topic] / np.maximum(counts[topic], 1)
+        highest[topic] = np.sqrt((means + highest[topic] ** 2) / 2)
+    return highest

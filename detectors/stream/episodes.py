@@ -15,7 +15,7 @@ _REMEMBERED = 20_000  # episodes; as many as a sample can have rows
 # Set by judgement.
 _STRIKES = 5  # outliers that make an episode
 _FORGIVEN = 0.1  # of a strike, for each ordinary event of the entity
-_LONGEST = DAY  # an entity that is still outlying after this long is taken to be different
+_LONGEST = 14 * DAY  # an entity that is still outlying after this long is taken to be different
 
 
 class Episodes:
@@ -41,6 +41,9 @@ class Episodes:
         if confirming.any():
             self._confirmed = np.union1d(self._confirmed, tags[confirming])[-_REMEMBERED:]
         return tags
+
+    def forget(self) -> None:
+        self._slots[:], self._confirmed = 0, np.empty(0)
 
     def are_confirmed(self, tags: Floats) -> Mask:
         return np.isin(tags, self._confirmed)

@@ -16,7 +16,7 @@ class Topic:
 
     name: str
     weight: float = 1  # of its score in the distance
-    averaged: bool = False  # its features' scores are averaged; otherwise the highest counts
+    averaged: bool = False  # all its features' scores count, and not only the highest
     knee: float = 2  # see `TailScores`
 
 

@@ -156,6 +156,7 @@ class Learner:
         count = sum(chunk.shape[1] for chunk in recent.keep_newest(_CAPACITY))
         self.sample.keep_newest(max(count // 2, self.warm_up))
         self.sample = Sample(self.sample.chunks + recent.chunks, recent.events)
+        self.episodes.forget()
         self.fit(afresh=True)
 
     def add_features(self, features: Sequence[Feature]) -> None:

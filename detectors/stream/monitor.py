@@ -273,7 +273,8 @@ class Monitor:
     def _is_settling(self, window_length: int) -> bool:
         """Whether features that span a day are still filling, and faster than refits can follow."""
         young = self._clock - int(self._first_clocks[-1]) < _SETTLING
-        return young and window_length > HOUR and any(f.surges for f in self._learner.features)
+        unsettled = (young and window_length > HOUR) or not self._is_established
+        return unsettled and any(f.surges for f in self._learner.features)
 
     def _is_suspicious(self, model: Model) -> bool:
         """Whether the open window would be kept from the model if it closed now."""

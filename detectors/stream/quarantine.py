@@ -9,7 +9,6 @@ from detectors.stream.verdict import Condition
 # Set by judgement.
 _SHIFTED_WINDOWS = 2
 _FEWEST_HELD_WINDOWS = 20
-_LONGEST_HOLD = 12  # times the configured one
 _FORGIVENESS = 10  # clean events that make up for one held event
 _CALM_WINDOWS, _CALM_TIME = 3, 10 * MINUTE  # either must pass before the model learns again
 _LONGEST_PAUSE = HOUR  # an incident is over when windows have been clean for longer
@@ -69,9 +68,6 @@ class Quarantine:
         if self.clean_run or self.since is None or self.duration < hold.time:
             return False
         if self.shifted_run >= _SHIFTED_WINDOWS and hold.time:
-            return True
-        # A slow stream would take months to bring that many events.
-        if hold.time and self.duration >= _LONGEST_HOLD * hold.time:
             return True
         fewest = _SHIFTED_WINDOWS - 1 if self.shifted_run else _FEWEST_HELD_WINDOWS
         return self.pressure > max(hold.events, fewest * window_events)

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from detectors.arrays import Mask, Singles
+from detectors.arrays import Floats, Mask, Singles
 from detectors.classifiers.boosting import fit_boosted
 from detectors.classifiers.catalogue import build_members
 from detectors.classifiers.classifier import CompiledEnsemble, CompiledMember
@@ -16,7 +16,8 @@ from detectors.training.examples import Examples, draws, is_current, joined
 from detectors.training.training_set import TrainingSet
 
 _MOST_PASSES = 8
-_BOOSTED = "ensemble", "gradient_boosting"  # the models whose last member is boosted trees
+# On few frauds, trees learn noise, unless the other members show that fraud is easy to tell.
+_AMPLE_FRAUDS, _FEWEST_TESTED, _EASY = 1000, 50, 0.1  # the last is a mean ranking error
 _REFIT_GROWTH, _TRUST = 1.25, 16.0  # the trees are fitted again when the examples have grown so
 
 
@@ -44,8 +45,11 @@ class MemberTrainer:
         encoder = yield from fit_encoder(features, first["fraud"].copy(), categorical)
         return cls(config, encoder, first, categorical)
 
-    def catch_up(self, training_set: TrainingSet) -> Iterator[None]:
-        """Train the members on the batches that they have not seen, yielding after each step."""
+    def catch_up(self, training_set: TrainingSet, errors: Floats) -> Iterator[None]:
+        """Train the members on the batches that they have not seen, yielding after each step.
+
+        `errors` are the model's ranking errors on its latest frauds.
+        """
         for number, batch in enumerate(training_set.batches[self._learned :], self._learned):
             encoded, fraud = self.encoder(batch["features"].T), batch["fraud"]
             random, partition = np.random.default_rng([self._config.seed, number]), draws(batch, 2)
@@ -61,10 +65,13 @@ class MemberTrainer:
                         member.learn(rows[chosen], fraud[chosen])
                         yield
             self._learned = number + 1
-        if (
-            self._config.name in _BOOSTED
-            and (due := _batches_to_boost(training_set)) != self._boosted_on
-        ):
+        is_easy = len(errors) >= _FEWEST_TESTED and errors.mean() < _EASY
+        helps = self._config.name == "ensemble" and (
+            is_easy or training_set.frauds >= _AMPLE_FRAUDS
+        )
+        if not (helps or self._config.name == "gradient_boosting"):
+            self._boosted, self._boosted_on = None, 0
+        elif (due := _batches_to_boost(training_set)) != self._boosted_on:
             examples = joined(training_set.batches[:due])
             examples = examples.compress(is_current(examples))
             encoded = self.encoder(examples["features"].T)[self.encoder.smooth]

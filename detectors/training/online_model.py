@@ -147,7 +147,7 @@ class OnlineModel:
         if self._trainer is None:
             self._trainer = yield from MemberTrainer.create(self.config, first, self._categorical)
         trainer = self._trainer
-        yield from trainer.catch_up(training_set)
+        yield from trainer.catch_up(training_set, record.errors if record else np.empty(0))
         ensemble, prior = yield from trainer.compile(training_set.genuine_share)
         loss = None
         if decision.costs and decision.costs.miss == "learned":
@@ -156,9 +156,8 @@ class OnlineModel:
             loss = yield from fit_loss(frauds["size"], encoded, frauds["loss"])
 
         record = record or PrequentialRecord.empty(first, len(ensemble.members))
-        if added := len(ensemble.members) - len(record.opinions):  # by a newer release
-            usual = np.repeat(record.opinions.mean(axis=0, keepdims=True), added, axis=0)
-            self.record = record = replace(record, opinions=np.vstack([record.opinions, usual]))
+        if len(ensemble.members) != len(record.opinions):
+            self.record = record = record.for_members(len(ensemble.members))
         examples = record.examples
         fraud, weights = examples["fraud"].copy(), examples["weight"].astype(np.float64)
         stacker = Stacker.fit(record.opinions, fraud, weights, self.config.combine, prior)

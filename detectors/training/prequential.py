@@ -1,6 +1,6 @@
 """Prequential evaluation: a model is tested on each labelled event before it learns from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from river.drift import ADWIN
@@ -66,6 +66,11 @@ class PrequentialRecord:
         if not (current := is_current(whole.examples)).all():
             whole = whole[np.flatnonzero(current)]
         return whole.latest(min(frauds, _MOST_FRAUDS))[-_MOST_ROWS:]
+
+    def for_members(self, count: int) -> "PrequentialRecord":
+        """Drop the last member, or add one that is taken to have agreed with the others."""
+        opinions = np.vstack([self.opinions, self.opinions.mean(axis=0)])
+        return replace(self, opinions=opinions[:count])
 
     def latest(self, frauds: int) -> "PrequentialRecord":
         return self[newest(self.examples["fraud"], frauds)]

@@ -85,7 +85,7 @@ def test_an_event_within_the_horizon_is_always_a_duplicate_and_a_new_one_never(s
     random = np.random.default_rng(seed)
     ids, contents = (
         hash_numbers(random.integers(500, size=5000)),
-        hash_numbers(random.integers(3, size=5000)),
+        hash_numbers(random.integers(1000, 1003, 5000)),
     )
     times, recent, pieces = np.zeros(5000, np.int64), RecentEvents(200), []
     for rows in np.split(np.arange(5000), np.sort(random.integers(5000, size=9))):

@@ -103,7 +103,8 @@ def test_the_report_in_a_browser_shows_hostile_text_as_text(replay, tool, tmp_pa
         assert expected in page
 
 
-def test_a_built_wheel_holds_all_that_replay_and_init_need(tmp_path):
+def test_a_built_wheel_holds_all_that_replay_and_init_need(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)  # an earlier replay on workers sets it
     site = tmp_path / "site"
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT], check=True)
