@@ -82,14 +82,23 @@ class Gather(op.StatefulBatchLogic[Any, tuple[Item, Answers], None]):
     def _complete(self) -> Iterator[tuple[Item, Answers]]:
         while self._pending and len(self._parts[self._pending[0].ticket]) == self._pending[0].parts:
             pending = self._pending.popleft()
-            parts = sorted(self._parts.pop(pending.ticket), key=lambda part: part.place)
-            answers = []
-            for index, order in enumerate(pending.orders):
-                joined = np.concatenate([part.content for part in parts if part.place[0] == index])
-                undo = np.empty_like(order)
-                undo[order] = np.arange(len(order))
-                answers.append(joined.take(undo, axis=0))
+            parts = self._parts.pop(pending.ticket)
+            answers = [
+                _in_order([part for part in parts if part.place[0] == index], order)
+                for index, order in enumerate(pending.orders)
+            ]
             yield pending.item, answers
 
     def snapshot(self) -> None:
         return None
+
+
+def _in_order(parts: list[Part[NDArray[Any]]], order: Ints) -> NDArray[Any]:
+    """Put the shards' answers to one query back in the order of its events."""
+    first = parts[0].content
+    answer = np.empty((len(order), *first.shape[1:]), first.dtype)
+    row = np.dtype((np.void, first[:1].nbytes))  # or NumPy would copy number by number
+    for part in parts:
+        places = order[part.place[1] :][: len(part.content)]
+        answer.reshape(-1).view(row)[places] = part.content.reshape(-1).view(row)
+    return answer

@@ -22,6 +22,8 @@ _OPTIONS = {
     "max_delta_step": 1.5,  # where fraud is rare, a full Newton step overshoots
     "min_data_in_leaf": 10,
     "bin_construct_sample_cnt": 5000,
+    "enable_bundle": False,
+    "is_enable_sparse": False,
     "use_missing": False,
     "num_threads": 1,
     "deterministic": True,

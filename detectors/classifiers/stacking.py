@@ -28,15 +28,21 @@ class Stacker:
 
     @classmethod
     def fit(
-        cls, log_odds: Floats, fraud: Mask, weights: Floats, how: Combination, prior: float
+        cls,
+        log_odds: Floats,
+        fraud: Mask,
+        weights: Floats,
+        how: Combination,
+        prior: float,
+        shares: Floats | None = None,
     ) -> "Stacker":
         """Fit to `log_odds` (members, n) on examples that the members had not yet learned from.
 
-        `prior` is the intercept to expect.
+        `prior` is the intercept to expect, and `shares` are the slopes, by default equal ones.
         """
         voters = np.arange(len(log_odds))
         if how != "vote":
-            stacked = _regress(log_odds, fraud, weights, prior)
+            stacked = _regress(log_odds, fraud, weights, prior, shares)
             if how == "stacking":
                 return cls(stacked)
             voters = np.argsort(-stacked.weights, kind="stable")[:_SELECTED]
@@ -57,11 +63,13 @@ def _vote(log_odds: Floats, voters: Ints) -> Floats:
     return margin
 
 
-def _regress(inputs: Floats, fraud: Mask, weights: Floats, intercept: float) -> Linear:
+def _regress(
+    inputs: Floats, fraud: Mask, weights: Floats, intercept: float, slopes: Floats | None = None
+) -> Linear:
     """Fit a weighted logistic regression by Newton's method, allowing no negative slope."""
     k = len(inputs)
     design = np.vstack([inputs, np.ones(inputs.shape[1])])
-    start = np.append(np.full(k, 1 / k), intercept)
+    start = np.append(np.full(k, 1 / k) if slopes is None else slopes, intercept)
     penalty = np.append(np.full(k, _SLOPE_PENALTY), _INTERCEPT_PENALTY)
     fitted, free = start.copy(), np.ones(k + 1, dtype=bool)
     for _ in range(_NEWTON_STEPS):

@@ -16,6 +16,7 @@ from detectors.training.examples import Examples, draws, is_current, joined
 from detectors.training.training_set import TrainingSet
 
 _MOST_PASSES = 8
+_TREES_SHARE = 0.7  # set by judgement
 # On few frauds, trees learn noise, unless the other members show that fraud is easy to tell.
 _AMPLE_FRAUDS, _FEWEST_TESTED, _EASY = 1000, 50, 0.1  # the last is a mean ranking error
 _REFIT_GROWTH, _TRUST = 1.25, 16.0  # the trees are fitted again when the examples have grown so
@@ -32,7 +33,7 @@ class MemberTrainer:
         self._slots = build_members(config, encoder, frauds, len(first) - frauds)
         genuine = first["features"][~first["fraud"]][-1000:]
         self._boosted: Boosted | None = None
-        self._boosted_on = 0  # a count of batches
+        self._boosted_on, self._is_ample = 0, False  # the first is a count of batches
         self.typical = _typical(genuine, categorical)
         scores = encoder(genuine.T)[encoder.scores]
         self._means, self._spreads = scores.mean(axis=1), np.maximum(scores.std(axis=1), 0.5)
@@ -65,10 +66,9 @@ class MemberTrainer:
                         member.learn(rows[chosen], fraud[chosen])
                         yield
             self._learned = number + 1
+        self._is_ample = training_set.frauds >= _AMPLE_FRAUDS
         is_easy = len(errors) >= _FEWEST_TESTED and errors.mean() < _EASY
-        helps = self._config.name == "ensemble" and (
-            is_easy or training_set.frauds >= _AMPLE_FRAUDS
-        )
+        helps = self._config.name == "ensemble" and (is_easy or self._is_ample)
         if not (helps or self._config.name == "gradient_boosting"):
             self._boosted, self._boosted_on = None, 0
         elif (due := _batches_to_boost(training_set)) != self._boosted_on:
@@ -99,6 +99,15 @@ class MemberTrainer:
                 CompiledMember(self._boosted, self.encoder.smooth, _TRUST, offset * corrected)
             )
         return CompiledEnsemble(self.encoder, members), 0 if corrected else float(np.mean(offsets))
+
+    @property
+    def shares(self) -> Floats | None:
+        """The members' weights before any evidence, unless they are equal."""
+        if not (self._boosted and self._slots and self._is_ample):
+            return None
+        return np.append(
+            np.full(len(self._slots), (1 - _TREES_SHARE) / len(self._slots)), _TREES_SHARE
+        )
 
     def input_drift(self, genuine: Examples) -> float:
         """Return the largest move of a number's mean since batch 0, in standard deviations."""

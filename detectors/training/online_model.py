@@ -160,7 +160,9 @@ class OnlineModel:
             self.record = record = record.for_members(len(ensemble.members))
         examples = record.examples
         fraud, weights = examples["fraud"].copy(), examples["weight"].astype(np.float64)
-        stacker = Stacker.fit(record.opinions, fraud, weights, self.config.combine, prior)
+        stacker = Stacker.fit(
+            record.opinions, fraud, weights, self.config.combine, prior, trainer.shares
+        )
         yield
         log_odds = stacker(record.opinions)
         thresholds = thresholds_for_rates(examples, log_odds, np.append(decision.rate, RATES))
