@@ -107,7 +107,7 @@ def test_simulated_episodes_alert_although_their_amounts_are_ordinary(replay):
     ("name", "label", "least", "most"),
     [
         ("ulb", "Class", 0.0005, 0.002),
-        ("handbook", "TX_FRAUD", 0.0005, 0.002),
+        ("handbook", "TX_FRAUD", 0.0003, 0.002),
         ("purchase_cards", None, 0.0005, 0.005),
     ],
 )

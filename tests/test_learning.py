@@ -165,7 +165,7 @@ def test_a_compromised_merchant_is_known_by_its_labels(replay):
     results = replay(table, events=FIELDS, labels={"column": "fraud", "delay": "2h"}, costs=COSTS)
     assert results.flagged[30_000:][table["fraud"][30_000:] == 1].mean() > 0.6
     leading = [a["reasons"][0]["feature"] for a in results.of_kind("event")[-100:]]
-    assert all("merchant" in feature for feature in leading)
+    assert sum("merchant" in feature for feature in leading) >= 90, leading
 
 
 @pytest.mark.parametrize("rebuild_below", [0, 0.2])

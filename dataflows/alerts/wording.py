@@ -102,7 +102,7 @@ class Wording:
                 return self._history(source, value, typical)
             case "fraud_share":
                 whose = " and ".join(noun(part) for part in (source.field, source.other) if part)
-                return f"{value:.0%} of the labelled {self._events} of this {whose} were fraud"
+                return f"over {value:.0%} of the labelled {self._events} of this {whose} were fraud"
         if isinstance(source.signal, Velocity):
             return self._velocity(source, value)
         return self._habit(source, value, typical)

@@ -23,7 +23,7 @@ _ROW = np.dtype(
 )
 # Set by judgement.
 _FADES = 14 * DAY
-_PRIOR_LABELS, _PRIOR_SHARE = 2, 0.01
+_PRIOR_LABELS, _PRIOR_SHARE, _LEAST_SHARE = 2, 0.01, 0.001
 
 
 class FraudShares(EntityTable):
@@ -41,20 +41,26 @@ class FraudShares(EntityTable):
             _learn(self.rows, places, keys[run], times[run], verdicts[run], now)
 
 
+@njit(inline="always")
+def _coarse(share: float) -> float:
+    """Round down to a power of two, or a model would tell its examples' dates by the drift."""
+    return math.ldexp(0.5, math.frexp(max(share, _LEAST_SHARE))[1])
+
+
 @njit(cache=True)
 def _read(
     rows: NDArray[Any], places: Ints, keys: Hashes, clock: Ints, out: Singles, start: int
 ) -> None:
     for i in range(len(places)):
         if places[i] == NOBODY:
-            out[0, start + i] = out[1, start + i] = _PRIOR_SHARE
+            out[0, start + i] = out[1, start + i] = _coarse(_PRIOR_SHARE)
             continue
         row = rows[places[i]]
         row.key, row.last_seen = keys[i], clock[i]
         fading = math.exp(-abs(clock[i] - row.latest) / _FADES) if row.labels[0] else 0.0
         for span, weight in enumerate((1.0, fading)):
             frauds = row.frauds[span] * weight + _PRIOR_LABELS * _PRIOR_SHARE
-            out[span, start + i] = frauds / (row.labels[span] * weight + _PRIOR_LABELS)
+            out[span, start + i] = _coarse(frauds / (row.labels[span] * weight + _PRIOR_LABELS))
 
 
 @njit(cache=True)

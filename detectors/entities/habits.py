@@ -181,6 +181,8 @@ def _compare_amount(
         noise = math.sqrt(2 / profile.usual_day_count + 0.1)
         departure = math.log(profile.day_spend / spend) / noise
         _note(readings, Signal.DAILY_SPEND, departure, profile.day_spend, spend)
+    else:
+        _note(readings, Signal.DAILY_SPEND, 0, profile.day_spend, spend)
     _note(readings, Signal.AMOUNT, np.nan, size, usual)
     if size == 0:
         return

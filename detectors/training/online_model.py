@@ -29,6 +29,7 @@ _SMALLEST_BATCH, _LARGEST_BATCH = (200, FEWEST_FRAUDS), (5000, 500)  # in rows, 
 _ENOUGH_FOR_DRIFT = 100  # genuine rows
 _RECENT_FRAUDS = 100  # savings are judged on this many, and a rebuild keeps at least as many
 _USELESS = 0.4  # a mean ranking error above this is hardly better than chance, which is 0.5
+_STRETCHES = 4  # of the latest errors, each of which can show that
 _INPUT_DRIFT = 2.0  # standard deviations
 
 
@@ -128,9 +129,11 @@ class OnlineModel:
 
     def _rebuild(self, cause: str, record: PrequentialRecord) -> None:
         """Start new members. Old examples are dropped only if the model has become useless."""
-        failing, recent = cause in ("errors", "savings"), record.errors[-_RECENT_FRAUDS // 2 :]
+        # By the time a rise is certain, the members may have half adapted, so look back a little.
+        stretches = np.array_split(record.errors[-2 * _RECENT_FRAUDS :], _STRETCHES)
         fresh = replace(self.training_set)
-        if failing and len(recent) and recent.mean() > _USELESS:
+        was_useless = any(len(errors) and errors.mean() > _USELESS for errors in stretches[1:])
+        if cause in ("errors", "savings") and was_useless:
             fresh.start_over(_RECENT_FRAUDS)
         else:
             fresh.start_over()
