@@ -74,9 +74,8 @@ def build_flow(job: Job) -> FlowBuilder:
     id_shard = large(deduplicate.Shard, settings.flow.duplicate_horizon)
     checked = flow.sharded("deduplicate", batches, deduplicate.ask, id_shard)
     unique = flow.map("drop_repeats", checked, deduplicate.drop_repeats)
-    timed = flow.stateful(
-        "clock", unique, partial(Clock, settings.input.allowed_lateness, job.health)
-    )
+    clock = partial(Clock, settings.input.allowed_lateness, job.health)
+    timed = flow.stateful("clock", unique, clock)
     timed = flow.stateful("amounts", timed, large(Amounts, schema, lambda: controls().rates))
     tables = tables_for(settings, schema, redactor)
     aggregates = Aggregates(schema, tables, lambda: controls().book.lists)

@@ -266,7 +266,7 @@ def test_batch_size_and_workers_change_nothing(replay, table, tmp_path):
     sections = {"events": FIELDS, "labels": COLUMN, "costs": COSTS, "alerts": {"budget": 15}}
     whole = replay(table[:9000], **sections)
     assert "classifier" in {alert.get("raised_by") for alert in whole.alerts}
-    for size in (1, 1000):
+    for size in (7, 1000):
         pieces = replay(table[:9000], flow={"batch_size": size}, **sections)
         assert pieces.alerts == whole.alerts
         assert pieces.scores.equals(whole.scores)

@@ -90,12 +90,11 @@ class Controls:
     def _edited_rules(self) -> RuleBook:
         assert self._configuration is not None
         edited, running = dict(self._configuration.load()), dict(self._settings)
-        if others := [
-            key for key in edited if key not in _RELOADED and edited[key] != running[key]
-        ]:
-            _log.warning(
-                "The changes under [%s] take effect at the next start", "], [".join(others)
-            )
+        others = [
+            f"[{key}]" for key in edited if key not in _RELOADED and edited[key] != running[key]
+        ]
+        if others:
+            _log.warning("The changes under %s take effect at the next start", ", ".join(others))
         settings = self._settings.model_copy(update={key: edited[key] for key in _RELOADED})
         for conflict in settings.conflicts():
             raise OddwatchError(conflict)

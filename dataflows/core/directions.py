@@ -12,7 +12,7 @@ _SIZE = Topic("size", weight=1.1, averaged=True, knee=1)
 _AGAINST_PAYER = Topic("amount against the payer's", weight=1.1, knee=1)
 _LARGE_RUN = Topic("large amounts", weight=1.3)
 _PACE = Topic("pace")
-_TRAVEL = Topic("speed", knee=2)
+_TRAVEL = Topic("speed")
 _WEAK = Topic("circumstances", weight=0.6, knee=1)
 _TOPICS = {
     "AMOUNT": _SIZE,

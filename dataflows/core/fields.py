@@ -102,10 +102,9 @@ class Fields(Section):
 
     @property
     def derived(self) -> dict[str, Expression]:
-        """The derived fields that have a role."""
-        kinds: dict[str | None, Kind] = dict.fromkeys(
-            [*self.textual, self.currency, *self.show], "text"
-        )
+        """The derived fields that have a role, or are read as extras."""
+        kinds: dict[str, Kind] = dict(self.extras)
+        kinds |= dict.fromkeys(self.textual, "text")
         kinds |= dict.fromkeys(self.numeric + (self.location or ()), "number")
         return {
             name: compiled(text, kinds[name], self.definitions)

@@ -144,11 +144,8 @@ class FeatureSchema:
         if self.timed:  # the hour at which its part of the day begins
             part_of_day = profiled.batch.events.local_time % DAY // (DAY // DAY_PARTS)
             matrix[p + 1] = part_of_day * (24 // DAY_PARTS)
-        for row, source in zip(
-            matrix, self.classifier_sources if len(distances) else (), strict=False
-        ):
-            if source.kind == "reading":
-                row[:] = profiled.readings[self.fields.entities.index(source.field)][
-                    :, source.reading, VALUE
-                ]
+        readings = dict(zip(self.fields.entities, profiled.readings, strict=False))
+        for row, source in enumerate(self.classifier_sources):
+            if source.kind == "reading" and readings:
+                matrix[row] = readings[source.field][:, source.reading, VALUE]
         return matrix

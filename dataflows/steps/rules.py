@@ -42,10 +42,8 @@ class Rules:
         rows = np.arange(len(events))  # of the batch, for each of `events`
         if updates := profiled.updates:
             order = np.insert(rows, updates.rows, len(rows) + np.arange(len(updates.rows)))
-            events, rows = (
-                Events.join([events, updates.events])[order],
-                np.append(rows, updates.rows)[order],
-            )
+            events = Events.join([events, updates.events])[order]
+            rows = np.append(rows, updates.rows)[order]
             clock = np.append(clock, updates.clock)[order]
             misdated = np.append(misdated, np.zeros(len(updates.rows), bool))[order]
         built_in = self._built_in(scored, events, rows)

@@ -86,11 +86,13 @@ def test_a_rule_can_use_the_probability_of_fraud(replay):
         ('rule = ["one", "two"]\nmatch.card = "c1"', [1, 1, 2, 2, 3, 3]),
         ('match.email = "b@x.org"', [0, 0, 2, 2, 3, 3]),
         ("match.id = [0, 3]", [1, 1, 2, 2]),
+        ('match.host = "x.org"', [0, 0, 2, 2, 3, 3]),
     ],
 )
 def test_a_mute_can_name_a_rule_or_any_field(replay, tmp_path, mute, rows):
     (path := tmp_path / "mutes.toml").write_text(f"[[mute]]\n{mute}")
-    assert matching(replay, {"one": "1", "two": "1"}, alerts={"mutes": path}) == rows
+    sections = {"alerts": {"mutes": path}, "derived": {"host": "domain(email)"}}
+    assert matching(replay, {"one": "1", "two": "1"}, **sections) == rows
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def unpack(archive, folder):
         stored.extractall(folder, filter="data")
 
 
-@pytest.mark.parametrize("archive", ["2", "3"])
+@pytest.mark.parametrize("archive", ["2", "3", "4"])
 def test_it_remembers_ids_models_and_waiting_labels(tmp_path, archive):
     unpack(archive, tmp_path)
     totals = read_next_thousand(tmp_path, pd.concat([EVENTS, EVENTS[:100]]))
@@ -77,7 +77,7 @@ def test_it_remembers_ids_models_and_waiting_labels(tmp_path, archive):
     assert totals.statuses[0].version > 5
 
 
-@pytest.mark.parametrize("archive", ["2-private", "3-private"])
+@pytest.mark.parametrize("archive", ["2-private", "3-private", "4-private"])
 def test_open_cooldowns_cases_and_waiting_alerts_go_on(tmp_path, archive):
     unpack(archive, tmp_path)
     with open_state(Settings(**PRIVATE, state={"directory": tmp_path / "state"})):
