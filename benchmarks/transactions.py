@@ -62,8 +62,8 @@ def charges(scenario: Scenario) -> pd.DataFrame:
     return pd.concat(days, ignore_index=True).query('type != "charge.updated"')
 
 
-def simulated(_: Path, seeds: range = range(1, 4)) -> Results:
-    """Replay the processor's form with no configuration."""
+def simulated(_: Path, seeds: range = range(11, 14)) -> Results:
+    """Replay the processor's form with no configuration. No default was chosen on these seeds."""
     tables = [charges(Scenario(200_000, seed=seed, form="payments")) for seed in seeds]
     runs = pd.concat(
         [table.assign(flagged=replayed(table, _IDS_IN_CLEAR)["flagged"]) for table in tables],

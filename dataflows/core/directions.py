@@ -10,7 +10,7 @@ from detectors.stream.features import Feature, Topic
 # money counts most, and what honest people often do counts least. See docs/method.md.
 _SIZE = Topic("size", weight=1.1, averaged=True, knee=1)
 _AGAINST_PAYER = Topic("amount against the payer's", weight=1.1, knee=1)
-_LARGE_RUN = Topic("large amounts", weight=1.3)
+_LARGE_RUN = Topic("large amounts", weight=1.45)
 _PACE = Topic("pace")
 _TRAVEL = Topic("speed")
 _WEAK = Topic("circumstances", weight=0.6, knee=1)
@@ -20,7 +20,7 @@ _TOPICS = {
     "DAILY_COUNT": _PACE,
     "SILENCE": _WEAK,
     "TIME_OF_DAY": _WEAK,
-    "NEW_COUNTERPARTS": Topic("new counterparts", weight=0.8),
+    "NEW_COUNTERPARTS": Topic("new counterparts"),
     "DISTINCT": Topic("distinct counterparts"),
     "DECLINES": Topic("declines", weight=0.9, knee=1),
     "NEW": _WEAK,
