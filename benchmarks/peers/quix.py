@@ -10,9 +10,9 @@ import sys
 import tempfile
 import time
 
-from quixstreams import Application
 from river import anomaly, preprocessing
 
+from benchmarks.peers.quix_application import application
 from benchmarks.per_event import Event, Profile, decode, profiler
 
 
@@ -34,14 +34,7 @@ def main() -> None:
         return value
 
     with tempfile.TemporaryDirectory() as state:
-        app = Application(
-            brokers,
-            consumer_group=f"quix-{name}",
-            auto_offset_reset="earliest",
-            state_dir=state,
-            loglevel="ERROR",
-            consumer_extra_config={"fetch.queue.backoff.ms": 5},
-        )
+        app = application(brokers, name, state)
         app.dataframe(app.topic(name, value_deserializer="bytes")).apply(decode).apply(score)
         app.run(count=count, collect=False)
     print(time.perf_counter() - started[0])

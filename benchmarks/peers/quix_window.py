@@ -11,8 +11,9 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from quixstreams import Application
 from quixstreams.dataframe.windows import Sum
+
+from benchmarks.peers.quix_application import application
 
 
 def main() -> None:
@@ -25,15 +26,7 @@ def main() -> None:
         return int(event["time"] * 1000)
 
     with tempfile.TemporaryDirectory() as state:
-        app = Application(
-            brokers,
-            consumer_group=f"quix-{name}",
-            auto_offset_reset="earliest",
-            state_dir=state,
-            use_changelog_topics=False,
-            loglevel="ERROR",
-            consumer_extra_config={"fetch.queue.backoff.ms": 5},
-        )
+        app = application(brokers, name, state, changelog=False)
         events = app.dataframe(app.topic(name, timestamp_extractor=milliseconds))
         events.sliding_window(timedelta(days=1)).agg(spent=Sum("amount")).current()
         app.run(count=count, collect=False)
