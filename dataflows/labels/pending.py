@@ -172,10 +172,8 @@ class PendingEvents:
     def restore(self, state: State, conversion: Conversion | None = None) -> None:
         """Converted entries go to new files, since the snapshot needs the old ones for a while."""
         self.start = self.end = state["start"]
-        self._page_rows, self._generation = (
-            state["page_rows"],
-            state["generation"] + bool(conversion),
-        )
+        self._page_rows = state["page_rows"]
+        self._generation = state["generation"] + bool(conversion)
         entry = conversion.entry if conversion else self.entry
         for verdicts, checksum in zip(state["verdicts"], state["checksums"], strict=True):
             name = self._page_name(state["generation"])

@@ -47,10 +47,8 @@ class Aggregates:
             return timed
         configured: dict[str, Any] = {}
         built_in: dict[str, Any] = {}
-        values, short = (
-            EventValues(events, self._lists(), configured.get),
-            np.zeros(len(events), bool),
-        )
+        values = EventValues(events, self._lists(), configured.get)
+        short = np.zeros(len(events), bool)
         for table, answer in zip(self._tables.values(), answers, strict=True):
             (built_in if table.built_in else configured).update(
                 table.results(answer, timed, values)

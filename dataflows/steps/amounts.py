@@ -57,10 +57,12 @@ class Amounts:
         self, events: Events, clock: Ints, learn: Mask
     ) -> Iterator[tuple[str, Floats]]:
         """Yield how many spreads each amount is above its category's level, and that level."""
-        if self._categories:
-            logarithms = np.log(np.where(events.spending > 0, events.spending, np.nan))
+        if not self._categories:
+            return
+        spending, approved = events.spending, learn & ~events.declines
+        logarithms = np.log(np.where(spending > 0, spending, np.nan))
         for name, (_, by_value) in self._categories.items():
-            levels = by_value.read(events.hashes(name), clock, logarithms, learn & ~events.declines)
+            levels = by_value.read(events.hashes(name), clock, logarithms, approved)
             spreads = np.maximum(levels[SPREAD], _LEAST_SPREAD)
             yield f"{name}.amount", (logarithms - levels[LEVEL]) / spreads
             yield f"{name}.level", levels[LEVEL]
